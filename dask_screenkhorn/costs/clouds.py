@@ -1,0 +1,166 @@
+"""The source that computes distances between two sets of points, tile by tile."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from dask.task_spec import Task
+
+from ..arrays import Array, Pick
+from ..kernels.tiles import ABSOLUTE, ARC, ROOT, SQUARED, Points, finish_distances, subtile
+from .cost import Hold, Source, content_hash, working_dtype
+
+Metric: TypeAlias = str | Callable[[Array, Array], Any]
+
+EARTH_RADIUS_KM = 6371.0088  # the mean radius
+FUSED_DIMENSIONS = 12  # above this, a matrix product is faster than differences
+
+# Each named metric is a multiple of a distance between points, once they are embedded.
+METRICS = {
+    "sqeuclidean": (SQUARED, 1.0),
+    "euclidean": (ROOT, 1.0),
+    "cosine": (SQUARED, 0.5),
+    "cityblock": (ABSOLUTE, 1.0),
+    "haversine": (ARC, EARTH_RADIUS_KM),
+}
+
+
+class Cloud(Source):
+    """Distances from the rows of X to the rows of Y."""
+
+    def __init__(self, X: Array, Y: Array, metric: Metric) -> None:
+        self.shape, self.metric, self.factor = (len(X), len(Y)), metric, 1.0
+        self.dtype = np.result_type(working_dtype(X.dtype, "X"), working_dtype(Y.dtype, "Y"))
+        self.bytes_per_point = 3 * X.shape[1] * self.dtype.itemsize
+        if callable(metric):
+            self.x, self.y = X.astype(self.dtype, copy=False), Y.astype(self.dtype, copy=False)
+            return
+        self.distance, self.factor = METRICS[metric]
+        if metric == "haversine":
+            self.dtype = np.dtype(np.float64)
+        x, y = _embed(X, Y, metric)
+        self.x, self.y = (np.ascontiguousarray(p, self.dtype) for p in (x, y))
+        self.weightless = self.distance == ABSOLUTE or x.shape[1] <= FUSED_DIMENSIONS
+        self.identity = content_hash(metric, X, Y)
+        self.centre = ((x.mean(0, np.float64) + y.mean(0, np.float64)) / 2).astype(self.dtype)
+
+    @property
+    def held_bytes(self) -> int:  # type: ignore[override]
+        return self.x.nbytes + self.y.nbytes
+
+    def divided(self, divisor: float) -> "Cloud":
+        """The same distances over a positive number."""
+        other = copy.copy(self)
+        other.factor = self.factor / divisor
+        other.identity = self.identity and content_hash(self.identity, f"{divisor:.5e}")
+        return other
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        x = hold(("x", rows.start, rows.stop), self.x[rows])
+        y = hold(("y", cols.start, cols.stop), self.y[cols])
+        if callable(self.metric):
+            return Task(None, _Called, x, y, self.metric, self.factor)
+        if self.weightless:
+            return Task(None, _Fused, x, y, self.distance, self.factor)
+        return Task(None, _Products, x, y, self.centre, self.distance == ROOT, self.factor)
+
+
+def _embed(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+    if metric == "cosine":
+        return _directions(X, "X"), _directions(Y, "Y")
+    if metric == "haversine":
+        return _on_sphere(X, "X"), _on_sphere(Y, "Y")
+    if X.dtype.kind in "iu" and X.dtype == Y.dtype:
+        # Beyond 2**53 integers do not fit a float, but their distances from the least one may.
+        least = np.minimum(X.min(0), Y.min(0))
+        return (X - least).view(f"u{X.itemsize}"), (Y - least).view(f"u{X.itemsize}")
+    return X, Y
+
+
+def _directions(points: Array, name: str) -> Array:
+    points = points.astype(np.float64)
+    lengths = np.linalg.norm(points, axis=1, keepdims=True)
+    if not lengths.all():
+        row = int(np.argmin(lengths))
+        raise ValueError(f"{name}[{row}] is zero, so its cosine distance is undefined; remove it")
+    return points / lengths
+
+
+def _on_sphere(points: Array, name: str) -> Array:
+    if points.shape[1] != 2:
+        raise ValueError(
+            f"haversine needs 2 columns, latitude and longitude in degrees; {name} has "
+            f"{points.shape[1]}"
+        )
+    degrees = points.astype(np.float64)
+    if (outside := (np.abs(degrees) > (90, 360)).any(axis=1)).any():
+        row = int(np.argmax(outside))
+        raise ValueError(
+            f"{name}[{row}] = {tuple(degrees[row].tolist())} is not a latitude and a longitude "
+            "in degrees, in that order"
+        )
+    lat, lon = np.radians(degrees).T
+    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
+@dataclass
+class _Fused:
+    """Tiles that stay as points, for kernels to measure as they go."""
+
+    x: Array
+    y: Array
+    distance: int
+    factor: float
+
+    @cached_property
+    def _points(self) -> Points:
+        x, y = (np.zeros((-(-p.shape[1] // 3) * 3, len(p)), p.dtype) for p in (self.x, self.y))
+        x[: self.x.shape[1]], y[: self.y.shape[1]] = self.x.T, self.y.T
+        return Points(x, y, self.distance, self.factor)
+
+    def __call__(self, rows: Pick, cols: Pick) -> Any:
+        return subtile(self._points, rows, cols)
+
+
+class _Products:
+    """Tiles from a matrix product of centred points."""
+
+    def __init__(self, x: Array, y: Array, centre: Array, root: bool, factor: float) -> None:
+        self.x, self.y, self.root, self.factor = x, y, root, factor
+        self.u, self.v = x - centre, y - centre
+        self.u_norms, self.v_norms = (np.einsum("ij,ij->i", p, p) for p in (self.u, self.v))
+
+    def __call__(self, rows: Pick, cols: Pick) -> Array:
+        tile = self.u[rows] @ self.v[cols].T
+        norms = self.u_norms[rows], self.v_norms[cols]
+        finish_distances(tile, self.x[rows], self.y[cols], *norms, self.root, self.factor)
+        return tile
+
+
+@dataclass
+class _Called:
+    """Tiles from the user's function, in blocks small enough for it to broadcast within."""
+
+    x: Array
+    y: Array
+    metric: Callable[[Array, Array], Any]
+    factor: float
+
+    def __call__(self, rows: Pick, cols: Pick) -> Array:
+        x, y = self.x[rows], self.y[cols]
+        tile = np.empty((len(x), len(y)), x.dtype)
+        side = max(16, int((2**21 / max(x.shape[1], 2)) ** 0.5))
+        for i in range(0, len(x), side):
+            for j in range(0, len(y), side):
+                part = tile[i : i + side, j : j + side]
+                values = np.asarray(self.metric(x[i : i + side], y[j : j + side]))
+                if values.shape != part.shape:
+                    raise ValueError(
+                        f"metric returned shape {values.shape} for blocks of {part.shape[0]} and "
+                        f"{part.shape[1]} points; it must return all their distances, as cdist does"
+                    )
+                np.multiply(values, self.factor, out=part)
+        return tile

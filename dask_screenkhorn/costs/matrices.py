@@ -1,0 +1,119 @@
+"""Sources that are matrices: in the driver's memory, in a Dask array, or in storage."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from dask.task_spec import List, Task, TaskRef
+
+from ..arrays import Array, Pick
+from ..kernels.tiles import dense, subtile
+from .cost import Hold, Source, working_dtype
+
+
+@dataclass(frozen=True)
+class Block:
+    """Reads tiles out of an array in memory, in native byte order and the working precision."""
+
+    values: Array
+
+    def __call__(self, rows: Pick, cols: Pick) -> Array:
+        dtype = working_dtype(self.values.dtype)
+        if self.values.dtype == dtype:
+            return dense(subtile(self.values, rows, cols))
+        return np.ascontiguousarray(self.values[rows][:, cols], dtype)
+
+
+class InMemory(Source):
+    """A NumPy array. On a cluster, its regions are sent to the workers once."""
+
+    def __init__(self, values: Array) -> None:
+        self.values, self.shape = values, (values.shape[0], values.shape[1])
+        self.dtype, self.held_bytes = working_dtype(values.dtype), values.nbytes
+        self.weightless = values.dtype == self.dtype and values.flags.c_contiguous
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        name = (rows.start, rows.stop, cols.start, cols.stop)
+        return Task(None, Block, hold(name, self.values[rows, cols]))
+
+
+class Chunked(Source):
+    """A Dask array. Its graph runs afresh in each pass, unless it has been persisted."""
+
+    preloaded = True
+    edges: tuple[Array, Array]
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.dtype = array, working_dtype(array.dtype)
+        self.shape = (int(array.shape[0]), int(array.shape[1]))
+        self.edges = (np.cumsum([0, *array.chunks[0]]), np.cumsum([0, *array.chunks[1]]))
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        down, across = (
+            np.flatnonzero((edges[:-1] < span.stop) & (edges[1:] > span.start)).tolist()
+            for edges, span in zip(self.edges, (rows, cols), strict=True)
+        )
+        blocks = List(*(List(*(TaskRef((self.array.name, i, j)) for j in across)) for i in down))
+        return Task(None, _assemble, blocks, rows, cols, self.dtype)
+
+    def graph(self) -> Mapping[Any, Any]:
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> dict[Any, Any]:
+        array = self.array
+        return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+
+
+def _assemble(blocks: list[list[Any]], rows: slice, cols: slice, dtype: np.dtype[Any]) -> Block:
+    if any(np.ma.is_masked(block) for row in blocks for block in row):
+        raise ValueError("M has masked entries; fill them, with inf for a forbidden pair")
+    single = len(blocks) == len(blocks[0]) == 1
+    values = np.asarray(blocks[0][0] if single else np.block(blocks), dtype)
+    if values.shape != (expected := (rows.stop - rows.start, cols.stop - cols.start)):
+        raise ValueError(
+            f"M's block at row {rows.start}, column {cols.start} has shape {values.shape}, but "
+            f"its Dask array declares {expected}; give map_blocks the true chunks"
+        )
+    return Block(values)
+
+
+class Matrix(Protocol):
+    """A small handle with which a worker reads boxes out of storage."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def read(self, *spans: slice) -> Array: ...
+
+
+class Stored(Source):
+    """A matrix that each worker reads for itself, in blocks of a given shape."""
+
+    def __init__(self, matrix: Matrix, block: tuple[int, ...]) -> None:
+        self.matrix, self.dtype = matrix, working_dtype(matrix.dtype)
+        self.shape = n, m = matrix.shape[0], matrix.shape[1]
+        self.edges = (np.r_[0 : n : block[0], n], np.r_[0 : m : block[1], m])
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        return _Window(self.matrix, rows.start, cols.start)
+
+
+@dataclass(frozen=True)
+class _Window:
+    matrix: Matrix
+    top: int
+    left: int
+
+    def __call__(self, rows: Pick, cols: Pick) -> Array:
+        (down, rows), (across, cols) = _enclose(rows, self.top), _enclose(cols, self.left)
+        return Block(self.matrix.read(down, across))(rows, cols)
+
+
+def _enclose(pick: Pick, offset: int) -> tuple[slice, Pick]:
+    """The stored span that holds a pick, and the pick within that span."""
+    if isinstance(pick, slice):
+        return slice(offset + pick.start, offset + pick.stop), slice(None)
+    return slice(offset + int(pick[0]), offset + int(pick[-1]) + 1), pick - pick[0]

@@ -1,0 +1,1 @@
+"""Passes over a cost on Dask: layout, scheduling, memory and progress. No solver is here."""

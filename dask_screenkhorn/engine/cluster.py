@@ -1,0 +1,201 @@
+"""Running graphs on a `distributed` cluster whose workers may come and go."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import dask
+from dask.sizeof import sizeof
+from dask.task_spec import DataNode, TaskRef
+from distributed import Client, Future, KilledWorker, wait
+from distributed.comm import CommClosedError
+
+from .graph import Graph
+from .layout import balanced
+from .progress import Progress
+from .runner import Resources, Runner, driver_memory
+
+log = logging.getLogger("dask_screenkhorn")
+T = TypeVar("T")
+
+INLINE_BYTES = 2**20  # smaller data travels in the graph, from which the scheduler can rebuild it
+SCATTER_BYTES = 2**27  # sent at a time, since the driver and the scheduler each copy what is sent
+ATTEMPTS = 6
+
+# The scheduler recomputes what a dead worker held, but cancels all that came from scattered data.
+_LOST = (CancelledError, KilledWorker, CommClosedError)
+
+
+class ClusterRunner(Runner):
+    """Sends large data ahead of each graph, and starts the graph again if that data is lost."""
+
+    def __init__(self, client: Client, progress: Progress) -> None:
+        self.client, self.progress = client, progress
+        self._held: dict[Hashable, Future[Any]] = {}
+        self._kept: list[Future[Any]] = []
+        self._unfinished: set[str] = set()  # key prefixes of graphs that may still be running
+
+    def resources(self) -> Resources:
+        workers = self._workers().values()
+        hosts = self._retry(lambda: set(self.client.run(socket.gethostname).values()))
+        memory = driver_memory()
+        threads = max(w["nthreads"] for w in workers)
+        limit = min((w["memory_limit"] or memory // len(workers)) / w["nthreads"] for w in workers)
+        local = hosts <= {socket.gethostname()}
+        return Resources(len(workers), threads, int(limit * threads), memory, False, local)
+
+    def compute(self, build: Callable[[], Graph]) -> list[Any]:
+        def attempt() -> list[Any]:
+            with self._submitted(build(), None) as futures:
+                return list(self.client.gather(futures))
+
+        return self._retry(attempt)
+
+    def keep(self, build: Callable[[], Graph], sizes: Sequence[int]) -> list[Any]:
+        def attempt() -> list[Any]:
+            with self._submitted(build(), sizes) as futures:
+                wait(futures)
+                self.client.gather([future for future in futures if future.status == "error"])
+                self._kept += (kept := [Future(future.key, self.client) for future in futures])
+                return kept
+
+        return self._retry(attempt)
+
+    def homes(self, handles: Sequence[Any]) -> list[Hashable]:
+        holders = self.client.who_has(list(handles))
+        return [
+            None if h.status in ("cancelled", "error") else min(holders.get(h.key) or ["unknown"])
+            for h in handles
+        ]
+
+    def everywhere(self, check: Callable[[], None]) -> None:
+        self._retry(lambda: self.client.run(check))
+
+    def close(self) -> None:
+        for future in (*self._held.values(), *self._kept):
+            future.release()
+        # A task that has started cannot be stopped, and it may be writing to the work store.
+        deadline = time.monotonic() + 30
+        while self._unfinished and self.client.status == "running" and time.monotonic() < deadline:
+            with suppress(OSError):
+                busy = self.client.run(_is_busy, self._unfinished, on_error="ignore")
+                if not any(busy.values()):
+                    return
+            time.sleep(0.05)
+
+    def _retry(self, attempt: Callable[[], T]) -> T:
+        for number in range(1, ATTEMPTS):
+            try:
+                return attempt()
+            except _LOST as error:
+                if self.client.status != "running":
+                    raise
+                log.warning("lost a worker (%s); repeating the step", type(error).__name__)
+                time.sleep(0.1 * 2**number)  # for the scheduler and the client to learn of it
+                self._workers()
+        return attempt()
+
+    def _workers(self) -> dict[str, Any]:
+        """The workers, once there is one."""
+        said = False
+        while not (workers := self.client.scheduler_info(n_workers=-1).get("workers")):
+            said = said or self._say_waiting()
+            time.sleep(0.2)
+        return dict(workers)
+
+    def _say_waiting(self) -> bool:
+        address = self.client.scheduler.address if self.client.scheduler else "the scheduler"
+        log.warning("waiting for a worker to join the Dask scheduler at %s", address)
+        return True
+
+    @contextmanager
+    def _submitted(self, graph: Graph, sizes: Sequence[int] | None) -> Iterator[list[Future[Any]]]:
+        """Futures for the graph's outputs. Leaving the context lets go of all it started."""
+        owned: list[Future[Any]] = []
+        names = {key[0] for key in graph.work}
+        self._unfinished |= names
+        try:
+            marks = graph.work if self.progress.shown else []
+            marks = [graph.add(_nothing, TaskRef(key), label="done").key for key in marks]
+            tasks = graph.tasks | self._send(graph, owned)
+            groups = {None: graph.outputs} if sizes is None else self._spread(graph, sizes)
+            futures = {}
+            for worker, keys in (*groups.items(), (None, marks)):
+                if keys:
+                    pin = {"workers": [worker], "allow_other_workers": True} if worker else {}
+                    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**40}):
+                        started = self.client.get(tasks, keys, sync=False, **pin)
+                    owned += started
+                    futures.update(zip(keys, started, strict=True))
+            with self._watching(graph, [futures[key] for key in marks]):
+                yield [futures[key] for key in graph.outputs]
+            self._unfinished -= names
+        finally:
+            for future in owned:
+                future.release()
+
+    def _send(self, graph: Graph, owned: list[Future[Any]]) -> dict[Any, Any]:
+        """Graph nodes for the data, after scattering what is large and not yet on a worker."""
+        names = {key: name for name, key in graph.lasting.items()}
+        nodes: dict[Any, Any] = {}
+        batches: list[list[Any]] = [[]]
+        size = 0
+        for key, value in graph.data.items():
+            if (held := self._held.get(names.get(key))) and held.status == "finished":
+                nodes[key] = held
+            elif (own := sizeof(value)) < INLINE_BYTES:
+                nodes[key] = DataNode(key, value)
+            else:
+                if (size := size + own) > SCATTER_BYTES:
+                    batches.append([])
+                    size = own
+                batches[-1].append(key)
+        for keys in filter(None, batches):
+            self._workers()
+            futures = self.client.scatter([graph.data[key] for key in keys], hash=False)
+            for key, future in zip(keys, futures, strict=True):
+                nodes[key] = future
+                if key in names:
+                    self._held[names[key]] = future
+                else:
+                    owned.append(future)
+        return nodes
+
+    def _spread(self, graph: Graph, sizes: Sequence[int]) -> dict[Any, list[Any]]:
+        workers = list(self._workers())
+        shares = balanced(sizes, len(workers))
+        return {w: [graph.outputs[k] for k in ks] for w, ks in zip(workers, shares, strict=False)}
+
+    @contextmanager
+    def _watching(self, graph: Graph, marks: list[Future[Any]]) -> Iterator[None]:
+        """While the driver waits, show progress, and say so if the last worker has gone."""
+        stop = threading.Event()
+
+        def watch() -> None:
+            said, ticks = False, 0
+            while not stop.wait(0.2):
+                self.progress.advance(sum(mark.done() for mark in marks))
+                if (ticks := ticks + 1) % 5 == 0:
+                    with suppress(OSError, RuntimeError, AttributeError):  # the client is closing
+                        said = not self.client.nthreads() and (said or self._say_waiting())
+
+        self.progress.begin(graph.name, len(graph.work))
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def _nothing(_: Any) -> None:
+    return None
+
+
+def _is_busy(names: set[str], dask_worker: Any) -> bool:
+    keys = [task.key for task in list(dask_worker.state.executing)]
+    return any(isinstance(key, tuple) and key[0] in names for key in keys)

@@ -1,0 +1,1 @@
+"""Costs, points and weights as users give them, checked at the door."""

@@ -1,0 +1,122 @@
+"""Checking a problem's cost, weights and parameters before any work."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..costs.cost import Cost
+from ..storage.location import Options, is_url
+from .arrays import finite_array
+from .kernel import Kernel
+from .pointcloud import PointCloud
+from .stored import open_cost
+
+# Totals that differ by less than this share are taken to differ by rounding.
+MASS_TOLERANCE = 1e-5
+BALANCED = (math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Weights and parameters. Points of zero weight take no part in a solve."""
+
+    a: Array
+    b: Array
+    reg: float
+    rho: tuple[float, float] = BALANCED
+
+    @cached_property
+    def support(self) -> tuple[Array, Array]:
+        return np.flatnonzero(self.a), np.flatnonzero(self.b)
+
+    @cached_property
+    def log_weights(self) -> tuple[Array, Array]:
+        """On the support."""
+        return np.log(self.a[self.support[0]]), np.log(self.b[self.support[1]])
+
+    def spread(self, axis: int, values: Array, fill: float) -> Array:
+        """Values on one side's support, placed among all of that side's points."""
+        size = len((self.a, self.b)[axis])
+        if len(values) == size:
+            return values
+        out = np.full((size, *values.shape[1:]), fill, values.dtype)
+        out[self.support[axis]] = values
+        return out
+
+
+def make_problem(a: Any, b: Any, shape: tuple[int, int], reg: Any, unbalanced: Any = None) -> Problem:
+    """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
+    reg, rho = positive(reg, "reg"), _penalties(unbalanced)
+    a, b = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
+    if (len(a), len(b)) != shape:
+        hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
+        raise ValueError(f"a has shape {a.shape} and b {b.shape}, but M has shape {shape}{hint}")
+    if rho == BALANCED:
+        mass_a, mass_b = float(a.sum()), float(b.sum())
+        if not math.isclose(mass_a, mass_b, rel_tol=MASS_TOLERANCE):
+            raise ValueError(
+                f"a sums to {mass_a:.9} and b to {mass_b:.9}, but transport needs equal totals. "
+                "Normalise them (--normalize), or use sinkhorn with unbalanced="
+            )
+        b = b * (mass_a / mass_b)
+    return Problem(a, b, reg, rho)
+
+
+def open_input(M: Any, storage_options: Options = None) -> Cost | PointCloud | Kernel:
+    """`M` as something with a shape, without making a pass."""
+    if isinstance(M, Cost | PointCloud | Kernel):
+        return M
+    return open_cost(M, storage_options=storage_options if is_url(M) else None)
+
+
+def as_cost(M: Any, reg: float, progress: bool | None = None) -> tuple[Cost, float]:
+    """`M` as a cost, and the passes that it took to make it one."""
+    M = open_input(M)
+    if isinstance(M, PointCloud):
+        passes = M._measure(progress)
+        return M._cost(), passes
+    return M._cost(reg) if isinstance(M, Kernel) else M, 0.0
+
+
+def positive(value: Any, name: str, *, finite: bool = True) -> float:
+    """A number above zero."""
+    number = np.asarray(value)
+    if number.shape or number.dtype.kind not in "iuf" or not 0 < number or finite and number == np.inf:
+        raise ValueError(f"{name} must be a {'finite ' * finite}number above 0, not {value!r}")
+    return float(number)
+
+
+def count(value: Any, name: str) -> int:
+    """A whole number, 1 or more."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    return int(value)
+
+
+def _penalties(unbalanced: Any) -> tuple[float, float]:
+    if unbalanced is None:
+        return BALANCED
+    pair = tuple(unbalanced) if np.ndim(unbalanced) == 1 else (unbalanced, unbalanced)
+    if len(pair) != 2:
+        raise ValueError(f"unbalanced must be a number or a pair of numbers, not {unbalanced!r}")
+    first, second = (positive(rho, "unbalanced", finite=False) for rho in pair)
+    return first, second
+
+
+def _weights(value: Any, name: str, size: int) -> Array:
+    weights = np.empty(0) if value is None else finite_array(value, name).astype(np.float64)
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must be a vector, but has shape {weights.shape}")
+    if not weights.size:  # POT spells uniform weights as []
+        return np.full(size, 1 / size)
+    if (weights < 0).any():
+        at = int(np.argmax(weights < 0))
+        raise ValueError(f"{name}[{at}] is {weights[at]}; a weight cannot be negative")
+    if not 0 < weights.sum() < np.inf:
+        raise ValueError(f"{name} sums to {weights.sum()}; its total must be finite and above 0")
+    return weights

@@ -1,0 +1,137 @@
+"""Opening a cost matrix in any of the forms that users keep one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.sparse
+import zarr
+
+from ..costs.cost import Adjustment, Cost, Source
+from ..costs.files import Hdf5Matrix, NpyMatrix
+from ..costs.matrices import Chunked, InMemory, Stored
+from ..engine.layout import TILE
+from ..storage.checked import CheckedArray
+from ..storage.formats import read_stamp
+from ..storage.location import Location, Options, is_url
+from ..storage.opening import SPARSE_ADVICE, find_array, open_node, reopen
+from .arrays import as_array, check_zarr_inputs, is_path, library_of
+from .packing import read_packing, unpack
+
+
+def open_cost(
+    path: Any,
+    *,
+    component: str | None = None,
+    storage_options: Options = None,
+    missing_chunks: str = "error",
+) -> Cost:
+    """Open a stored cost, with options that a bare path cannot carry.
+
+    Parameters
+    ----------
+    path
+        A path or URL of a zarr array, a zarr group, a zipped store or a `.npy` file; or an open
+        zarr array or group, HDF5 dataset, xarray array or Dask array.
+    component
+        The array to take from a group that holds more than one matrix.
+    storage_options
+        For fsspec, if `path` is a URL. They appear in no result, log or message.
+    missing_chunks
+        "error", or "fill" for a store whose writer left out chunks that hold only the fill
+        value. zarr does that by default, and such a chunk looks the same as a lost one.
+    """
+    cost, details = open_matrix(path, component, storage_options, missing_chunks)
+    if details.get("holds", "cost") != "cost":
+        advice = "; pass Kernel(path), or --kernel" if details["holds"] == "kernel" else ""
+        raise ValueError(f"this store holds a {details['holds']}, not a cost{advice}")
+    return cost
+
+
+def open_matrix(
+    M: Any, component: str | None = None, options: Options = None, missing_chunks: str = "error"
+) -> tuple[Cost, dict[str, Any]]:
+    """Any matrix, and the stamp on its store if we wrote that."""
+    if missing_chunks not in ("error", "fill"):
+        raise ValueError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}")
+    if options and not is_url(M):
+        raise ValueError("storage_options apply only to a URL, such as s3://bucket/cost.zarr")
+    allow_missing = missing_chunks == "fill"
+    if is_path(M):
+        location = Location.of(M, options)
+        if not repr(location).lower().endswith(".npy"):
+            return _from_zarr(open_node(location), location, component, allow_missing)
+    elif isinstance(M, zarr.Array | zarr.Group):
+        return _from_zarr(*reopen(M), component, allow_missing)
+    if component is not None:
+        raise ValueError("component applies only to a zarr group")
+    if is_path(M):
+        return _from_npy(location), {}
+    return _from_object(M, allow_missing), {}
+
+
+def _from_zarr(
+    node: Any, location: Location, component: str | None, allow_missing: bool
+) -> tuple[Cost, dict[str, Any]]:
+    array = find_array(node, location, component)
+    _check_shape(array.shape)
+    matrix = CheckedArray(array, location / array.path, allow_missing)
+    small = math.prod(matrix.stored_chunks) <= TILE
+    attributes = dict(array.attrs)
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and array.fill_value:
+        attributes["_FillValue"] = array.fill_value  # where xarray keeps it in that format
+    cost = _unpacked(Stored(matrix, matrix.stored_chunks if small else matrix.chunks), attributes)
+    if not location.url.startswith("unnamed://"):
+        recipe = {"path": repr(location), "component": array.path or None}
+        cost = replace(cost, recipe={**recipe, "missing_chunks": "fill" if allow_missing else "error"})
+    return cost, read_stamp(array.attrs, location)
+
+
+def _from_npy(location: Location) -> Cost:
+    if not location.exists():
+        raise FileNotFoundError(f"{location} does not exist")
+    matrix = NpyMatrix(location)
+    _check_shape(matrix.shape)
+    # Any box can be read, but one that runs along the file reads faster.
+    n, m = matrix.shape
+    block = (1, min(m, 2**15)) if matrix.by_rows else (min(n, 2**15), 1)
+    return Cost(Stored(matrix, block), recipe={"path": repr(location)})
+
+
+def _from_object(M: Any, allow_missing: bool) -> Cost:
+    if scipy.sparse.issparse(M) or library_of(getattr(M, "_meta", M)) in ("sparse", "scipy"):
+        raise ValueError(f"M is sparse, and {SPARSE_ADVICE}")
+    if library_of(M) == "h5py" and hasattr(M, "chunks"):
+        _check_shape(M.shape)
+        return _unpacked(Stored(Hdf5Matrix(M, allow_missing), M.chunks or (1, M.shape[1])), M.attrs)
+    attributes: Mapping[str, Any] = {}
+    if library_of(M) == "xarray":
+        if not hasattr(M, "variable"):
+            raise ValueError(f"M is an xarray Dataset; pass one of {list(M.data_vars)}")
+        on_disk = M.chunks is None and "preferred_chunks" in M.encoding
+        attributes, M = M.attrs, (M.chunk("auto") if on_disk else M).data
+    if not isinstance(M, da.Array):
+        values = as_array(M, "M")
+        _check_shape(values.shape)
+        return _unpacked(InMemory(values), attributes)
+    if np.isnan(M.shape).any():
+        raise ValueError("M has unknown chunk sizes; call M.compute_chunk_sizes() first")
+    _check_shape(M.shape)
+    if not allow_missing:
+        check_zarr_inputs(M)
+    return _unpacked(Chunked(M), attributes)
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"M must be a matrix with rows and columns, but has shape {tuple(shape)}")
+
+
+def _unpacked(source: Source, attributes: Mapping[str, Any]) -> Cost:
+    if packing := read_packing(attributes):
+        return Cost(source).adjusted(Adjustment(repr(packing), partial(unpack, *packing)))
+    return Cost(source)

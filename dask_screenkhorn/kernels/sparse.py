@@ -1,0 +1,82 @@
+"""Products with a sparse sketch, held by rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from .jit import kernel
+
+
+class Sparse(NamedTuple):
+    """Compressed rows. Positions are unsigned, which spares numba a sign test per entry."""
+
+    starts: Array
+    cols: Array
+    values: Array
+    width: int
+
+
+def compress(pieces: list[Array], n: int, m: int) -> Sparse:
+    """Sort (row, col, value) records into rows, emptying `pieces` to free them as it goes."""
+    starts = np.zeros(n + 1, np.uint64)
+    for piece in pieces:
+        _count(piece, starts[1:])
+    np.cumsum(starts, out=starts)
+    size, cursors = int(starts[-1]), starts.copy()
+    matrix = Sparse(starts, np.empty(size, np.uint32), np.empty(size, np.float32), m)
+    while pieces:
+        _place(pieces.pop(), cursors, matrix)
+    return matrix
+
+
+@kernel
+def _count(entries: Array, counts: Array) -> None:
+    for entry in entries:
+        counts[entry["row"]] += np.uint64(1)
+
+
+@kernel
+def _place(entries: Array, cursors: Array, S: Sparse) -> None:
+    for entry in entries:
+        k = cursors[entry["row"]]
+        S.cols[k], S.values[k] = entry["col"], entry["value"]
+        cursors[entry["row"]] = k + np.uint64(1)
+
+
+@kernel
+def dot(S: Sparse, y: Array) -> Array:
+    """S y."""
+    out = np.empty(S.starts.size - 1)
+    for i in range(out.size):
+        total = 0.0
+        for k in range(S.starts[i], S.starts[i + 1]):
+            total += S.values[k] * y[S.cols[k]]
+        out[i] = total
+    return out
+
+
+@kernel
+def transposed_dot(S: Sparse, x: Array, squared: bool) -> Array:
+    """Sᵀx, or the same with S's entries squared."""
+    out = np.zeros(S.width)
+    for i in range(x.size):
+        weight = x[i]
+        for k in range(S.starts[i], S.starts[i + 1]):
+            value = np.float64(S.values[k])
+            out[S.cols[k]] += (value * value if squared else value) * weight
+    return out
+
+
+@kernel
+def gram(S: Sparse, y: Array, offsets: Array, weights: Array) -> tuple[Array, Array]:
+    """x = weights ⊙ (S y + offsets) and Sᵀx, in one read of S."""
+    x, out = np.empty(weights.size), np.zeros(S.width)
+    for i in range(x.size):
+        total = offsets[i]
+        for k in range(S.starts[i], S.starts[i + 1]):
+            total += S.values[k] * y[S.cols[k]]
+        x[i] = total = total * weights[i]
+        for k in range(S.starts[i], S.starts[i + 1]):
+            out[S.cols[k]] += S.values[k] * total
+    return x, out

@@ -1,0 +1,1 @@
+"""The result of a solve, what can be done with its plan, and its stored form."""

@@ -1,0 +1,90 @@
+"""The stored form of a result. `docs/formats.md` describes it."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..costs.cost import Cost
+from ..inputs.kernel import Kernel
+from ..inputs.pointcloud import PointCloud
+from ..inputs.problem import Problem, as_cost, open_input
+from ..inputs.stored import open_cost
+from ..storage.location import Location, Options, is_url
+from ..storage.records import check_writable, read_record, write_record
+from .coupling import Coupling
+from .report import Report, Screening
+
+_VECTORS = (("log_u", "log_v"), ("log_marginal_a", "log_marginal_b"))
+
+
+def write_result(
+    location: Location,
+    coupling: Coupling,
+    report: Report,
+    screening: Screening | None,
+    overwrite: bool,
+) -> None:
+    check_writable(location, "result", overwrite)
+    problem = coupling.problem
+    arrays = {"a": problem.a, "b": problem.b}
+    for names, pair in zip(_VECTORS, (coupling.potentials, coupling.log_marginals), strict=True):
+        arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
+    header = {
+        "reg": problem.reg,
+        "unbalanced": [_number(rho) for rho in problem.rho],
+        "fingerprint": coupling.fingerprint,
+        "report": asdict(report),
+        "screening": screening and _split("screening", vars(screening), arrays),
+        "cost": coupling.recipe and _split("cost", coupling.recipe, arrays),
+    }
+    write_record(location, "result", header, arrays)
+
+
+def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening | None]:
+    header, arrays = read_record(location, "result")
+    first, second = map(float, header["unbalanced"])
+    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second))
+    recipe = header["cost"] and _join("cost", header["cost"], arrays)
+    source = _reopen(recipe, location.options) if M is None else open_input(M, location.options)
+    if not isinstance(source, str):
+        if source.shape != (shape := (len(problem.a), len(problem.b))):
+            raise ValueError(f"{location} is for a cost of shape {shape}, not {source.shape}")
+        source = as_cost(source, problem.reg)[0]
+    rows, cols = problem.support
+    potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
+    recipe = source.recipe if isinstance(source, Cost) else recipe
+    coupling = Coupling(problem, source, header["fingerprint"], potentials, marginals, recipe)
+    screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
+    return coupling, Report(**header["report"]), screening
+
+
+def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:
+    """The cost that a recipe describes, or why there is none."""
+    if not recipe:
+        return "the cost was an object in memory, which a result does not hold"
+    if "metric" in recipe:
+        return PointCloud(**recipe)
+    recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
+    path, opener = recipe.pop("path"), Kernel if recipe.pop("kernel", False) else open_cost
+    try:
+        return opener(path, **recipe)
+    except (OSError, ImportError) as error:
+        return f"it cannot be opened at {path} ({error})"
+
+
+def _split(prefix: str, values: Any, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Move the arrays among `values` into `arrays`, and return the rest for JSON."""
+    arrays |= {f"{prefix}_{k}": v for k, v in values.items() if isinstance(v, np.ndarray)}
+    return {k: _number(v) for k, v in values.items() if not isinstance(v, np.ndarray)}
+
+
+def _join(prefix: str, values: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
+    own = {k.removeprefix(f"{prefix}_"): v for k, v in arrays.items() if k.startswith(f"{prefix}_")}
+    return own | {k: float(v) if prefix == "screening" else v for k, v in values.items()}
+
+
+def _number(value: Any) -> Any:
+    """JSON has no infinity, so it is spelt as text, which `float` reads back."""
+    return str(value) if isinstance(value, float) and not np.isfinite(value) else value

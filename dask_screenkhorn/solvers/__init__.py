@@ -1,0 +1,1 @@
+"""The algorithms. They see the cost only through passes."""

@@ -1,0 +1,59 @@
+"""Saving a solve's state as it goes, and finding it again."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..arrays import Array
+from ..storage.location import Location
+from ..storage.records import check_writable, is_vacant, read_record, write_record
+
+PATIENCE = 5  # work at least this many times as long as the last write took before the next
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a solver needs to go on."""
+
+    fingerprint: str
+    arrays: dict[str, Array]
+    scalars: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Checkpoint:
+    """A record at one location, for the problem whose hash is `problem`."""
+
+    def __init__(self, location: Location, solver: str, problem: str) -> None:
+        self.location, self._identity = location, {"solver": solver, "problem": problem}
+        self._pending: State | None = None
+        self._due = 0.0
+        check_writable(location, "checkpoint", overwrite=True)
+        self.found = None if is_vacant(location) else self._read()
+
+    def _read(self) -> State:
+        header, arrays = read_record(self.location, "checkpoint")
+        if any(header[key] != value for key, value in self._identity.items()):
+            raise self.foreign("its solver, shape, weights, reg, budgets or penalties differ")
+        return State(header["fingerprint"], arrays, header["scalars"], header["history"])
+
+    def foreign(self, reason: str) -> ValueError:
+        return ValueError(
+            f"the checkpoint at {self.location} belongs to another problem: {reason}. Choose "
+            "another path, or delete it"
+        )
+
+    def offer(self, state: State) -> None:
+        """Write the state now if that costs little, and otherwise by the next `flush`."""
+        self._pending = state
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if state := self._pending:
+            began = time.monotonic()
+            header = {"fingerprint": state.fingerprint, "scalars": state.scalars}
+            header |= {"history": state.history, **self._identity}
+            write_record(self.location, "checkpoint", header, state.arrays)
+            now = time.monotonic()
+            self._pending, self._due = None, now + PATIENCE * (now - began) * bool(state.history)

@@ -1,0 +1,189 @@
+"""What surrounds either solver: checks, the memory plan, history, checkpoints and clean-up."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import dask
+import numpy as np
+from dask.utils import format_bytes
+
+from ..arrays import Array
+from ..costs.cost import Cost, content_hash
+from ..engine.current import current_runner
+from ..engine.engine import CostChangedError, Engine
+from ..engine.lazy import lazy_matrix
+from ..engine.memory import MemoryPlan, Needs, plan_memory
+from ..engine.progress import Progress
+from ..engine.runner import LocalRunner, Runner
+from ..engine.sums import Sums
+from ..engine.writing import write_matrix
+from ..errors import ConvergenceWarning
+from ..inputs.pointcloud import PointCloud
+from ..inputs.problem import Problem, as_cost, count, open_input, positive
+from ..inputs.stored import open_cost
+from ..solution.coupling import Coupling
+from ..solution.report import Report, Screening, Stop
+from ..solution.solution import Solution
+from ..storage.location import Location, Options, PathLike, is_url
+from ..storage.workstore import WorkStore
+from .checkpoint import Checkpoint, State
+
+Callback: TypeAlias = Callable[[dict[str, Any]], object]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to run a solve, as against what to solve."""
+
+    tol: float
+    max_iter: int
+    workdir: PathLike | None = None
+    checkpoint: PathLike | None = None
+    progress: bool | None = None
+    callback: Callback | None = None
+    storage_options: Options = None
+
+    def open(self, M: Any) -> Any:
+        """Check the settings, and open the cost without making a pass."""
+        positive(self.tol, "tol")
+        count(self.max_iter, "max_iter")
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(f"callback must be a function of one record, not {self.callback!r}")
+        if self.storage_options and not any(map(is_url, (M, self.workdir, self.checkpoint))):
+            raise ValueError("storage_options were given, but M, workdir and checkpoint are no URLs")
+        return open_input(M, self.storage_options)
+
+    def locate(self, path: PathLike | None) -> Location | None:
+        return None if path is None else Location.of(path, self.storage_options)
+
+
+def plan_job(
+    runner: Runner, M: Any, problem: Problem, needs: Needs, settings: Settings
+) -> tuple[MemoryPlan, Location | None]:
+    """The memory plan, and the folder for a work store if the plan needs one. Reads nothing."""
+    cost = Cost(M._source) if isinstance(M, PointCloud) else as_cost(M, problem.reg)[0]
+    workdir, resources = settings.locate(settings.workdir), runner.resources()
+    plan = plan_memory(cost, problem.support, resources, replace(needs, workdir=bool(workdir)))
+    size = plan.staged_bytes + plan.kept_bytes * plan.kept_in_store
+    if size and not workdir:
+        if not resources.on_driver_host:
+            raise ValueError(
+                f"{format_bytes(size)} of tiles do not fit beside the work of {resources.workers} "
+                f"workers of {format_bytes(resources.worker_bytes)}. Pass a workdir that they all "
+                "can see, add workers, or lower the budgets"
+            )
+        workdir = Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    if workdir:
+        workdir.check_room(size, "the work store (workdir)")
+    return plan, workdir if size else None
+
+
+class Job:
+    """One solve in progress."""
+
+    def __init__(
+        self, solver: str, problem: Problem, settings: Settings, checkpoint: Checkpoint | None
+    ) -> None:
+        self.solver, self.problem, self.settings = solver, problem, settings
+        self._checkpoint, self._began = checkpoint, time.monotonic()
+        self.resumed = checkpoint.found if checkpoint else None
+        self.history = list(self.resumed.history) if self.resumed else []
+        self._last_iteration = len(self.history) + settings.max_iter
+        self.store: WorkStore | None = None
+
+    def set_up(self, M: Any, needs: Needs, stack: ExitStack) -> None:
+        cleanup = stack.enter_context(ExitStack())  # runs after the runner has stopped its tasks
+        runner = stack.enter_context(current_runner(self.settings.progress))
+        self.plan, workdir = plan_job(runner, M, self.problem, needs, self.settings)
+        if workdir:
+            self.store = WorkStore(workdir)
+            cleanup.callback(self.store.remove)
+            runner.everywhere(self.store.check_visible)
+        self.cost, passes = as_cost(M, self.problem.reg, self.settings.progress)
+        cost = self.cost
+        if self.store and self.plan.staged_bytes:
+            cost, passes = _stage(cost, self.store), passes + 1
+            self.plan, _ = plan_job(runner, cost, self.problem, needs, self.settings)
+        expected = self.resumed.fingerprint if self.resumed else None
+        self.engine = Engine(runner, cost, self.plan.layout, expected)
+        self.engine.passes += passes
+
+    @property
+    def out_of_iterations(self) -> bool:
+        return len(self.history) >= self._last_iteration
+
+    def remember(self, arrays: dict[str, Array], **scalars: Any) -> None:
+        """Offer the solver's state to the checkpoint."""
+        if self._checkpoint and self.engine.fingerprint:
+            state = State(self.engine.fingerprint, arrays, scalars, list(self.history))
+            self._checkpoint.offer(state)
+
+    def record(
+        self, step: str, error: float, reg: float, arrays: dict[str, Array], **scalars: Any
+    ) -> None:
+        """Close an iteration."""
+        record = {"iteration": len(self.history) + 1, "step": step, "error": error, "reg": reg}
+        record |= {"passes": self.engine.passes, "seconds": time.monotonic() - self._began}
+        self.history.append(record)
+        self.engine.runner.progress.note(f"iteration {len(self.history)}, error {error:.1e}")
+        self.remember(arrays, reg=reg, **scalars)
+        if self.settings.callback:
+            self.settings.callback(record)
+
+    def finish(
+        self, sums: Sums, stop: Stop, screening: Screening | None = None, **figures: Any
+    ) -> Solution:
+        """The solution whose plan has these sums."""
+        rows = np.exp(sums.log_rows)
+        entropy = -float(rows @ (sums.mean_log + np.where(rows > 0, sums.log_rows, 0)))
+        status = stop.status(tol=self.settings.tol, max_iter=self.settings.max_iter, **figures)
+        report = Report(
+            self.solver, stop is Stop.CONVERGED, status, self.engine.passes,
+            float(rows @ sums.mean_cost), entropy, self.history,
+        )  # fmt: skip
+        coupling = Coupling(
+            self.problem, self.cost, str(self.engine.fingerprint), (sums.f, sums.g),
+            (sums.log_rows, sums.log_cols), self.cost.recipe,
+        )  # fmt: skip
+        return Solution(coupling, report, screening)
+
+
+@contextmanager
+def running(solver: str, M: Any, problem: Problem, needs: Needs, settings: Settings) -> Iterator[Job]:
+    """However a job ends, its checkpoint is written, and its tasks and work store are removed."""
+    checkpoint = None
+    if location := settings.locate(settings.checkpoint):
+        identity = content_hash(problem.a, problem.b, problem.reg, problem.rho, needs.kept)
+        checkpoint = Checkpoint(location, solver, identity)
+    job = Job(solver, problem, settings, checkpoint)
+    with ExitStack() as stack:
+        try:
+            job.set_up(M, needs, stack)
+            yield job
+        except CostChangedError:
+            if checkpoint:
+                raise checkpoint.foreign("the cost's entries differ") from None
+            raise
+        finally:
+            if checkpoint:
+                checkpoint.flush()
+
+
+def warn_unconverged(solution: Solution) -> None:
+    """Call from a public function, so that the warning points at its caller."""
+    if not solution.converged:
+        warnings.warn(solution.status, ConvergenceWarning, stacklevel=3)
+
+
+def _stage(cost: Cost, store: WorkStore) -> Cost:
+    """Copy a matrix that is too large for the workers from the driver's memory to the store."""
+    location = store.location / "cost"
+    with closing(LocalRunner(None, Progress(False))) as runner:
+        write_matrix(runner, lazy_matrix(Cost(cost.source)), location, holds="cost")
+    stored = open_cost(location.url, storage_options=location.options)
+    return replace(stored, adjustments=cost.adjustments)

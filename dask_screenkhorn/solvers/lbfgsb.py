@@ -1,0 +1,85 @@
+"""Minimising the screened dual with SciPy's L-BFGS-B, on our own stopping rule."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from ..arrays import Array
+from ..solution.report import Stop
+from .screened_dual import Point, ScreenedDual
+
+WARM_SWEEPS = 2
+REACH = 25.0  # nats that one run may move a variable, so that no trial step overflows
+PATIENCE = 100  # iterations of one run without a better error
+
+
+class _FinishedError(Exception):
+    """Carries the reason for stopping out through SciPy."""
+
+
+def minimise(
+    dual: ScreenedDual, start: Array, tol: float, report: Callable[[str, Point], bool]
+) -> tuple[Point, Stop]:
+    """Alternate projected Sinkhorn sweeps with runs of L-BFGS-B until the error is within `tol`.
+
+    The sweeps settle variables whose weight is too small for a line search to see. `report` is
+    called once an iteration, and returns whether to give up. Returns the best point.
+    """
+    best = point = dual.at(start)
+    noise = 8 * np.finfo(dual.dtype).eps
+
+    def advance(step: str, new: Point) -> None:
+        nonlocal best, point
+        point, best = new, new if new.error < best.error else best
+        give_up = report(step, new)
+        if new.error <= tol or give_up:
+            raise _FinishedError
+
+    is_row = np.arange(len(start)) < dual.split
+    try:
+        while True:
+            before, error = point, best.error
+            for _ in range(WARM_SWEEPS):
+                rows_set = dual.at(np.where(is_row, point.best_alone, point.x))
+                advance("sinkhorn", dual.at(np.where(is_row, rows_set.x, rows_set.best_alone)))
+            _run(dual, point, noise, advance)
+            if best.error > 0.9 * error and before.value - point.value < noise * abs(point.value):
+                return best, Stop.FLOAT32 if dual.dtype == np.float32 else Stop.PRECISION
+    except _FinishedError:
+        return best, Stop.CONVERGED if best.error <= tol else Stop.MAX_ITER
+
+
+def _run(dual: ScreenedDual, start: Point, noise: float, advance: Callable[[str, Point], None]) -> None:
+    """One run of L-BFGS-B on √weight × x, which makes the Hessian's diagonal about 1."""
+    scale = np.sqrt(np.maximum(dual.targets, 1e-200))
+    low, high = np.maximum(start.x - REACH, 0), np.minimum(start.x + REACH, dual.upper)
+    anchor = trial = (start, 0.0)
+    least, waited = start.error, 0
+
+    def objective(z: Array) -> tuple[float, Array]:
+        nonlocal trial
+        known, level = anchor
+        x = np.clip(z / scale, low, high)
+        new = known if np.array_equal(z, known.x * scale) else dual.at(x)
+        # Near the optimum the value changes by less than its rounding, and a line search would
+        # fail. The gradients are still accurate, so integrate them instead.
+        change = new.value - known.value
+        integral = (new.gradient + known.gradient) @ (new.x - known.x) / 2
+        trial = (new, level + (integral if abs(change - integral) < noise * (1 + abs(new.value)) else change))
+        return trial[1], new.gradient / scale
+
+    def iteration(_: Array) -> None:
+        nonlocal anchor, least, waited
+        anchor = trial
+        point = anchor[0]
+        advance("l-bfgs-b", point)
+        least, waited = (point.error, 0) if point.error < least else (least, waited + 1)
+        if waited > PATIENCE or np.abs(point.x - start.x).max() > 0.99 * REACH:
+            raise StopIteration
+
+    options = {"ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30, "maxls": 40}
+    minimize(
+        objective, start.x * scale, jac=True, method="L-BFGS-B",
+        bounds=Bounds(low * scale, high * scale), callback=iteration, options=options,
+    )  # fmt: skip

@@ -1,0 +1,114 @@
+"""The screened dual Ψκ and its gradient, from the I×J tiles alone.
+
+Its variables are x = (u_I - log ε/κ, v_J - log εκ), so that x ≥ 0. Everything is held as a
+logarithm until it has been divided by its target.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..engine.gathered import Gathered
+from ..engine.passes import SUM, Method, Pass, Results, Side
+from ..engine.sums import faint, log_sum, plan_sums
+from ..kernels.products import both_products
+from ..kernels.tiles import Tile
+from ..solution.coupling import plan_tile
+from .job import Job
+from .screening import Screen
+
+# Tiles hold K_ij / √(r_i c_j) ≤ 1, so an evaluation needs no exponential. If the variables can
+# range over more nats than this, an entry that underflowed could come to matter, and tiles hold
+# the cost instead.
+LINEAR_RANGE = {4: 40.0, 8: 300.0}
+SINGLE_TOL = 1e-5  # below it, float32 tiles are summed in float64
+
+
+@dataclass(frozen=True)
+class Point:
+    """Ψκ at x, up to a constant and in units of the larger target mass."""
+
+    x: Array
+    value: float
+    gradient: Array
+    best_alone: Array  # each variable's optimum with the others held: a projected Sinkhorn step
+    error: float  # L1 norm of the projected gradient, each side relative to its target mass
+
+
+class ScreenedDual:
+    """Gathers K_IJ, in one pass over the cost, and then evaluates Ψκ without the cost."""
+
+    def __init__(self, job: Job, screen: Screen, log_r: Array, log_c: Array) -> None:
+        (rows, cols), (log_a, log_b) = screen.kept, job.problem.log_weights
+        self.split, self._reg, self._screen = int(rows.sum()), job.problem.reg, screen
+        self._at_floor = np.r_[log_r[rows], log_c[cols]] + 2 * screen.log_epsilon  # sums at x = 0
+        log_weights = np.r_[log_a[rows], log_b[cols]]
+        self._log_targets = np.r_[log_a[rows] + screen.log_kappa, log_b[cols] - screen.log_kappa]
+        self._shares = np.exp(log_weights - log_sum(log_a))
+        self._log_unit = log_sum(log_a) + abs(screen.log_kappa)
+        self.targets = np.exp(self._log_targets - self._log_unit)
+        self.upper = np.maximum(self._log_targets - self._at_floor, 0)
+        self._exact = faint(np.r_[self._log_targets[self.split :], self._log_unit])[:-1]
+
+        span = sum(side.max() for side in self._sides(self.upper)) / 2 + abs(screen.log_kappa)
+        span += np.ptp(log_weights) / 2
+        self._linear = span < LINEAR_RANGE[job.cost.dtype.itemsize]
+        self.dtype = job.cost.dtype if job.settings.tol >= SINGLE_TOL else np.dtype(np.float64)
+        self._tiles = Gathered(
+            job.engine, (rows, -log_r / 2), (cols, -log_c / 2), job.plan.resources,
+            job.plan.tile_limit // 2, partial(_absorb, self._reg) if self._linear else None,
+            job.store if job.plan.kept_in_store else None,
+        )  # fmt: skip
+
+        # What each kept point exchanges with the screened ones, per unit of its own scaling.
+        inside = self._inside(np.zeros_like(self.upper), exact=True)
+        with np.errstate(divide="ignore"):
+            self._outside = self._at_floor + np.log(-np.expm1(np.minimum(inside - self._at_floor, 0)))
+
+    def at(self, x: Array) -> Point:
+        """One map-reduce over the tiles."""
+        outside = x + self._outside
+        log_sums = np.logaddexp(self._inside(x, self._exact), outside)
+        sums = np.exp(np.minimum(log_sums - self._log_unit, 300))
+        mass = sums[: self.split].sum() + np.exp(outside[self.split :] - self._log_unit).sum()
+        excess = np.maximum(log_sums - self._log_targets, -1e6)
+        best = np.clip(x - excess, 0, self.upper)
+        moved = np.exp(np.minimum(excess + np.maximum(best - x, 0), 300)) * np.expm1(-abs(best - x))
+        return Point(x, mass - self.targets @ x, sums - self.targets, best, -float(self._shares @ moved))
+
+    def potentials(self, x: Array) -> tuple[Array, Array]:
+        """u and v over all points, with the screened ones at their bounds."""
+        u, v = (np.full(len(m), low) for m, low in zip(self._screen.kept, self._screen.floors, strict=True))
+        u[self._screen.kept[0]] += x[: self.split]
+        v[self._screen.kept[1]] += x[self.split :]
+        return u, v
+
+    def _inside(self, x: Array, exact: Array | bool) -> Array:
+        """Logs of the row and column sums of B over I×J."""
+        if not self._linear:
+            u, v = (side + low for side, low in zip(self._sides(x), self._screen.floors, strict=True))
+            double = self.dtype == np.float64
+            sums = plan_sums(self._tiles, u, v, self._reg, name="dual", exact=exact, double=double)
+            return np.r_[sums.log_rows, sums.log_cols]
+        logs = x + self._at_floor / 2
+        tops = [side.max() for side in self._sides(logs)]
+        p, q = (np.exp(s - top) for s, top in zip(self._sides(logs), tops, strict=True))
+        work = Pass("dual", Method(_products, (SUM,), (SUM,)), (p.astype(self.dtype),), (q.astype(self.dtype),))
+        (rows,), (cols,) = self._tiles.run(work)
+        with np.errstate(divide="ignore"):
+            return logs + np.r_[np.log(rows) + tops[1], np.log(cols) + tops[0]]
+
+    def _sides(self, vector: Array) -> tuple[Array, Array]:
+        return vector[: self.split], vector[self.split :]
+
+
+def _absorb(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
+    return plan_tile(reg, tile, rows._replace(data=rows.data[1:]), cols._replace(data=cols.data[1:]))
+
+
+def _products(tile: Any, rows: Side, cols: Side) -> tuple[Results, Results]:
+    by_row, by_col = both_products(tile, rows.data[0].copy(), cols.data[0].copy())
+    return (by_row,), (by_col,)

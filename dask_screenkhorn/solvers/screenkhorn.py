@@ -1,0 +1,147 @@
+"""Screenkhorn (Alaya, Bérar, Gasso and Rakotomamonjy, NeurIPS 2019)."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..engine.memory import Needs
+from ..engine.sums import Sums, log_sum, plan_sums
+from ..errors import AccuracyWarning
+from ..inputs.problem import Problem, make_problem
+from ..solution.report import Screening, Stop
+from ..solution.solution import Solution
+from ..storage.location import Options, PathLike
+from .feasibility import check_reachable, deficit
+from .job import Callback, Job, Settings, running, warn_unconverged
+from .lbfgsb import minimise
+from .screened_dual import Point, ScreenedDual
+from .screening import Screen, budget_count, screen
+from .sinkhorn import sinkhorn_needs, solve_exactly
+
+ACCURACY_LIMIT = 0.1
+
+
+def screenkhorn(
+    a: Any,
+    b: Any,
+    M: Any,
+    reg: float,
+    ns_budget: int | float | None = None,
+    nt_budget: int | float | None = None,
+    *,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+    workdir: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    storage_options: Options = None,
+) -> Solution:
+    """Approximate entropic transport in at most three passes over the cost.
+
+    With K = exp(-M/reg) and B = diag(eᵘ) K diag(eᵛ), it solves::
+
+        minimise 1ᵀB1 - κ⟨u, a⟩ - ⟨v, b⟩/κ   subject to   eᵘ ≥ ε/κ,  eᵛ ≥ εκ
+
+    where ε and κ are chosen so that all but a budget of the variables lie at their bounds. The
+    plan is B scaled to the weights' total. **Its marginals can be far from a and b**, the more so
+    the smaller `reg` is: read `marginal_error`, and use `sinkhorn` for the true plan.
+
+    Parameters
+    ----------
+    a, b, M, reg
+        As for `sinkhorn`.
+    ns_budget, nt_budget
+        How many sources and targets to optimise: a count (int) or a fraction (float). The default
+        is half. With both budgets full nothing is screened, and the plan is `sinkhorn`'s.
+    tol
+        The L1 norm of the projected gradient at which to stop, relative to the mass.
+    workdir
+        A folder or URL that all workers can see. If given, the I×J tiles are kept there, and
+        otherwise on the workers as long as they fit.
+    max_iter, checkpoint, progress, callback, storage_options
+        As for `sinkhorn`.
+
+    Warns with `ConvergenceWarning` if `tol` was not reached, and with `AccuracyWarning` if
+    `marginal_error` is above 0.1.
+    """
+    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
+    M = settings.open(M)
+    problem = make_problem(a, b, M.shape, reg)
+    needs = screenkhorn_needs(M, problem, ns_budget, nt_budget)
+    with running("screenkhorn", M, problem, needs, settings) as job:
+        solution = _solve(job, needs.kept) if needs.kept else _solve_unscreened(job)
+    warn_unconverged(solution)
+    if solution.marginal_error > ACCURACY_LIMIT:
+        warnings.warn(
+            f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is far "
+            "from a transport of a to b. Use sinkhorn for the exact plan",
+            AccuracyWarning,
+            stacklevel=2,
+        )
+    return solution
+
+
+def screenkhorn_needs(M: Any, problem: Problem, ns_budget: Any, nt_budget: Any) -> Needs:
+    """What the memory plan must provide for these budgets."""
+    n, m = map(len, problem.support)
+    rows = budget_count(ns_budget, "ns_budget", M.shape[0], n)
+    cols = budget_count(nt_budget, "nt_budget", M.shape[1], m)
+    return sinkhorn_needs("screened") if (rows, cols) == (n, m) else Needs(kept=(rows, cols))
+
+
+def _solve(job: Job, budgets: tuple[int, int]) -> Solution:
+    problem, (log_a, log_b) = job.problem, job.problem.log_weights
+
+    state, forbids = _kernel_sums(job, sum(budgets))  # pass 1
+    log_ratios = log_a - state["log_r"], log_b - state["log_c"]
+    kept = screen(log_ratios, budgets)
+    dual = ScreenedDual(job, kept, state["log_r"], state["log_c"])  # pass 2
+
+    def report(step: str, point: Point) -> bool:
+        job.record(step, point.error, problem.reg, {**state, "x": point.x}, forbids=forbids)
+        return job.out_of_iterations
+
+    point, stop = minimise(dual, state["x"], job.settings.tol, report)
+
+    u, v = dual.potentials(point.x)
+    rank = u + np.minimum(log_ratios[0] - log_ratios[0][kept.kept[0]].min(), 0) if forbids else None
+    sums = plan_sums(job.engine, u, v, problem.reg, name="marginals", rank=rank)  # pass 3
+    missing = 0.0 if rank is None else deficit(problem, rank, sums.reach)
+    shift = log_sum(log_a) - log_sum(sums.log_rows)
+    plan = replace(sums, f=u + shift, log_rows=sums.log_rows + shift, log_cols=sums.log_cols + shift)
+    return job.finish(
+        plan, Stop.INFEASIBLE if missing > job.settings.tol else stop, _describe(problem, kept, sums),
+        measure="screened dual's residual", error=point.error, deficit=missing,
+    )  # fmt: skip
+
+
+def _kernel_sums(job: Job, variables: int) -> tuple[dict[str, Array], bool]:
+    """log r(K), log c(K) and a starting point, and whether any pair is forbidden."""
+    if job.resumed:
+        return job.resumed.arrays, job.resumed.scalars["forbids"]
+    f, g = map(np.zeros, job.engine.shape)
+    sums = plan_sums(job.engine, f, g, job.problem.reg, name="screening")
+    check_reachable(job.problem, sums)
+    state = {"log_r": sums.log_rows, "log_c": sums.log_cols, "x": np.zeros(variables)}
+    job.remember(state, forbids=sums.forbids)
+    return state, sums.forbids
+
+
+def _solve_unscreened(job: Job) -> Solution:
+    sums, stop, figures = solve_exactly(job, "screened", None)
+    everything = Screen((np.ones(len(sums.f), bool), np.ones(len(sums.g), bool)), -np.inf, 0.0)
+    return job.finish(sums, stop, _describe(job.problem, everything, sums), **figures)
+
+
+def _describe(problem: Problem, kept: Screen, sums: Sums) -> Screening:
+    """The screening, with Ψκ = 1ᵀB1 - κ⟨u, a⟩ - ⟨v, b⟩/κ from the sums of B."""
+    (rows, cols), (a, b) = problem.support, map(np.exp, problem.log_weights)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mass, kappa, inverse = np.exp([log_sum(sums.log_rows), kept.log_kappa, -kept.log_kappa])
+        objective = mass - kappa * (sums.f @ a) - inverse * (sums.g @ b)
+    chosen = rows[kept.kept[0]], cols[kept.kept[1]]
+    return Screening(*chosen, kept.log_epsilon, kept.log_kappa, float(objective), float(mass))

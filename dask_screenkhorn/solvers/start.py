@@ -1,0 +1,107 @@
+"""Where the exact solver starts: a solve on a sample, or potentials that the user has."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..engine.engine import OneTile
+from ..engine.gathered import Gathered
+from ..engine.memory import DENSITY
+from ..engine.sums import check_entries, log_sum, plan_sums
+from ..inputs.arrays import as_array
+from ..inputs.problem import Problem
+from ..solution.solution import Solution
+from .descent import WARM_ERROR, at_reg, cooling
+from .dual import Meter, log_targets, recentred, softness
+from .job import Job
+from .steps import screened_steps
+
+# In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
+COLD_SPREAD, WARM_SPREAD = 60.0, 700.0
+UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
+SAMPLE_STEPS = 40
+
+
+def from_sample(job: Job) -> tuple[Problem, Array, Array]:
+    """The problem at a reg to start from, and potentials for it. Only g is of any use.
+
+    Solve on a few hundred rows and columns, and fit every column to those rows.
+    """
+    problem, (n, m) = job.problem, job.engine.shape
+    size = max(min(job.plan.sample, int(np.sqrt(n * m)) // 8), 32)
+    (rows, a), (cols, b) = (_draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights))
+    chosen = (np.isin(np.arange(n), rows),), (np.ones(m, bool),)
+    costs = Gathered(job.engine, *chosen, job.plan.resources, job.plan.tile_limit).to_array()
+    if not np.isfinite(costs.max() - costs.min()) or np.ptp(costs) > UNREACHABLE * problem.reg:
+        check_entries(costs, problem.support[0][rows], problem.support[1])
+        _allow_all(costs, problem.reg)
+
+    square = np.ascontiguousarray(costs[:, cols])
+    spread = _spread(square)
+    reg = max(problem.reg, spread / WARM_SPREAD)
+    f = _solve_small(Problem(a, b, reg, problem.rho), square, max(reg, spread / COLD_SPREAD))
+
+    log_a, log_b = problem.log_weights
+    log_sums = plan_sums(OneTile(costs), f, np.zeros(m), reg).log_cols
+    problem = replace(problem, reg=reg)
+    return problem, log_a, log_b - log_sums / (1 + softness(problem)[1])
+
+
+def _draw(log_weights: Array, size: int, seed: int) -> tuple[Array, Array]:
+    """A sample in proportion to the weights, one draw from each stratum, and its own weights."""
+    weights = np.exp(log_weights)
+    if len(weights) <= size:
+        return np.arange(len(weights)), weights
+    marks = (np.arange(size) + np.random.default_rng(seed).random(size)) / size
+    edges = np.cumsum(weights)
+    picks, counts = np.unique(np.searchsorted(edges, marks * edges[-1]), return_counts=True)
+    return picks, counts * edges[-1] / size
+
+
+def _allow_all(costs: Array, reg: float) -> None:
+    """Make forbidden pairs merely dear: a sample can be infeasible when its problem is not."""
+    least = costs.min(axis=1, keepdims=True)
+    least[least - np.min(least, initial=np.finfo(costs.dtype).max) > UNREACHABLE * reg] = -np.inf
+    allowed = costs <= least + UNREACHABLE * reg
+    costs[~allowed] = (costs[allowed].max() if allowed.any() else 0) + 5 * reg
+
+
+def _spread(costs: Array) -> float:
+    """The range of the costs, less what potentials absorb at once and less a few outliers."""
+    reduced = costs - costs.min(axis=1, keepdims=True)
+    return float(np.quantile(reduced - reduced.min(axis=0), 0.99))
+
+
+def _solve_small(problem: Problem, costs: Array, reg: float) -> Array:
+    """The row potential of a problem in memory, cooled from `reg`."""
+    meter = Meter(OneTile(costs), problem, whole_rows=True, density=DENSITY // 2)
+    first = meter.at(replace(problem, reg=reg), *problem.log_weights)
+    noise = 8 * float(np.finfo(costs.dtype).eps)
+    for _, point in islice(cooling(screened_steps, meter, first, problem, noise), SAMPLE_STEPS):
+        if point.problem.reg == problem.reg and point.error < WARM_ERROR:
+            break
+    return at_reg(problem, *point.potentials, point.problem.reg, problem.reg)[0]
+
+
+def from_init(init: Any, problem: Problem) -> tuple[Array, Array]:
+    """Potentials on the support, from a `Solution` at any reg or from a pair for this reg."""
+    given = init.potentials if isinstance(init, Solution) else init
+    if not isinstance(given, tuple | list | np.ndarray) or len(given) != 2:
+        raise ValueError("init must be a Solution or a pair (log_u, log_v)")
+    sides = []
+    for axis, weights in enumerate((problem.a, problem.b)):
+        values = as_array(given[axis], "init").astype(np.float64)
+        if values.shape != weights.shape:
+            shapes = f"{values.shape}, but {'ab'[axis]} has shape {weights.shape}"
+            raise ValueError(f"init[{axis}] has shape {shapes}")
+        if not (values < np.inf).all():
+            raise ValueError(f"init[{axis}] holds NaN or +inf")
+        values, logs = values[problem.support[axis]], problem.log_weights[axis]
+        known = np.isfinite(values)  # the others had no weight when `init` was solved
+        typical = np.median((values - logs)[known]) if known.any() else 0.0
+        sides.append(np.where(known, values, logs + typical))
+    old = init.reg if isinstance(init, Solution) else problem.reg
+    return at_reg(problem, sides[0], sides[1], old, problem.reg)

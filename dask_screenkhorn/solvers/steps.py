@@ -1,0 +1,47 @@
+"""The two exact iterations. Each yields, for ever, the name of a step and where it led."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from .dual import Iterate, Meter
+from .sketch import sketch_step
+
+Steps: TypeAlias = Iterator[tuple[str, Iterate]]
+
+RADIUS, LARGEST_RADIUS = 3.0, 48.0
+WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
+
+
+def classic_steps(meter: Meter, point: Iterate, noise: float) -> Steps:
+    """Sinkhorn's iteration: make the columns exact, then the rows."""
+    while True:
+        point = meter.at(point.problem, *point.fitted(1))
+        if not meter.whole_rows:  # else that pass has set the rows too
+            point = meter.at(point.problem, *point.fitted(0))
+        yield "sinkhorn", point
+
+
+def screened_steps(meter: Meter, point: Iterate, noise: float) -> Steps:
+    """One pass a step. A step from the sketch is kept only if it lowers the true dual, and
+    Sinkhorn's step, which always does, takes over when it does not."""
+    radius = RADIUS
+    while True:
+        accepted = False
+        if point.sums.sketch and (meter.whole_rows or point.error < WILD or point.gain(0) < 0.1):
+            (f, g), (x, y, boxed) = point.potentials, sketch_step(point, radius)
+            for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
+                trial = meter.at(point.problem, f + length * x, g + length * y)
+                accepted = point.rise_to(trial, noise) <= 0 or trial.error < point.error / 2
+                yield name, trial
+                if accepted:
+                    point = trial
+                    radius = min(2 * radius, LARGEST_RADIUS) if boxed and length == 1 else radius
+                    break
+                radius = max(radius / 2, 0.25)
+        if not accepted:
+            axis = int(meter.whole_rows or point.gain(1) > point.gain(0))
+            point = meter.at(point.problem, *point.fitted(axis))
+            yield "sinkhorn", point
+
+
+METHODS = {"screened": screened_steps, "classic": classic_steps}

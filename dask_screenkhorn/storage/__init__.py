@@ -1,0 +1,1 @@
+"""Where bytes live: local paths and URLs, checked zarr matrices, versioned records."""
