@@ -42,7 +42,10 @@ def mixtures(n, dimensions, seed=0):
     rng = np.random.default_rng(seed)
     spectrum = 1 / np.sqrt(1 + np.arange(dimensions))
     X, Y = (
-        (rng.normal(size=(10, dimensions))[rng.integers(10, size=n)] + rng.normal(size=(n, dimensions)) / 2)
+        (
+            rng.normal(size=(10, dimensions))[rng.integers(10, size=n)]
+            + rng.normal(size=(n, dimensions)) / 2
+        )
         * spectrum
         for _ in range(2)
     )

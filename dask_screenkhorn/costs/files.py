@@ -22,7 +22,9 @@ class NpyMatrix:
         try:
             values = np.load(location.url, mmap_mode="r")
         except (ValueError, EOFError) as error:
-            raise ValueError(f"{location} is truncated or is no numeric .npy file: {error}") from None
+            raise ValueError(
+                f"{location} is truncated or is no numeric .npy file: {error}"
+            ) from None
         self.shape, self.dtype, self.by_rows = values.shape, values.dtype, values.flags.c_contiguous
 
     def read(self, *spans: slice) -> Array:
@@ -68,4 +70,6 @@ def _unwritten(dataset: Any) -> tuple[int, ...] | None:
     if dataset.id.get_num_chunks() == math.prod(grid):
         return None
     corner = dataset.id.get_chunk_info_by_coord
-    return next(k for k in np.ndindex(*grid) if not corner(tuple(np.multiply(k, dataset.chunks))).size)
+    return next(
+        k for k in np.ndindex(*grid) if not corner(tuple(np.multiply(k, dataset.chunks))).size
+    )

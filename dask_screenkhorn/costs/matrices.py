@@ -48,12 +48,13 @@ class Chunked(Source):
     def __init__(self, array: Any) -> None:
         self.array, self.dtype = array, working_dtype(array.dtype)
         self.shape = (int(array.shape[0]), int(array.shape[1]))
-        self.edges = (np.cumsum([0, *array.chunks[0]]), np.cumsum([0, *array.chunks[1]]))
+        self._blocks = [np.cumsum([0, *sizes]) for sizes in array.chunks]
+        self.edges = np.unique(self._blocks[0]), np.unique(self._blocks[1])  # a chunk may be empty
 
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         down, across = (
             np.flatnonzero((edges[:-1] < span.stop) & (edges[1:] > span.start)).tolist()
-            for edges, span in zip(self.edges, (rows, cols), strict=True)
+            for edges, span in zip(self._blocks, (rows, cols), strict=True)
         )
         blocks = List(*(List(*(TaskRef((self.array.name, i, j)) for j in across)) for i in down))
         return Task(None, _assemble, blocks, rows, cols, self.dtype)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import dask
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, TaskRef
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from .graph import Graph
@@ -59,8 +59,7 @@ class ClusterRunner(Runner):
     def keep(self, build: Callable[[], Graph], sizes: Sequence[int]) -> list[Any]:
         def attempt() -> list[Any]:
             with self._submitted(build(), sizes) as futures:
-                wait(futures)
-                self.client.gather([future for future in futures if future.status == "error"])
+                self.client.gather(self.client.map(_nothing, futures, pure=False))
                 self._kept += (kept := [Future(future.key, self.client) for future in futures])
                 return kept
 
@@ -128,7 +127,9 @@ class ClusterRunner(Runner):
             for worker, keys in (*groups.items(), (None, marks)):
                 if keys:
                     pin = {"workers": [worker], "allow_other_workers": True} if worker else {}
-                    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**40}):
+                    with dask.config.set(
+                        {"distributed.admin.large-graph-warning-threshold": 2**40}
+                    ):
                         started = self.client.get(tasks, keys, sync=False, **pin)
                     owned += started
                     futures.update(zip(keys, started, strict=True))

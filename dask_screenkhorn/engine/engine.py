@@ -150,7 +150,9 @@ class Engine(Batched):
     def count_read(self, rows: Array, cols: Array) -> None:
         """Add to `passes` what was read to get some of the chosen rows and columns."""
         shares = []
-        for axis, (bands, wanted) in enumerate(((self.layout.rows, rows), (self.layout.cols, cols))):
+        for axis, (bands, wanted) in enumerate(
+            ((self.layout.rows, rows), (self.layout.cols, cols))
+        ):
             if self.cost.source.edges is None:
                 read = int(wanted.sum())
             else:

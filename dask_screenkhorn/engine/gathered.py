@@ -165,7 +165,9 @@ def _parts(
             counts[-1] += count
         stop = start + sum(counts)
         cuts = np.array([0, *accumulate(counts)])
-        parts.append(_Part(band, Band(slice(start, stop), np.arange(start, stop), start, cuts), groups))
+        parts.append(
+            _Part(band, Band(slice(start, stop), np.arange(start, stop), start, cuts), groups)
+        )
         start = stop
     return parts
 

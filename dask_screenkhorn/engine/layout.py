@@ -98,14 +98,18 @@ def plan_layout(
         regions = _group(down, side_limit, grid[0]), _group(across, side_limit, grid[1])
     rows, tall = _bands(regions[0], down, tile[0], chosen[0])
     cols, wide = _bands(regions[1], across, tile[1], chosen[1])
-    return Layout(rows, cols, tall * wide, block if loads else tall * wide, loads, whole and weightless)
+    return Layout(
+        rows, cols, tall * wide, block if loads else tall * wide, loads, whole and weightless
+    )
 
 
 def square_layout(source: Source, shape: tuple[int, int] | None) -> Layout:
     """Regions of one tile each, of this shape where the source's own blocks allow it."""
     n, m = source.shape
     if shape is None:
-        side = max(math.isqrt(TILE), min(2**13, 2 ** math.ceil(math.log2(math.sqrt(n * m / 2**15)))))
+        side = max(
+            math.isqrt(TILE), min(2**13, 2 ** math.ceil(math.log2(math.sqrt(n * m / 2**15))))
+        )
         shape = (max(side, side * side // m), max(side, side * side // n))
     if source.edges:
         down, across = map(_group, source.edges, shape)

@@ -7,22 +7,15 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task
 
 from ..arrays import Array
 from ..costs.cost import Cost, Reader
-from ..errors import OutputExistsError
 from ..kernels.tiles import Tile, dense
-from ..storage.checked import unseen
-from ..storage.formats import STAMP, create_array, stamp
-from ..storage.location import Location
-from ..storage.opening import open_node
 from .engine import Engine
 from .graph import Graph
 from .layout import square_layout
 from .passes import COLS, ROWS, Side, Strip, Tiles
-from .runner import Runner
 
 Blockwise = Callable[[Tile, Side, Side], Array]
 Chunks = int | tuple[int, int] | None

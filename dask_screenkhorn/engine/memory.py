@@ -106,7 +106,9 @@ def plan_memory(
     tile_limit = min(tile_limit, int(dask.config.get("screenkhorn.tile-entries", tile_limit)))
     per_point = VECTOR_BYTES + source.bytes_per_point + 32 * needs.width
     side_limit = max(1, min(share // 2, 2**27) // per_point)
-    layout = plan_layout(source, chosen, resources.threads, tile_limit, side_limit, needs.whole_rows)
+    layout = plan_layout(
+        source, chosen, resources.threads, tile_limit, side_limit, needs.whole_rows
+    )
     sides = sum(max(len(band.index) for band in bands) for bands in (layout.rows, layout.cols))
     tiles = TILE_COPIES * max(layout.tile_entries, tile_limit // 2 if needs.kept else 0)
     if layout.loads_regions:

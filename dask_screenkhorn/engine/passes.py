@@ -66,8 +66,8 @@ class Method:
         return tuple(reduce(field.merge, values) for field, values in columns)
 
     def join(self, side: int, parts: Sequence[Results]) -> Results:
-        if len(parts) == 1:
-            return parts[0]
+        if len(parts) < 2:
+            return parts[0] if parts else ()
         columns = zip(self.fields(side), zip(*parts, strict=True), strict=True)
         return tuple(field.join(values) for field, values in columns)
 

@@ -132,7 +132,9 @@ class _Kernel:
         *by_row, log_cols, forbids, kept = self._sweep(tile, f, g, self.fit, sampling)
         if np.isnan(log_sums := by_row[0]).any():
             i = int(np.argmax(np.isnan(log_sums)))
-            check_entries(dense(subtile(tile, slice(i, i + 1), slice(None))), rows.index[i:], cols.index)
+            check_entries(
+                dense(subtile(tile, slice(i, i + 1), slice(None))), rows.index[i:], cols.index
+            )
             raise ValueError(f"row {rows.index[i]} of M / reg overflows; rescale M or raise reg")
 
         f = f - self.fit * np.where(np.isfinite(log_sums), log_sums, 0)

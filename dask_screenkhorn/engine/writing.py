@@ -27,11 +27,17 @@ def check_target(location: Location, shape: tuple[int, ...], dtype: Any, overwri
             node = open_node(location)
         except ValueError:
             node = None
-        if not isinstance(node, zarr.Array) or location.is_local and location.url.endswith(".zip"):
-            raise OutputExistsError(f"{location} exists and is not a zarr array; choose another path")
+        if not isinstance(node, zarr.Array) or (
+            location.is_local and location.url.endswith(".zip")
+        ):
+            raise OutputExistsError(
+                f"{location} exists and is not a zarr array; choose another path"
+            )
         unfinished = dict(node.attrs).get(STAMP, {}).get("complete") is False  # type: ignore[union-attr]
         if not (overwrite or unfinished):
-            raise OutputExistsError(f"{location} exists; replace it with overwrite=True or --overwrite")
+            raise OutputExistsError(
+                f"{location} exists; replace it with overwrite=True or --overwrite"
+            )
     location.check_room(shape[0] * shape[1] * np.dtype(dtype).itemsize, "the matrix")
 
 
@@ -77,7 +83,11 @@ def write_matrix(
 
 
 def _write_chunk(
-    array: zarr.Array[Any], location: Location, position: tuple[int, int], block: Array, inspect: Callable[[Array], Any]
+    array: zarr.Array[Any],
+    location: Location,
+    position: tuple[int, int],
+    block: Array,
+    inspect: Callable[[Array], Any],
 ) -> Any:
     if not (location / "zarr.json").exists():
         raise unseen(location)

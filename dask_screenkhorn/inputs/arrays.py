@@ -79,7 +79,9 @@ def check_zarr_inputs(array: da.Array) -> None:
         for value in layer.values() if layer.is_materialized() and len(layer) == 1 else ():
             # Unwrap Dask's data node and xarray's indexing adapters.
             while not isinstance(value, zarr.Array | None) and library_of(value) != "numpy":
-                names = ("value", "array", "_array") if library_of(value) in ("dask", "xarray") else ()
+                names = (
+                    ("value", "array", "_array") if library_of(value) in ("dask", "xarray") else ()
+                )
                 value = next((getattr(value, n) for n in names if hasattr(value, n)), None)
             if isinstance(value, zarr.Array):
                 node, location = reopen(value)

@@ -10,9 +10,9 @@ import numpy as np
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
-from ..engine.writing import check_target, write_matrix
 from ..engine.passes import Side
 from ..engine.sums import check_entries
+from ..engine.writing import check_target, write_matrix
 from ..errors import AccuracyWarning
 from ..kernels.tiles import Tile, dense
 from ..storage.location import Location, Options, PathLike

@@ -51,7 +51,9 @@ class Kernel:
 
 def _to_cost(reg: float, K: Array, rows: Array, cols: Array) -> Array:
     if not (K.min() >= 0 and K.max() < np.inf):
-        i, j = np.argwhere(~((K >= 0) & (K < np.inf)))[0]
-        raise ValueError(f"K[{rows[i]}, {cols[j]}] is {K[i, j]}; a kernel is finite and not negative")
+        i, j = np.argwhere(~((K >= 0) & (np.inf > K)))[0]
+        raise ValueError(
+            f"K[{rows[i]}, {cols[j]}] is {K[i, j]}; a kernel is finite and not negative"
+        )
     with np.errstate(divide="ignore"):
         return -reg * np.log(K)

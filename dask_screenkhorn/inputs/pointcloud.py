@@ -11,8 +11,8 @@ from ..costs.clouds import METRICS, Cloud, Metric
 from ..costs.cost import Cost
 from ..engine.current import current_runner, open_engine
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
-from ..engine.writing import check_target, write_matrix
 from ..engine.statistics import STATISTICS
+from ..engine.writing import check_target, write_matrix
 from ..storage.location import Location, Options, PathLike
 from .arrays import finite_array
 

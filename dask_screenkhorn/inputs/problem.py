@@ -49,7 +49,9 @@ class Problem:
         return out
 
 
-def make_problem(a: Any, b: Any, shape: tuple[int, int], reg: Any, unbalanced: Any = None) -> Problem:
+def make_problem(
+    a: Any, b: Any, shape: tuple[int, int], reg: Any, unbalanced: Any = None
+) -> Problem:
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
     reg, rho = positive(reg, "reg"), _penalties(unbalanced)
     a, b = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
@@ -86,7 +88,12 @@ def as_cost(M: Any, reg: float, progress: bool | None = None) -> tuple[Cost, flo
 def positive(value: Any, name: str, *, finite: bool = True) -> float:
     """A number above zero."""
     number = np.asarray(value)
-    if number.shape or number.dtype.kind not in "iuf" or not 0 < number or finite and number == np.inf:
+    if (
+        number.shape
+        or number.dtype.kind not in "iuf"
+        or not number > 0
+        or (finite and number == np.inf)
+    ):
         raise ValueError(f"{name} must be a {'finite ' * finite}number above 0, not {value!r}")
     return float(number)
 

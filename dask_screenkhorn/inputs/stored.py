@@ -87,7 +87,9 @@ def _from_zarr(
     cost = _unpacked(Stored(matrix, matrix.stored_chunks if small else matrix.chunks), attributes)
     if not location.url.startswith("unnamed://"):
         recipe = {"path": repr(location), "component": array.path or None}
-        cost = replace(cost, recipe={**recipe, "missing_chunks": "fill" if allow_missing else "error"})
+        cost = replace(
+            cost, recipe={**recipe, "missing_chunks": "fill" if allow_missing else "error"}
+        )
     return cost, read_stamp(array.attrs, location)
 
 

@@ -11,7 +11,9 @@ MATCH = np.dtype([("loss", np.float64), ("col", np.int64)])
 
 
 @kernel
-def best_matches(tile: Tile, scratch: Array, g: Array, reg: float, names: Array, out: Array) -> None:
+def best_matches(
+    tile: Tile, scratch: Array, g: Array, reg: float, names: Array, out: Array
+) -> None:
     """Leave in each row of `out`, as a heap, the least values of C/reg - g and their columns.
 
     `out` starts as (inf, -1). Ties go to the earlier column.
@@ -30,8 +32,11 @@ def best_matches(tile: Tile, scratch: Array, g: Array, reg: float, names: Array,
 @inner
 def _replace_worst(heap: Array, loss: float, col: int) -> float:
     at = 0
-    while (child := 2 * at + 1) < heap.size:
-        if child + 1 < heap.size and _worse(heap[child + 1], heap[child]["loss"], heap[child]["col"]):
+    while 2 * at + 1 < heap.size:
+        child = 2 * at + 1
+        if child + 1 < heap.size and _worse(
+            heap[child + 1], heap[child]["loss"], heap[child]["col"]
+        ):
             child += 1
         if not _worse(heap[child], loss, col):
             break

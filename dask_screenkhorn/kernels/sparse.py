@@ -80,3 +80,19 @@ def gram(S: Sparse, y: Array, offsets: Array, weights: Array) -> tuple[Array, Ar
         for k in range(S.starts[i], S.starts[i + 1]):
             out[S.cols[k]] += S.values[k] * total
     return x, out
+
+
+@kernel
+def census(S: Sparse, row_rate: Array, col_rate: Array) -> tuple[Array, Array]:
+    """For each row and each column of a sketch: its entries, and those that were kept by chance."""
+    rows, cols = np.zeros((row_rate.size, 2)), np.zeros((col_rate.size, 2))
+    for i in range(row_rate.size):
+        lucky = 0.0
+        for k in range(S.starts[i], S.starts[i + 1]):
+            j = S.cols[k]
+            chance = np.float64(S.values[k] * (row_rate[i] + col_rate[j]) < 1.001)
+            lucky += chance
+            cols[j, 0] += 1
+            cols[j, 1] += chance
+        rows[i, 0], rows[i, 1] = S.starts[i + 1] - S.starts[i], lucky
+    return rows, cols

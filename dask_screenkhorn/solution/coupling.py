@@ -73,7 +73,9 @@ class Coupling:
 def plan_tile(reg: float, tile: Tile, rows: Side, cols: Side, dtype: Any = None) -> Array:
     """exp(f + g - tile/reg), where each side's first vector is its potential. At most about 1."""
     out = np.empty(tile.shape, dtype or tile.dtype)
-    exponentiate(tile, np.empty(BLOCK, tile.dtype), rows.data[0].copy(), cols.data[0].copy(), reg, out)
+    exponentiate(
+        tile, np.empty(BLOCK, tile.dtype), rows.data[0].copy(), cols.data[0].copy(), reg, out
+    )
     return out
 
 

@@ -42,7 +42,9 @@ def averages(
         return np.require(engine.run(work, matrix.shape[1])[axis][0], requirements="W")
 
 
-def carry(coupling: Coupling, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+def carry(
+    coupling: Coupling, values: Any, axis: int, normalize: bool, progress: bool | None
+) -> Array:
     """P y for axis 0 and Pᵀx for axis 1, over the marginal if `normalize`."""
     matrix, shape = features(coupling, values, axis)
     out = averages(coupling, matrix, axis, progress)

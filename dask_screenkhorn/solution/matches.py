@@ -38,7 +38,9 @@ def top_k(coupling: Coupling, k: int, axis: int, progress: bool | None) -> tuple
 def _best(reg: float, k: int, tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
     best = np.empty((tile.shape[0], k), MATCH)
     best["loss"], best["col"] = np.inf, -1
-    best_matches(tile, np.empty(BLOCK, tile.dtype), cols.data[0].copy(), reg, cols.index.copy(), best)
+    best_matches(
+        tile, np.empty(BLOCK, tile.dtype), cols.data[0].copy(), reg, cols.index.copy(), best
+    )
     return (_best_of(k, best),), ()
 
 

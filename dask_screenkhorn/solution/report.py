@@ -25,7 +25,9 @@ class Stop(Enum):
         "the {measure} is {error:.2g}, and rounding in float64 keeps it above tol={tol:g}. "
         "Raise tol or reg, or take any large constant out of the cost"
     )
-    STALLED = "the {measure} has stopped falling at {error:.2g}, above tol={tol:g}. Raise reg or tol"
+    STALLED = (
+        "the {measure} has stopped falling at {error:.2g}, above tol={tol:g}. Raise reg or tol"
+    )
     INFEASIBLE = (
         "no feasible plan avoids the forbidden pairs: some sources hold {deficit:.3g} of the mass "
         "more than the targets they may reach. Allow more pairs, or use unbalanced="

@@ -118,7 +118,11 @@ class Solution:
         return matches.top_k(self._coupling, k, axis, progress)
 
     def to_sparse(
-        self, mass: float = 0.99, *, max_bytes: int | str | None = None, progress: bool | None = None
+        self,
+        mass: float = 0.99,
+        *,
+        max_bytes: int | str | None = None,
+        progress: bool | None = None,
     ) -> csr_array:
         """The fewest entries of each row that hold that share of its mass, in two passes.
 
@@ -138,7 +142,9 @@ class Solution:
         """
         return bounds.cost_bounds(self._coupling, progress)
 
-    def save(self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None) -> None:
+    def save(
+        self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
+    ) -> None:
         """Write this solution, but not its plan's entries, as a zarr group that `load` reads."""
         location = Location.of(path, storage_options)
         stored.write_result(location, self._coupling, self._report, self.screening, overwrite)
@@ -161,12 +167,15 @@ class Solution:
 
     def summary(self) -> dict[str, Any]:
         """The scalars, under their attribute names."""
-        names = "solver shape reg converged status n_iter passes marginal_error value_linear value entropy"
+        names = "solver shape reg converged status n_iter passes marginal_error"
+        names += " value_linear value entropy"
         out = {name: getattr(self, name) for name in names.split()}
         if kept := self.screening:
             names = "epsilon kappa log_epsilon log_kappa objective mass"
             scalars = {name: getattr(kept, name) for name in names.split()}
-            return out | {"screening": {"n_rows": len(kept.rows), "n_cols": len(kept.cols), **scalars}}
+            return out | {
+                "screening": {"n_rows": len(kept.rows), "n_cols": len(kept.cols), **scalars}
+            }
         return out | {"screening": None}
 
     def _lines(self) -> dict[str, str]:

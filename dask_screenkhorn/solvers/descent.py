@@ -44,7 +44,9 @@ def cooling(
             yield name, point
         stages = math.ceil(math.log(reg / problem.reg, COOLING) - 1e-9)
         lower = problem.reg * (reg / problem.reg) ** (1 - 1 / max(stages, 1))
-        point = meter.at(replace(problem, reg=lower), *at_reg(problem, *point.fitted(1), reg, lower))
+        point = meter.at(
+            replace(problem, reg=lower), *at_reg(problem, *point.fitted(1), reg, lower)
+        )
         yield "lower reg", point
 
 
@@ -82,7 +84,11 @@ class Watch:
                 return Stop.PRECISION
             if self.single and self._record < 10 * SINGLE_FLOOR:
                 return Stop.FLOAT32
-        return Stop.STALLED if self._idle >= LONG_PATIENCE and self._seen > self._allowance(point) else None
+        return (
+            Stop.STALLED
+            if self._idle >= LONG_PATIENCE and self._seen > self._allowance(point)
+            else None
+        )
 
     def _allowance(self, point: Iterate) -> float:
         """Sinkhorn's steps can leave the error flat while the potentials travel a long way."""

@@ -51,6 +51,12 @@ def sinkhorn_divergence(
 def _dual_value(solution: Solution) -> float:
     """The objective from the potentials. Its error is of order tol², where the plan's is tol."""
     problem = solution._coupling.problem
-    sides = zip((problem.a, problem.b), problem.support, solution._coupling.potentials, problem.log_weights, strict=True)
+    sides = zip(
+        (problem.a, problem.b),
+        problem.support,
+        solution._coupling.potentials,
+        problem.log_weights,
+        strict=True,
+    )
     linear = sum(weights[kept] @ (values - logs) for weights, kept, values, logs in sides)
     return problem.reg * float(linear + problem.a.sum() - solution.marginal_a.sum())

@@ -12,12 +12,11 @@ from scipy.special import exprel
 
 from ..arrays import Array
 from ..engine.engine import RunsPasses
-from ..engine.sums import SketchRequest, Sums, faint, log_sum, plan_sums
+from ..engine.sums import Sums, faint, log_sum, plan_sums
 from ..inputs.problem import Problem
 from .feasibility import check_reachable
+from .sampling import Sampler
 
-LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
-OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
 
 
@@ -61,7 +60,9 @@ class Iterate:
 
     def sinkhorn_step(self, axis: int) -> Array:
         """The change to one potential that makes its side exact."""
-        return (self.log_targets[axis] - self.log_marginals[axis]) / (1 + softness(self.problem)[axis])
+        return (self.log_targets[axis] - self.log_marginals[axis]) / (
+            1 + softness(self.problem)[axis]
+        )
 
     def fitted(self, axis: int) -> tuple[Array, Array]:
         """The potentials after a Sinkhorn step on one side."""
@@ -73,7 +74,9 @@ class Iterate:
         step, soft = self.sinkhorn_step(axis), softness(self.problem)[axis]
         found = np.exp(np.minimum(self.log_marginals[axis] - self.log_unit, 300))
         after = np.exp(np.minimum(self.log_marginals[axis] + step - self.log_unit, 300))
-        return float((found - after).sum() + pull(self.log_targets[axis] - self.log_unit, soft, step))
+        return float(
+            (found - after).sum() + pull(self.log_targets[axis] - self.log_unit, soft, step)
+        )
 
     def rise_to(self, other: "Iterate", noise: float) -> float:
         """How much higher the dual is at `other`, once the rows of both have been made exact."""
@@ -121,19 +124,19 @@ def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
 class Meter:
     """Makes the passes of one solve, and tunes each from what the last one found."""
 
-    def __init__(self, engine: RunsPasses, problem: Problem, whole_rows: bool, density: int) -> None:
+    def __init__(
+        self, engine: RunsPasses, problem: Problem, whole_rows: bool, density: int
+    ) -> None:
         self._engine, self.whole_rows = engine, whole_rows
         n, m = map(len, problem.support)
-        self._entries, self._everything = density * (n + m), n * m
-        self._rate = float(density)
+        self.sampler = Sampler((n, m), density) if density else None
         self._exact: Array | bool = True
-        self._count = 0
         self.rank: Array | None = None  # if set, the next pass also tests feasibility with it
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Measure at (f, g). Where tiles hold whole rows, the pass first makes the rows exact."""
-        self._count += 1
-        request = self._request(problem, f, g) if sketch and self._entries else None
+        sampler = self.sampler if sketch else None
+        request = sampler.request(log_targets(problem, f, g)) if sampler else None
         fit = 1 / (1 + softness(problem)[0]) if self.whole_rows else 0.0
         sums = plan_sums(
             self._engine, problem.log_weights[0] if fit else f, g, problem.reg,
@@ -142,20 +145,10 @@ class Meter:
         check_reachable(problem, sums)
         sums = _park(problem, sums)
         self._exact = faint(sums.log_cols)
-        if sums.sketch:  # the count is concave in the rate, so a rise cannot overshoot
-            ratio = self._entries / max(len(sums.sketch.values), 1)
-            self._rate = min(self._rate * float(np.clip(ratio**1.5, 0.25, 8)), 1e12)
+        if sampler and request and sums.sketch:
+            sampler.learn(request, sums.sketch)
         f, g = recentred(problem, sums.f, sums.g)
         return Iterate(problem, replace(sums, f=f, g=g))
-
-    def _request(self, problem: Problem, f: Array, g: Array) -> SketchRequest:
-        targets = log_targets(problem, f, g)
-        shares = [np.exp(target - log_sum(target)) for target in targets]
-        rate = self._rate if self._everything > OVERSHOOT * self._entries else 1e12
-        rows, cols = (rate / np.maximum(share, LIGHTEST / len(share)) for share in shares)
-        n, m = len(rows), len(cols)
-        quota = OVERSHOOT * self._entries / (n + m) * (1 + m * (shares[0] + 1 / n) / 2)
-        return SketchRequest(rows, cols, quota, log_sum(targets[1]), self._count)
 
 
 def _park(problem: Problem, sums: Sums) -> Sums:
@@ -167,4 +160,6 @@ def _park(problem: Problem, sums: Sums) -> Sums:
         if (stranded := marginals[axis] == -np.inf).any():
             potentials[axis] = np.where(stranded, logs + NO_MASS / soft, potentials[axis])
             marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
-    return replace(sums, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1])
+    return replace(
+        sums, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1]
+    )

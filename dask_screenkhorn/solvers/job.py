@@ -1,27 +1,22 @@
 """What surrounds either solver: checks, the memory plan, history, checkpoints and clean-up."""
 
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-import dask
 import numpy as np
-from dask.utils import format_bytes
 
 from ..arrays import Array
 from ..costs.cost import Cost, content_hash
 from ..engine.current import current_runner
 from ..engine.engine import CostChangedError, Engine
-from ..engine.lazy import lazy_matrix
 from ..engine.memory import MemoryPlan, Needs, plan_memory
-from ..engine.progress import Progress
-from ..engine.runner import LocalRunner, Runner
+from ..engine.placement import find_workdir, stage
+from ..engine.runner import Runner
 from ..engine.sums import Sums
-from ..engine.writing import write_matrix
 from ..errors import ConvergenceWarning
 from ..inputs.pointcloud import PointCloud
 from ..inputs.problem import Problem, as_cost, count, open_input, positive
@@ -55,7 +50,9 @@ class Settings:
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function of one record, not {self.callback!r}")
         if self.storage_options and not any(map(is_url, (M, self.workdir, self.checkpoint))):
-            raise ValueError("storage_options were given, but M, workdir and checkpoint are no URLs")
+            raise ValueError(
+                "storage_options were given, but M, workdir and checkpoint are no URLs"
+            )
         return open_input(M, self.storage_options)
 
     def locate(self, path: PathLike | None) -> Location | None:
@@ -69,18 +66,7 @@ def plan_job(
     cost = Cost(M._source) if isinstance(M, PointCloud) else as_cost(M, problem.reg)[0]
     workdir, resources = settings.locate(settings.workdir), runner.resources()
     plan = plan_memory(cost, problem.support, resources, replace(needs, workdir=bool(workdir)))
-    size = plan.staged_bytes + plan.kept_bytes * plan.kept_in_store
-    if size and not workdir:
-        if not resources.on_driver_host:
-            raise ValueError(
-                f"{format_bytes(size)} of tiles do not fit beside the work of {resources.workers} "
-                f"workers of {format_bytes(resources.worker_bytes)}. Pass a workdir that they all "
-                "can see, add workers, or lower the budgets"
-            )
-        workdir = Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
-    if workdir:
-        workdir.check_room(size, "the work store (workdir)")
-    return plan, workdir if size else None
+    return plan, find_workdir(plan, workdir)
 
 
 class Job:
@@ -154,7 +140,9 @@ class Job:
 
 
 @contextmanager
-def running(solver: str, M: Any, problem: Problem, needs: Needs, settings: Settings) -> Iterator[Job]:
+def running(
+    solver: str, M: Any, problem: Problem, needs: Needs, settings: Settings
+) -> Iterator[Job]:
     """However a job ends, its checkpoint is written, and its tasks and work store are removed."""
     checkpoint = None
     if location := settings.locate(settings.checkpoint):
@@ -183,7 +171,6 @@ def warn_unconverged(solution: Solution) -> None:
 def _stage(cost: Cost, store: WorkStore) -> Cost:
     """Copy a matrix that is too large for the workers from the driver's memory to the store."""
     location = store.location / "cost"
-    with closing(LocalRunner(None, Progress(False))) as runner:
-        write_matrix(runner, lazy_matrix(Cost(cost.source)), location, holds="cost")
+    stage(cost, location)
     stored = open_cost(location.url, storage_options=location.options)
     return replace(stored, adjustments=cost.adjustments)

@@ -50,7 +50,9 @@ def minimise(
         return best, Stop.CONVERGED if best.error <= tol else Stop.MAX_ITER
 
 
-def _run(dual: ScreenedDual, start: Point, noise: float, advance: Callable[[str, Point], None]) -> None:
+def _run(
+    dual: ScreenedDual, start: Point, noise: float, advance: Callable[[str, Point], None]
+) -> None:
     """One run of L-BFGS-B on √weight × x, which makes the Hessian's diagonal about 1."""
     scale = np.sqrt(np.maximum(dual.targets, 1e-200))
     low, high = np.maximum(start.x - REACH, 0), np.minimum(start.x + REACH, dual.upper)
@@ -66,7 +68,10 @@ def _run(dual: ScreenedDual, start: Point, noise: float, advance: Callable[[str,
         # fail. The gradients are still accurate, so integrate them instead.
         change = new.value - known.value
         integral = (new.gradient + known.gradient) @ (new.x - known.x) / 2
-        trial = (new, level + (integral if abs(change - integral) < noise * (1 + abs(new.value)) else change))
+        trial = (
+            new,
+            level + (integral if abs(change - integral) < noise * (1 + abs(new.value)) else change),
+        )
         return trial[1], new.gradient / scale
 
     def iteration(_: Array) -> None:

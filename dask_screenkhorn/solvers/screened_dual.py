@@ -66,7 +66,9 @@ class ScreenedDual:
         # What each kept point exchanges with the screened ones, per unit of its own scaling.
         inside = self._inside(np.zeros_like(self.upper), exact=True)
         with np.errstate(divide="ignore"):
-            self._outside = self._at_floor + np.log(-np.expm1(np.minimum(inside - self._at_floor, 0)))
+            self._outside = self._at_floor + np.log(
+                -np.expm1(np.minimum(inside - self._at_floor, 0))
+            )
 
     def at(self, x: Array) -> Point:
         """One map-reduce over the tiles."""
@@ -77,26 +79,43 @@ class ScreenedDual:
         excess = np.maximum(log_sums - self._log_targets, -1e6)
         best = np.clip(x - excess, 0, self.upper)
         moved = np.exp(np.minimum(excess + np.maximum(best - x, 0), 300)) * np.expm1(-abs(best - x))
-        return Point(x, mass - self.targets @ x, sums - self.targets, best, -float(self._shares @ moved))
+        return Point(
+            x, mass - self.targets @ x, sums - self.targets, best, -float(self._shares @ moved)
+        )
 
     def potentials(self, x: Array) -> tuple[Array, Array]:
         """u and v over all points, with the screened ones at their bounds."""
-        u, v = (np.full(len(m), low) for m, low in zip(self._screen.kept, self._screen.floors, strict=True))
+        u, v = (
+            np.full(len(m), low)
+            for m, low in zip(self._screen.kept, self._screen.floors, strict=True)
+        )
         u[self._screen.kept[0]] += x[: self.split]
         v[self._screen.kept[1]] += x[self.split :]
         return u, v
 
+    def variables(self, u: Array, v: Array) -> Array:
+        """A starting point from any potentials. Screened points share the least on each side."""
+        rows, cols = self._screen.kept
+        return np.clip(np.r_[u[rows] - u.min(), v[cols] - v.min()], 0, self.upper)
+
     def _inside(self, x: Array, exact: Array | bool) -> Array:
         """Logs of the row and column sums of B over I×J."""
         if not self._linear:
-            u, v = (side + low for side, low in zip(self._sides(x), self._screen.floors, strict=True))
+            u, v = (
+                side + low for side, low in zip(self._sides(x), self._screen.floors, strict=True)
+            )
             double = self.dtype == np.float64
             sums = plan_sums(self._tiles, u, v, self._reg, name="dual", exact=exact, double=double)
             return np.r_[sums.log_rows, sums.log_cols]
         logs = x + self._at_floor / 2
         tops = [side.max() for side in self._sides(logs)]
         p, q = (np.exp(s - top) for s, top in zip(self._sides(logs), tops, strict=True))
-        work = Pass("dual", Method(_products, (SUM,), (SUM,)), (p.astype(self.dtype),), (q.astype(self.dtype),))
+        work = Pass(
+            "dual",
+            Method(_products, (SUM,), (SUM,)),
+            (p.astype(self.dtype),),
+            (q.astype(self.dtype),),
+        )
         (rows,), (cols,) = self._tiles.run(work)
         with np.errstate(divide="ignore"):
             return logs + np.r_[np.log(rows) + tops[1], np.log(cols) + tops[0]]
@@ -106,7 +125,9 @@ class ScreenedDual:
 
 
 def _absorb(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
-    return plan_tile(reg, tile, rows._replace(data=rows.data[1:]), cols._replace(data=cols.data[1:]))
+    return plan_tile(
+        reg, tile, rows._replace(data=rows.data[1:]), cols._replace(data=cols.data[1:])
+    )
 
 
 def _products(tile: Any, rows: Side, cols: Side) -> tuple[Results, Results]:

@@ -20,6 +20,7 @@ from .lbfgsb import minimise
 from .screened_dual import Point, ScreenedDual
 from .screening import Screen, budget_count, screen
 from .sinkhorn import sinkhorn_needs, solve_exactly
+from .start import from_init
 
 ACCURACY_LIMIT = 0.1
 
@@ -32,6 +33,7 @@ def screenkhorn(
     ns_budget: int | float | None = None,
     nt_budget: int | float | None = None,
     *,
+    init: Solution | tuple[Array, Array] | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
     workdir: PathLike | None = None,
@@ -62,7 +64,7 @@ def screenkhorn(
     workdir
         A folder or URL that all workers can see. If given, the I×J tiles are kept there, and
         otherwise on the workers as long as they fit.
-    max_iter, checkpoint, progress, callback, storage_options
+    init, max_iter, checkpoint, progress, callback, storage_options
         As for `sinkhorn`.
 
     Warns with `ConvergenceWarning` if `tol` was not reached, and with `AccuracyWarning` if
@@ -72,13 +74,14 @@ def screenkhorn(
     M = settings.open(M)
     problem = make_problem(a, b, M.shape, reg)
     needs = screenkhorn_needs(M, problem, ns_budget, nt_budget)
+    start = None if init is None else from_init(init, problem)
     with running("screenkhorn", M, problem, needs, settings) as job:
-        solution = _solve(job, needs.kept) if needs.kept else _solve_unscreened(job)
+        solution = _solve(job, needs.kept, start) if needs.kept else _solve_unscreened(job, start)
     warn_unconverged(solution)
     if solution.marginal_error > ACCURACY_LIMIT:
         warnings.warn(
-            f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is far "
-            "from a transport of a to b. Use sinkhorn for the exact plan",
+            f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is "
+            "far from a transport of a to b. Use sinkhorn for the exact plan",
             AccuracyWarning,
             stacklevel=2,
         )
@@ -93,7 +96,7 @@ def screenkhorn_needs(M: Any, problem: Problem, ns_budget: Any, nt_budget: Any) 
     return sinkhorn_needs("screened") if (rows, cols) == (n, m) else Needs(kept=(rows, cols))
 
 
-def _solve(job: Job, budgets: tuple[int, int]) -> Solution:
+def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None) -> Solution:
     problem, (log_a, log_b) = job.problem, job.problem.log_weights
 
     state, forbids = _kernel_sums(job, sum(budgets))  # pass 1
@@ -105,16 +108,20 @@ def _solve(job: Job, budgets: tuple[int, int]) -> Solution:
         job.record(step, point.error, problem.reg, {**state, "x": point.x}, forbids=forbids)
         return job.out_of_iterations
 
-    point, stop = minimise(dual, state["x"], job.settings.tol, report)
+    x = dual.variables(*init) if init and not job.resumed else state["x"]
+    point, stop = minimise(dual, x, job.settings.tol, report)
 
     u, v = dual.potentials(point.x)
     rank = u + np.minimum(log_ratios[0] - log_ratios[0][kept.kept[0]].min(), 0) if forbids else None
     sums = plan_sums(job.engine, u, v, problem.reg, name="marginals", rank=rank)  # pass 3
     missing = 0.0 if rank is None else deficit(problem, rank, sums.reach)
+    stop = Stop.INFEASIBLE if missing > job.settings.tol else stop
     shift = log_sum(log_a) - log_sum(sums.log_rows)
-    plan = replace(sums, f=u + shift, log_rows=sums.log_rows + shift, log_cols=sums.log_cols + shift)
+    plan = replace(
+        sums, f=u + shift, log_rows=sums.log_rows + shift, log_cols=sums.log_cols + shift
+    )
     return job.finish(
-        plan, Stop.INFEASIBLE if missing > job.settings.tol else stop, _describe(problem, kept, sums),
+        plan, stop, _describe(problem, kept, sums),
         measure="screened dual's residual", error=point.error, deficit=missing,
     )  # fmt: skip
 
@@ -131,8 +138,8 @@ def _kernel_sums(job: Job, variables: int) -> tuple[dict[str, Array], bool]:
     return state, sums.forbids
 
 
-def _solve_unscreened(job: Job) -> Solution:
-    sums, stop, figures = solve_exactly(job, "screened", None)
+def _solve_unscreened(job: Job, init: tuple[Array, Array] | None) -> Solution:
+    sums, stop, figures = solve_exactly(job, "screened", init)
     everything = Screen((np.ones(len(sums.f), bool), np.ones(len(sums.g), bool)), -np.inf, 0.0)
     return job.finish(sums, stop, _describe(job.problem, everything, sums), **figures)
 

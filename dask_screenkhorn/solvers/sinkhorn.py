@@ -97,13 +97,15 @@ def sinkhorn_needs(method: str) -> Needs:
 def solve_exactly(
     job: Job, method: str, init: tuple[Array, Array] | None
 ) -> tuple[Sums, Stop, dict[str, Any]]:
-    """The sums of the best plan found, why the iteration stopped, and the figures to say it with."""
+    """The best plan's sums, why the iteration stopped, and the figures for the status."""
     problem, dtype = job.problem, job.cost.dtype
     meter = Meter(job.engine, problem, job.plan.layout.whole_rows, job.plan.density)
     watch = Watch(problem, meter, job.settings.tol, single=dtype == np.float32)
     noise = 8 * float(np.finfo(dtype).eps)
 
-    for step, point in cooling(METHODS[method], meter, _begin(job, meter, method, init), problem, noise):
+    for step, point in cooling(
+        METHODS[method], meter, _begin(job, meter, method, init), problem, noise
+    ):
         stop = watch.verdict(point)
         job.record(step, point.error, point.problem.reg, {"f": point.sums.f, "g": point.sums.g})
         if stop or job.out_of_iterations:
@@ -119,13 +121,15 @@ def solve_exactly(
 def _begin(job: Job, meter: Meter, method: str, init: tuple[Array, Array] | None) -> Iterate:
     problem = job.problem
     if state := job.resumed:
-        return meter.at(replace(problem, reg=state.scalars["reg"]), state.arrays["f"], state.arrays["g"])
+        return meter.at(
+            replace(problem, reg=state.scalars["reg"]), state.arrays["f"], state.arrays["g"]
+        )
     if init:
         point = meter.at(problem, *init)
         point = point if point.error < POOR_INIT else _with_exact_rows(meter, point)
         if point.error < POOR_INIT or method == "classic":
             return point
-    start = from_sample(job) if method == "screened" else (problem, *problem.log_weights)
+    start = from_sample(job, meter.sampler) if meter.sampler else (problem, *problem.log_weights)
     return _with_exact_rows(meter, meter.at(*start, sketch=meter.whole_rows))
 
 

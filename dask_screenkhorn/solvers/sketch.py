@@ -97,7 +97,9 @@ class _SketchProblem:
         """
         residual = np.where(free, trial.targets - trial.cols, 0)
         ey, weights = np.exp(trial.y), np.exp(2 * trial.x - np.log(trial.rows)) / (1 + self.soft[0])
-        diagonal = trial.cols * (1 + 1e-12) + self.soft[1] * trial.targets + np.abs(residual) / reach
+        diagonal = (
+            trial.cols * (1 + 1e-12) + self.soft[1] * trial.targets + np.abs(residual) / reach
+        )
         scaling = diagonal - ey**2 * self.model.gram_diagonal(weights)
         scaling = free / np.maximum(scaling, 1e-9 * diagonal + TINY**2)
         step, direction = np.zeros_like(ey), scaling * residual
@@ -115,7 +117,7 @@ class _SketchProblem:
         return step
 
 
-def sketch_step(point: Iterate, radius: float) -> tuple[Array, Array, bool]:
+def sketch_step(point: Iterate, radius: float, depth: float) -> tuple[Array, Array, bool]:
     """Changes to f and g, and whether the box of this radius around Sinkhorn's step held them in.
 
     The model is asked for the same relative change in its marginals as the plan needs, so the
@@ -124,7 +126,7 @@ def sketch_step(point: Iterate, radius: float) -> tuple[Array, Array, bool]:
     soft, sketch = softness(point.problem), point.sums.sketch
     assert sketch is not None
     rows, cols = (np.exp(np.clip(x - point.log_unit, -100, 100)) for x in point.log_marginals)
-    model = Model.fit(sketch, rows, cols, floor=min(1e-6, 1e-3 * point.error))
+    model = Model.fit(sketch, rows, cols, floor=1e-6 * min(point.error, 1) * np.exp(-depth))
     own = model.dot(np.ones(len(cols))), model.transposed_dot(np.ones(len(rows)))
     needed = [t - x for t, x in zip(point.log_targets, point.log_marginals, strict=True)]
     near = [np.clip(change, -FAR, FAR) for change in needed]
@@ -141,7 +143,9 @@ def sketch_step(point: Iterate, radius: float) -> tuple[Array, Array, bool]:
     return x + beyond[0], y + beyond[1], bool(np.abs(y - centre).max() > 0.99 * radius)
 
 
-def _descend(problem: _SketchProblem, trial: _Trial, low: Array, high: Array, goal: float) -> _Trial:
+def _descend(
+    problem: _SketchProblem, trial: _Trial, low: Array, high: Array, goal: float
+) -> _Trial:
     """Projected Newton steps with a backtracking line search."""
     reach = 2.0
     for _ in range(NEWTON_STEPS):
@@ -153,7 +157,9 @@ def _descend(problem: _SketchProblem, trial: _Trial, low: Array, high: Array, go
         for length in 0.25 ** np.arange(5):
             new = problem.at(np.clip(trial.y + length * step, low, high))
             noise = 1e-14 * (1 + abs(trial.value))
-            if new.value < trial.value - noise or (new.value < trial.value + noise and new.error < trial.error):
+            if new.value < trial.value - noise or (
+                new.value < trial.value + noise and new.error < trial.error
+            ):
                 break
         else:
             break

@@ -10,29 +10,32 @@ from ..arrays import Array
 from ..engine.engine import OneTile
 from ..engine.gathered import Gathered
 from ..engine.memory import DENSITY
-from ..engine.sums import check_entries, log_sum, plan_sums
+from ..engine.sums import check_entries, plan_sums
 from ..inputs.arrays import as_array
 from ..inputs.problem import Problem
 from ..solution.solution import Solution
 from .descent import WARM_ERROR, at_reg, cooling
-from .dual import Meter, log_targets, recentred, softness
+from .dual import Meter, softness
 from .job import Job
+from .sampling import Sampler
 from .steps import screened_steps
 
 # In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
-COLD_SPREAD, WARM_SPREAD = 60.0, 700.0
+COLD_SPREAD, WARM_SPREAD = 60.0, 1200.0
 UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
 SAMPLE_STEPS = 40
 
 
-def from_sample(job: Job) -> tuple[Problem, Array, Array]:
+def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:
     """The problem at a reg to start from, and potentials for it. Only g is of any use.
 
     Solve on a few hundred rows and columns, and fit every column to those rows.
     """
     problem, (n, m) = job.problem, job.engine.shape
     size = max(min(job.plan.sample, int(np.sqrt(n * m)) // 8), 32)
-    (rows, a), (cols, b) = (_draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights))
+    (rows, a), (cols, b) = (
+        _draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights)
+    )
     chosen = (np.isin(np.arange(n), rows),), (np.ones(m, bool),)
     costs = Gathered(job.engine, *chosen, job.plan.resources, job.plan.tile_limit).to_array()
     if not np.isfinite(costs.max() - costs.min()) or np.ptp(costs) > UNREACHABLE * problem.reg:
@@ -47,7 +50,11 @@ def from_sample(job: Job) -> tuple[Problem, Array, Array]:
     log_a, log_b = problem.log_weights
     log_sums = plan_sums(OneTile(costs), f, np.zeros(m), reg).log_cols
     problem = replace(problem, reg=reg)
-    return problem, log_a, log_b - log_sums / (1 + softness(problem)[1])
+    g = log_b - log_sums / (1 + softness(problem)[1])
+    # Fitting the columns to these rows has made them look more diffuse than others, which errs
+    # toward a small sketch.
+    sampler.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
+    return problem, log_a, g
 
 
 def _draw(log_weights: Array, size: int, seed: int) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from .sketch import sketch_step
 
 Steps: TypeAlias = Iterator[tuple[str, Iterate]]
 
-RADIUS, LARGEST_RADIUS = 3.0, 48.0
+RADIUS, LARGEST_RADIUS = 8.0, 64.0
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 
 
@@ -24,11 +24,15 @@ def classic_steps(meter: Meter, point: Iterate, noise: float) -> Steps:
 def screened_steps(meter: Meter, point: Iterate, noise: float) -> Steps:
     """One pass a step. A step from the sketch is kept only if it lowers the true dual, and
     Sinkhorn's step, which always does, takes over when it does not."""
-    radius = RADIUS
+    assert meter.sampler
+    radius = RADIUS + max(meter.sampler.depth, 0)
     while True:
         accepted = False
         if point.sums.sketch and (meter.whole_rows or point.error < WILD or point.gain(0) < 0.1):
-            (f, g), (x, y, boxed) = point.potentials, sketch_step(point, radius)
+            (f, g), (x, y, boxed) = (
+                point.potentials,
+                sketch_step(point, radius, meter.sampler.depth),
+            )
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
                 trial = meter.at(point.problem, f + length * x, g + length * y)
                 accepted = point.rise_to(trial, noise) <= 0 or trial.error < point.error / 2

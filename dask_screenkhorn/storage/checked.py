@@ -93,19 +93,20 @@ class CheckedArray:
             with self.location.discreetly():
                 raise error from None
 
-    def check_complete(self) -> None:
-        """Look for lost chunks in a listing, for an array that something else will read."""
-        if self.allow_missing:
-            return
+    def missing(self) -> list[tuple[int, ...]]:
+        """The blocks that a listing of the store does not show."""
 
         async def listing() -> set[str]:
             return {key async for key in self._array.store.list_prefix(self._array.path)}
 
         present = sync(listing())
-        whole = tuple(slice(0, size) for size in self.shape)
-        for position, _ in self._blocks(whole, self.stored_chunks):
-            if self._path(position).path not in present:
-                raise self._blame(position, ValueError(MISSING))
+        blocks = self._blocks(tuple(slice(0, size) for size in self.shape), self.stored_chunks)
+        return [position for position, _ in blocks if self._path(position).path not in present]
+
+    def check_complete(self) -> None:
+        """Refuse an array with a lost block, when something else is going to read it."""
+        if missing := self.missing():
+            raise self._blame(missing[0], ValueError(MISSING))
 
     def _read(self, spans: tuple[slice, ...]) -> Array:
         if self.allow_missing:

@@ -1,0 +1,52 @@
+"""`dask-screenkhorn cost`."""
+
+from typing import Any
+
+import click
+
+from ..engine.writing import check_target
+from ..inputs.gibbs import gibbs_kernel
+from ..inputs.pointcloud import PointCloud
+from ..storage.location import Location
+from . import options
+
+
+@click.command()
+@options.point_options
+@options.file_options
+@click.option("--out", metavar="STORE", required=True, help="The zarr array to write.")
+@options.overwrite_option
+@click.option("--kernel", is_flag=True, help="Write exp(-cost/reg) instead.")
+@click.option("--reg", type=float, help="For --kernel.")
+@click.option("--dtype", type=click.Choice(["float32", "float64"]), help="[default: as the points]")
+@click.option(
+    "--chunks", type=click.IntRange(1), metavar="N", help="Side of a chunk. [default: 2048]"
+)
+@options.cluster_options
+def cost(**given: Any) -> None:
+    """Write the cost between two sets of points, or its kernel, to a zarr store.
+
+    \b
+    Examples:
+      dask-screenkhorn cost --source x.npy --target y.npy --scale max --out cost.zarr
+      dask-screenkhorn cost --source x.csv --target y.csv --kernel --reg 0.5 --out kernel.zarr
+    """
+    if given["kernel"] != (given["reg"] is not None):
+        raise click.UsageError("--kernel and --reg go together")
+    cloud = options.point_cloud(given)
+    if dtype := given["dtype"]:
+        cloud = PointCloud(
+            cloud.X.astype(dtype), cloud.Y.astype(dtype), cloud.metric, scale=cloud.scale
+        )
+        if cloud.dtype != dtype:
+            raise click.UsageError(f"a {cloud.metric} cost is always {cloud.dtype}")
+    location = Location.of(given["out"])
+    check_target(location, cloud.shape, cloud.dtype, given["overwrite"])
+    writing = {name: given[name] for name in ("chunks", "overwrite", "progress")}
+    with options.cluster(given):
+        if given["kernel"]:
+            gibbs_kernel(cloud, given["reg"], given["out"], **writing)
+        else:
+            cloud.to_zarr(given["out"], **writing)
+    what, (n, m) = "kernel" if given["kernel"] else "cost", cloud.shape
+    click.echo(f"wrote a {n:,} × {m:,} {cloud.dtype} {what} to {location}")

@@ -1,0 +1,121 @@
+"""`dask-screenkhorn export`."""
+
+import io
+import os
+import uuid
+from typing import Any
+
+import click
+import numpy as np
+
+from ..arrays import Array
+from ..errors import OutputExistsError
+from ..solution.solution import Solution, load
+from ..storage.location import Location
+from . import options
+from .options import refuse
+
+FORMATS = (".csv", ".parquet", ".npy", ".npz")
+
+
+@click.command()
+@click.argument("result")
+@click.option(
+    "--top-k", type=click.IntRange(1), metavar="K", help="Each point's K heaviest matches."
+)
+@click.option("--barycentric", "--map", is_flag=True, help="Each point's mean destination.")
+@click.option("--per", type=click.Choice(["source", "target"]), default="source", show_default=True,
+              help="The side whose points get matches or a destination.")  # fmt: skip
+@click.option(
+    "--values", metavar="FILE", help="What to average. [default: the other side's points]"
+)
+@click.option("--columns", metavar="A,B", callback=options.names, help="Columns of --values.")
+@click.option("--cost", metavar="COST", help="Where the cost is, if it has moved.")
+@options.store_options
+@options.file_options
+@click.option("--out", metavar="FILE", required=True, help=f"Ends in {', '.join(FORMATS)}.")
+@options.overwrite_option
+@options.cluster_options
+def export(**given: Any) -> None:
+    """Write the best matches of a saved RESULT, or its barycentric map.
+
+    Points are numbered from 0, in the order of their rows.
+
+    \b
+    Examples:
+      dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
+      dask-screenkhorn export result.zarr --barycentric --values y.npy --out mapped.npy
+    """
+    location = Location.of(given["out"])
+    suffix = os.path.splitext(repr(location))[1].lower()
+    if suffix not in FORMATS:
+        raise click.UsageError(f"--out must end in one of {', '.join(FORMATS)}")
+    if bool(given["top_k"]) == given["barycentric"]:
+        raise click.UsageError("give either --top-k or --barycentric")
+    if location.exists() and not given["overwrite"]:
+        raise OutputExistsError(f"{location} exists; replace it with --overwrite")
+    location.check_room()
+    if not given["cost"]:
+        refuse(given, "needs --cost", "component", "kernel")
+    if not given["values"]:
+        refuse(given, "needs --values", "columns")
+    M = options.stored_cost(given["cost"], given) if given["cost"] else None
+    solution = load(given["result"], M, verify=False)  # the export's own pass verifies
+    with options.cluster(given):
+        table = (_matches if given["top_k"] else _destinations)(solution, given)
+    _write(location, _encode(table, suffix))
+    click.echo(f"wrote {len(next(iter(table.values()))):,} rows to {location}")
+
+
+def _matches(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
+    refuse(given, "is for --barycentric", "values")
+    by_source = given["per"] == "source"
+    indices, weights = solution.top_k(given["top_k"], int(by_source), progress=given["progress"])
+    own, rank = np.nonzero(indices >= 0)
+    ends = (own, indices[own, rank]) if by_source else (indices[own, rank], own)
+    return {"source": ends[0], "target": ends[1], "rank": rank + 1, "weight": weights[own, rank]}
+
+
+def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
+    by_source = given["per"] == "source"
+    if given["values"]:
+        values = options.file_reader(given).read(given["values"], given["columns"], (2,))
+    elif (values := (solution._coupling.recipe or {}).get("Y" if by_source else "X")) is None:
+        raise click.UsageError("this result is from a matrix and holds no points; give --values")
+    carry = solution.pull if by_source else solution.push
+    mapped = carry(values.reshape(len(values), -1), normalize=True, progress=given["progress"])
+    # The names are ours, so that no text from a user's file reaches a spreadsheet as a formula.
+    return {f"x{k}": column for k, column in enumerate(mapped.T)}
+
+
+def _encode(table: dict[str, Any], suffix: str) -> bytes:
+    buffer = io.BytesIO()
+    if suffix == ".npz":
+        np.savez(buffer, **table)
+    elif suffix == ".npy":
+        np.save(buffer, np.column_stack(list(table.values())))
+    elif suffix == ".csv":
+        formats = ["%d" if column.dtype.kind == "i" else "%.17g" for column in table.values()]
+        rows = np.column_stack(list(table.values()))
+        np.savetxt(buffer, rows, formats, ",", header=",".join(table), comments="")
+    else:
+        import pandas as pd
+
+        pd.DataFrame(table).to_parquet(buffer, index=False)
+    return buffer.getvalue()
+
+
+def _write(location: Location, data: bytes) -> None:
+    """All at once, so that a full disk leaves an earlier file whole."""
+    fs, path = location.filesystem()
+    if not location.is_local:
+        with location.discreetly():
+            fs.pipe_file(path, data)
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    draft = Location(f"{path}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        fs.pipe_file(draft.url, data)
+        os.replace(draft.url, path)
+    finally:
+        draft.remove()

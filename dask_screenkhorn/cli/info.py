@@ -1,0 +1,64 @@
+"""`dask-screenkhorn info`."""
+
+from typing import Any
+
+import click
+import numpy as np
+
+from ..costs.matrices import Stored
+from ..inputs.stored import open_matrix
+from ..solution.solution import load
+from ..storage.checked import CheckedArray
+from ..storage.formats import read_stamp
+from ..storage.location import Location
+from ..storage.opening import open_node
+from . import options
+
+
+@click.command()
+@click.argument("path")
+@click.option("--component", metavar="NAME", help="The matrix to describe in a zarr group.")
+@options.json_option
+def info(path: str, component: str | None, as_json: bool) -> None:
+    """Describe a stored matrix, a result or a checkpoint, without reading a matrix's entries.
+
+    \b
+    Examples:
+      dask-screenkhorn info cost.zarr
+      dask-screenkhorn info result.zarr --json
+    """
+    location = Location.of(path)
+    stamp = {} if path.lower().endswith(".npy") else read_stamp(open_node(location).attrs, location)
+    found: dict[str, Any] = {"holds": stamp.get("format"), "format_version": stamp.get("version")}
+    if found["holds"] == "result" and component is None:
+        solution = load(path, verify=False)
+        if not as_json:
+            click.echo(solution)
+            return
+        found |= solution.summary()
+    elif found["holds"] == "checkpoint" and component is None:
+        last = (stamp["history"] or [{}])[-1]
+        found |= {
+            "solver": stamp["solver"],
+            "n_iter": len(stamp["history"]),
+            "error": last.get("error"),
+        }
+    else:
+        found |= _matrix(path, component)
+    if as_json:
+        options.print_json(found)
+    else:
+        click.echo(
+            "\n".join(f"{key:15} {value}" for key, value in found.items() if value is not None)
+        )
+
+
+def _matrix(path: str, component: str | None) -> dict[str, Any]:
+    cost, stamp = open_matrix(path, component)
+    assert isinstance(cost.source, Stored)
+    matrix, (n, m) = cost.source.matrix, cost.shape
+    found = {"holds": stamp.get("holds", "matrix"), "reg": stamp.get("reg"), "shape": [n, m]}
+    found |= {"dtype": np.dtype(matrix.dtype).name, "bytes": n * m * matrix.dtype.itemsize}
+    if isinstance(matrix, CheckedArray):
+        found |= {"chunks": list(matrix.chunks), "missing_chunks": len(matrix.missing())}
+    return found

@@ -1,0 +1,94 @@
+"""Pictures of a `Solution`. They need matplotlib: the `plot` extra."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import MaxNLocator
+
+from .arrays import Array
+from .inputs.problem import count
+from .solution.mapping import coarsen
+from .solution.solution import Solution
+
+__all__ = ["convergence", "marginals", "plan"]
+
+MOST_MARKERS = 20_000
+
+
+def convergence(solution: Solution, ax: Axes | None = None, **style: Any) -> Axes:
+    """The solver's own error at each iteration. `style` goes to `Axes.plot`."""
+    ax = ax or plt.subplots(layout="constrained")[1]
+    steps, errors = ([record[key] for record in solution.history] for key in ("iteration", "error"))
+    ax.semilogy(steps, np.maximum(errors, 1e-17), **{"marker": ".", **style})
+    own = "screened dual's residual" if solution.screening else "error"
+    ax.set(xlabel="iteration", ylabel=own, title=f"marginal error {solution.marginal_error:.2g}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax
+
+
+def marginals(solution: Solution, axes: Any = None) -> tuple[Axes, Axes]:
+    """Each point's mass in the plan over its weight, sorted, with the screened points marked.
+
+    A true plan lies on the line at 1. Of a very large side, evenly spaced ranks are drawn.
+    """
+    left, right = (
+        plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")[1] if axes is None else axes
+    )
+    kept = solution.screening
+    sides = (
+        (left, "sources", solution.marginal_a, solution.a, kept and kept.rows),
+        (right, "targets", solution.marginal_b, solution.b, kept and kept.cols),
+    )
+    for ax, name, found, weights, optimised in sides:
+        points = np.flatnonzero(weights)
+        ratios = found[points] / weights[points]
+        ranks = np.unique(np.linspace(0, len(points) - 1, MOST_MARKERS).round().astype(int))
+        order = np.argsort(ratios)[ranks]
+        screened = np.isin(points[order], points if optimised is None else optimised, invert=True)
+        for mask, label in ((~screened, "optimised"), (screened, "screened")):
+            if mask.any():
+                ax.plot(ranks[mask], ratios[order][mask], ".", markersize=3, label=label)
+        ax.axhline(1, color="black", linewidth=0.8, label="target")
+        ax.set(
+            xlabel=f"{name}, sorted", ylabel="mass / weight", ylim=(0, 1.1 * max(ratios.max(), 1))
+        )
+        ax.legend(markerscale=3)
+    return left, right
+
+
+def plan(
+    solution: Solution,
+    ax: Axes | None = None,
+    *,
+    pixels: int = 256,
+    row_order: Any = None,
+    col_order: Any = None,
+    progress: bool | None = None,
+) -> Axes:
+    """The plan's mass on a grid of at most `pixels` a side, in one pass whatever its size.
+
+    `row_order` and `col_order` are permutations, such as an `argsort` of labels, to draw by.
+    """
+    (n, m), pixels = solution.shape, count(pixels, "pixels")
+    bins = _bins(n, pixels, row_order, "row_order"), _bins(m, pixels, col_order, "col_order")
+    image = coarsen(solution._coupling, bins, progress)
+    ax = ax or plt.subplots(layout="constrained")[1]
+    top = max(image.max(), 1e-300)
+    norm = LogNorm(top * 1e-4, top, clip=True)
+    colours = plt.get_cmap("Blues").with_extremes(bad="white")
+    shown = ax.imshow(
+        image, colours, norm, aspect="auto", extent=(0, m, n, 0), interpolation="nearest"
+    )
+    ax.figure.colorbar(shown, ax=ax, label="mass in a pixel")
+    ax.set(xlabel="target", ylabel="source")
+    return ax
+
+
+def _bins(size: int, pixels: int, order: Any, name: str) -> Array:
+    order = np.arange(size) if order is None else np.asarray(order)
+    if not np.array_equal(np.sort(order), np.arange(size)):
+        raise ValueError(f"{name} must be a permutation of 0..{size - 1}")
+    return np.argsort(order) * min(pixels, size) // size

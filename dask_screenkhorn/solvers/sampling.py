@@ -1,0 +1,69 @@
+"""How densely to sketch each row and column, so that every one keeps enough entries."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..engine.sums import SketchRequest, log_sum
+from ..kernels.sparse import Sparse, census
+
+LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
+OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
+HIGHEST_RATE = 1e18
+
+
+class Sampler:
+    """Keeps entry (i, j) with probability min(1, P_ij (s_i/a_i + t_j/b_j)).
+
+    Rates of `density` keep that many entries for each point of a diffuse plan. A point whose mass
+    lies in a few entries needs a far higher one to show the faint links that decide its potential.
+    """
+
+    def __init__(self, shape: tuple[int, int], density: int) -> None:
+        self.density = density
+        self._keeps_all = shape[0] * shape[1] <= OVERSHOOT * density * sum(shape)
+        self._rates = [
+            np.full(size, HIGHEST_RATE if self._keeps_all else float(density)) for size in shape
+        ]
+        self._wanted: list[Array] = []
+        self._seed = 0
+
+    @property
+    def depth(self) -> float:
+        """How many nats below the bulk of a typical row its sketch reaches."""
+        return float(np.log(np.median(self._rates[0]) / self.density))
+
+    def calibrate(self, log_rows: Array) -> None:
+        """Set the first rates from the logs of a few rows of the plan, at any scale."""
+        if self._keeps_all:
+            return
+        shares = np.exp(log_rows - log_rows.max(axis=1, keepdims=True))
+        spread = 1 + len(self._rates[1]) / len(self._rates[0])
+        shares *= spread / shares.sum(axis=1, keepdims=True)
+        rate = np.array([float(self.density)])
+        for _ in range(4):
+            chances = np.minimum(rate * shares, 1)
+            counts = np.array([[chances.sum(), chances[chances < 1].sum()]]) / len(shares)
+            rate = self._adjusted(rate, counts, self.density * spread)
+        self._rates = [np.full(len(rates), rate[0]) for rates in self._rates]
+
+    def request(self, log_targets: tuple[Array, Array]) -> SketchRequest:
+        a, b = (np.exp(target - log_sum(target)) for target in log_targets)
+        self._wanted = [self.density * (1 + len(b) * a), self.density * (1 + len(a) * b)]
+        rows, cols = (
+            r / np.maximum(w, LIGHTEST / len(w)) for r, w in zip(self._rates, (a, b), strict=True)
+        )
+        quota = OVERSHOOT * (self._wanted[0] + self._wanted[0].mean()) / 2
+        self._seed += 1
+        return SketchRequest(rows, cols, quota, log_sum(log_targets[1]), self._seed)
+
+    def learn(self, request: SketchRequest, sketch: Sparse) -> None:
+        """Move each point's rate toward the number of entries that it should have."""
+        if not self._keeps_all:
+            counts = census(sketch, request.row_rate, request.col_rate)
+            self._rates = list(map(self._adjusted, self._rates, counts, self._wanted))
+
+    def _adjusted(self, rates: Array, counts: Array, wanted: Array | float) -> Array:
+        # Only entries kept by chance respond to the rate, so their share is the count's elasticity.
+        found, lucky = counts.T + 1
+        change = np.log((wanted + 1) / found) * found / lucky
+        return np.clip(rates * np.exp(np.clip(change, -7, 7)), self.density / 2, HIGHEST_RATE)

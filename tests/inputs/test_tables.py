@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from dask_screenkhorn.inputs.files import FileReader
+
+from ..support import store
+
+VALUES = [[1.5, 1200], [-2.25, 30], [0.1, 4]]
+CLEAN = "name,lat,pop\nA,1.5,1200\nB,-2.25,30\nC,0.1,4\n"
+
+
+def read(tmp_path, text, columns=("lat", "pop"), **options):
+    path = tmp_path / "t.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return FileReader(**options).read(str(path), columns, (2,)).tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+        CLEAN.replace("1200", '"1,200"'),
+        CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"').replace("0.1", '"0,1"'),
+        CLEAN.replace("-", "−"),
+        "\ufefflat,pop\n1.5,1200\n-2.25,30\n0.1,4",
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Towns; 2020, revised\n\nBy size,,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("\nB", "\n\n,,\nB") + "\n,,\n",
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("name,lat,pop", "Name, LAT ,Pop"),
+        CLEAN.replace("A,", '"A, the\nbig",'),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert read(tmp_path, text) == VALUES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,1200\n-2.25,30\n0.1,4",
+        "x,y\n1.5,1200\n-2.25,30\n0.1,4",
+        "Points\n\nx;y\n1,5;1200\n-2,25;30\n0,1;4",
+        "1,5;1200\n-2,25;30\n0,1;4",
+    ],
+)
+def test_all_columns(tmp_path, text):
+    assert read(tmp_path, text, None) == VALUES
+
+
+def test_one_column_with_decimal_commas(tmp_path):
+    for columns in (None, ["w"]):
+        assert read(tmp_path, "w\n0,5\n1,25\n2\n", columns) == [[0.5], [1.25], [2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        (CLEAN.replace("30", ""), ["pop"], "'pop', line 3: the cell is empty"),
+        (CLEAN.replace("30", "n/a"), ["pop"], "line 3: 'n/a'"),
+        (CLEAN.replace("30", "inf"), ["pop"], "line 3: 'inf'"),
+        (CLEAN.replace("B,", "B,b,"), ["pop"], "line 3 has more cells"),
+        (CLEAN.replace("0.1", '"0,1"'), ["lat"], "line 4: '0,1'"),
+        (CLEAN + "Total,,1234\n", ["pop"], "line 5.*totals"),
+        (CLEAN, ["lon"], "no columns named 'lon'; its columns are name, lat, pop"),
+        (CLEAN.replace("name", "POP").replace("pop", "Pop"), ["pop"], "2 columns named"),
+        (CLEAN, None, "'name', line 2: 'A'"),
+        ("x;y\n1,234;1\n", ["x"], "line 2: '1,234'.*--decimal"),
+        ("1.5,oops\n2,3\n4,5\n", None, "line 1: 'oops'"),
+        (",x\n0,1.5\n1,2.5\n", None, "no name"),
+        ("0,1\n1.5,2\n2.5,3\n", None, "header or a point"),
+        ('w\n1\n""\n2\n', None, "line 3"),
+        ("lat,pop\n", ["lat"], "no rows"),
+        ("", None, "no rows"),
+        (CLEAN.replace("A", "Ä").encode("cp1252"), ["lat"], "--encoding"),
+    ],
+)
+def test_doubt_is_an_error_that_names_its_cause(tmp_path, text, columns, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text, columns)
+
+
+def test_options_settle_doubt(tmp_path):
+    assert read(tmp_path, "x;y\n1,234;1\n", ["x"], decimal=",") == [[1.234]]
+    assert read(tmp_path, "x;y\n1,234;1\n", ["x"], decimal=".") == [[1234]]
+    assert read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16") == VALUES
+
+
+def test_other_formats(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values, reader = np.array(VALUES), FileReader()
+    pd.DataFrame(VALUES, columns=["Lat", "pop"]).assign(name="A").to_parquet("t.parquet")
+    np.save("t.npy", values)
+    np.savez("t.npz", points=values, lat=values[:, 0], pop=values[:, 1])
+    store("t.zarr", values, (2, 2))
+    for path, columns in [
+        ("t.parquet", ["lat", "pop"]), ("t.npy", None), ("t.npz", None), ("t.npz", ["lat", "pop"]),
+        ("t.zarr", None),
+    ]:  # fmt: skip
+        assert reader.read(path, columns, (2,)).tolist() == VALUES
+    with pytest.raises(ValueError, match="points, lat, pop"):
+        reader.weights("t.npz", None)
+    with pytest.raises(ValueError, match="one column"):
+        reader.weights("t.npy", None)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from dask_screenkhorn.engine.engine import OneTile
+from dask_screenkhorn.engine.sums import SketchRequest, plan_sums
+from dask_screenkhorn.kernels import sparse
+from dask_screenkhorn.kernels.hashing import digest
+from dask_screenkhorn.kernels.products import both_products, exponentiate
+from dask_screenkhorn.kernels.sweep import ENTRY
+from dask_screenkhorn.kernels.tiles import BLOCK, readonly
+
+DTYPES = [(np.float32, 3e-7), (np.float64, 1e-13)]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), DTYPES)
+def test_exponential_is_accurate_and_flushes_to_zero(dtype, tolerance):
+    costs = np.r_[np.linspace(0, 3, 5000), 1e4, np.inf][None].astype(dtype)
+    out = np.empty_like(costs)
+    exponentiate(readonly(costs), np.empty(BLOCK, dtype), np.zeros(1), np.zeros(5002), 1.0, out)
+    np.testing.assert_allclose(out, np.exp(-costs.astype(float)), rtol=tolerance, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), DTYPES)
+@pytest.mark.parametrize("shape", [(1, 1), (7, 1025), (19, 2500)])
+@pytest.mark.parametrize("reg", [1, 0.002])
+def test_sums_match_dense_arithmetic(dtype, tolerance, shape, reg):
+    rng = np.random.default_rng(0)
+    M = (rng.random(shape) + 100).astype(dtype)
+    M[1:, 3::5] = np.inf
+    f, g = rng.normal(size=shape[0]), 30 * rng.normal(size=shape[1])
+    log_plan = f[:, None] + g - M.astype(float) / reg
+    shares = np.exp(log_plan - logsumexp(log_plan, axis=1, keepdims=True))
+    sums = plan_sums(OneTile(M), f, g, reg)
+    atol = 30 * tolerance + 1e-13 / reg
+    np.testing.assert_allclose(sums.log_rows, logsumexp(log_plan, axis=1), atol=atol, rtol=0)
+    np.testing.assert_allclose(sums.log_cols, logsumexp(log_plan, axis=0), atol=atol, rtol=0)
+    np.testing.assert_allclose(sums.mean_cost, (shares * np.nan_to_num(M)).sum(1), rtol=atol)
+    assert sums.forbids == (shape != (1, 1))
+
+
+def test_sketch_is_unbiased():
+    M = np.random.default_rng(0).random((30, 200))
+    plan, mean = np.exp(-M / 0.2), np.zeros(M.shape)
+    for seed in range(400):
+        request = SketchRequest(np.full(30, 1.0), np.full(200, 1.0), np.full(30, 200), 0.0, seed)
+        S = plan_sums(OneTile(M), np.zeros(30), np.zeros(200), 0.2, sketch=request).sketch
+        mean[np.repeat(np.arange(30), np.diff(S.starts).astype(int)), S.cols] += S.values / 400
+    np.testing.assert_allclose(mean[plan > 0.5], plan[plan > 0.5], rtol=1e-6)
+    assert mean[plan < 0.5].sum() == pytest.approx(plan[plan < 0.5].sum(), rel=0.01)
+    assert np.abs(mean - plan).max() < 0.08
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), DTYPES)
+@pytest.mark.parametrize("shape", [(1, 3), (6, 9), (67, 4200)])
+def test_both_products(dtype, tolerance, shape):
+    rng = np.random.default_rng(0)
+    K, x, y = (rng.random(size).astype(dtype) for size in (shape, *shape))
+    rows, cols = both_products(readonly(K), x, y)
+    np.testing.assert_allclose(rows, K.astype(float) @ y, rtol=2 * tolerance)
+    np.testing.assert_allclose(cols, x @ K.astype(float), rtol=2 * tolerance)
+
+
+def test_sparse_products():
+    rng = np.random.default_rng(0)
+    A = (rng.random((9, 14)) * (rng.random((9, 14)) < 0.4)).astype(np.float32)
+    entries = rng.permutation(np.array([(i, j, A[i, j]) for i, j in np.argwhere(A)], ENTRY))
+    S, x, y = sparse.compress([entries[:10], entries[10:]], 9, 14), rng.random(9), rng.random(14)
+    np.testing.assert_allclose(sparse.dot(S, y), A @ y)
+    np.testing.assert_allclose(sparse.transposed_dot(S, x, True), x @ A.astype(float) ** 2)
+    np.testing.assert_allclose(sparse.gram(S, y, x, x)[1], (x * (A @ y + x)) @ A)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_digest_ignores_tiling_but_sees_any_change(dtype):
+    M = np.random.default_rng(0).random((6, 8)).astype(dtype)
+    whole = digest(M, 0, 0)
+    parts = (digest(M[i : i + 3, j : j + 4].copy(), i, j) for i in (0, 3) for j in (0, 4))
+    assert sum(parts) % 2**64 == whole
+    nudged = M.copy()
+    nudged[4, 5] = np.nextafter(M[4, 5], dtype(2))
+    assert whole not in (digest(nudged, 0, 0), digest(M[::-1].copy(), 0, 0))

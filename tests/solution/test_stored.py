@@ -1,0 +1,152 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+import dask_screenkhorn as ds
+
+from .. import reference
+from ..reference import l1, problem
+from ..support import SOLVERS, store, tiles
+
+A, B, M = problem(30, 20)
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def same(x, y):
+    assert x.summary() == y.summary()
+    assert x.history == y.history
+    np.testing.assert_array_equal(np.r_[x.potentials], np.r_[y.potentials])
+    np.testing.assert_array_equal(x.marginal_b, y.marginal_b)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a, cost: ds.screenkhorn(a, B, cost, 0.1),
+        lambda a, cost: ds.screenkhorn(a, B, cost, 0.1, 1.0, 1.0),
+        lambda a, cost: ds.sinkhorn(a, B, cost, 0.1, unbalanced=(1, np.inf)),
+    ],
+)
+@pytest.mark.parametrize("form", ["zarr", "npy", "kernel", "cloud"])
+def test_round_trip(tmp_path, monkeypatch, solve, form):
+    monkeypatch.chdir(tmp_path)
+    np.save("m.npy", M)
+    ds.gibbs_kernel(M, 0.1, "k.zarr")
+    cost = {
+        "zarr": store("m.zarr", M, (8, 8)),
+        "npy": "m.npy",
+        "kernel": ds.Kernel("k.zarr"),
+        "cloud": ds.PointCloud(M[:, :2], M.T[:, :2], "euclidean", scale="mean"),
+    }[form]
+    solution = solve(np.r_[0, A[1:]] / A[1:].sum(), cost)
+    solution.save("result")
+    monkeypatch.chdir("/")
+    with tiles(64):
+        loaded = ds.load(tmp_path / "result")
+    same(loaded, solution)
+    np.testing.assert_array_equal(loaded.plan.compute(), solution.plan.compute())
+    json.loads((tmp_path / "result/zarr.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_a_cost_from_memory_must_be_given_again(tmp_path):
+    solution = ds.sinkhorn(A, B, M, 0.1)
+    solution.save(tmp_path / "r")
+    same(ds.load(tmp_path / "r"), solution)
+    with pytest.raises(ValueError, match=r"load\(path, M\)"):
+        ds.load(tmp_path / "r").top_k(1)
+    assert l1(ds.load(tmp_path / "r", store(tmp_path / "m", M, (7, 7))).plan, solution.plan) == 0
+
+
+def test_a_changed_cost_is_noticed(tmp_path):
+    path = store(tmp_path / "m.zarr", M, (8, 8))
+    solution = ds.sinkhorn(A, B, path, 0.1)
+    solution.save(tmp_path / "r")
+    zarr.open_array(path, mode="r+")[17, 11] += 1e-9
+    for use in (
+        lambda: ds.load(tmp_path / "r"),
+        lambda: ds.load(tmp_path / "r", verify=False).top_k(1),
+        lambda: solution.pull(B),
+    ):
+        with pytest.raises(ValueError, match="fingerprint"):
+            use()
+    store(path, M[:-1], (8, 8), overwrite=True)
+    with pytest.raises(ValueError, match=r"\(30, 20\), not \(29, 20\)"):
+        ds.load(tmp_path / "r")
+    shutil.rmtree(path)
+    with pytest.raises(ValueError, match="cannot be opened"):
+        ds.load(tmp_path / "r").pull(B)
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    first, second = ds.sinkhorn(A, B, M, 0.1), ds.sinkhorn(A, B, M, 0.5)
+    first.save(tmp_path / "r")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        second.save(tmp_path / "r")
+    second.save(tmp_path / "r", overwrite=True)
+    same(ds.load(tmp_path / "r"), second)
+    assert len(list((tmp_path / "r").iterdir())) == 2
+    for foreign in (store(tmp_path / "m.zarr", M, (8, 8)), tmp_path):
+        with pytest.raises(FileExistsError, match="not a result"):
+            first.save(foreign, overwrite=True)
+
+
+@pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failure_at_any_write_leaves_the_earlier_result(tmp_path, monkeypatch, fault):
+    first, second = ds.sinkhorn(A, B, M, 0.1), ds.sinkhorn(A, B, M, 0.5)
+    first.save(tmp_path / "r")
+    from dask_screenkhorn.storage import records
+
+    for name, count in (("write_array", 6), ("_write_group", 2)):
+        real = getattr(records, name)
+        for failing in range(count):
+            for path in ("r", "new"):
+                calls = iter(range(count))
+
+                def write(*arguments, calls=calls, failing=failing, real=real):
+                    if next(calls) == failing:
+                        raise fault
+                    real(*arguments)
+
+                with monkeypatch.context() as patch:
+                    patch.setattr(records, name, write)
+                    with pytest.raises(type(fault)):
+                        second.save(tmp_path / path, overwrite=True)
+            same(ds.load(tmp_path / "r"), first)
+            with pytest.raises((FileNotFoundError, ValueError)):
+                ds.load(tmp_path / "new")
+    second.save(tmp_path / "new")
+
+
+def test_damaged_and_newer_results_are_refused(tmp_path):
+    ds.sinkhorn(A, B, M, 0.1).save(tmp_path / "r")
+    next(tmp_path.glob("r/*/log_u/c/0")).unlink()
+    with pytest.raises(ValueError, match="log_u.*missing"):
+        ds.load(tmp_path / "r")
+    header = tmp_path / "r/zarr.json"
+    header.write_text(header.read_text().replace('"version": 1', '"version": 99'))
+    with pytest.raises(ValueError, match="version 99.*upgrade"):
+        ds.load(tmp_path / "r")
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_stores_of_format_version_1_still_open(tmp_path, solver):
+    """The fixtures are as that version wrote them. Never write them again."""
+    folder = Path(shutil.copytree(FIXTURES / "v1", tmp_path / "v1"))
+    cost = np.arange(48.0).reshape(8, 6) % 7 / 4
+    a, b = np.full(8, 1 / 8), np.full(6, 1 / 6)
+    exact = solver == "sinkhorn"
+    plan = (
+        reference.sinkhorn(a, b, cost, 0.25)
+        if exact
+        else reference.screenkhorn(a, b, cost, 0.25, 4, 3).plan
+    )
+    assert l1(ds.load(folder / f"{solver}-result", folder / "cost").plan, plan) < 1e-8
+    state = folder / f"{solver}-checkpoint"
+    earlier = zarr.open_group(state, mode="r").attrs["dask_screenkhorn"]["history"]
+    resumed = SOLVERS[solver](None, None, cost, 0.25, tol=1e-10, checkpoint=state)
+    assert resumed.history[:1] == earlier
+    assert l1(resumed.plan, plan) < 1e-8

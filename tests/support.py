@@ -1,0 +1,66 @@
+"""Stores, clusters and settings that several test modules use."""
+
+import logging
+import time
+from contextlib import contextmanager
+
+import dask
+import zarr
+from distributed import Client, LocalCluster
+from zarr.storage import WrapperStore
+
+import dask_screenkhorn as ds
+
+SOLVERS = {"screenkhorn": ds.screenkhorn, "sinkhorn": ds.sinkhorn}
+
+
+def tiles(entries):
+    """Cut costs into tiles of at most this many entries."""
+    return dask.config.set({"screenkhorn.tile-entries": entries})
+
+
+def store(path, M, chunks, **options):
+    """M as a zarr array with zarr's own defaults, but with every chunk written."""
+    options = {"dtype": M.dtype, "config": {"write_empty_chunks": True}, **options}
+    zarr.create_array(str(path), shape=M.shape, chunks=chunks, **options)[...] = M
+    return str(path)
+
+
+class CountingStore(WrapperStore):
+    """Lists the chunks that are read."""
+
+    def __init__(self, store):
+        super().__init__(store)
+        self.reads = []
+
+    async def get(self, key, prototype, byte_range=None):
+        if key.startswith("c/"):
+            self.reads.append(key)
+        return await self._store.get(key, prototype, byte_range)
+
+
+def counted(path):
+    counter = CountingStore(zarr.storage.LocalStore(path, read_only=True))
+    return zarr.open_array(counter, mode="r"), counter.reads
+
+
+@contextmanager
+def processes(workers=2, **options):
+    """A client, not yet the default one, on worker processes that listen on loopback alone."""
+    loopback = "127.0.0.1:0"
+    options = {"threads_per_worker": 1, "memory_limit": "2GB", **options}
+    with (
+        LocalCluster(
+            n_workers=workers, host="127.0.0.1", dashboard_address=loopback,
+            worker_dashboard_address=loopback, silence_logs=logging.CRITICAL, **options,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):  # fmt: skip
+        yield client
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
