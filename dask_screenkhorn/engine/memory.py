@@ -24,7 +24,9 @@ BLOCK_COPIES = 3  # stored bytes, decoded, and assembled
 VECTOR_BYTES = 160  # per row or column: potentials, sums and scratch in a task; twice on the driver
 OPTIMISER_BYTES = 700  # per variable of SciPy's L-BFGS-B, with its lists of bounds
 ENTRY_BYTES = 40  # per sketch entry: in transit, as records, and by rows, with room to overshoot
-DENSITY, LEAST_DENSITY = 32, 4  # sketch entries for each row and each column
+# Sketch entries for each row and each column. Without whole rows the sketch must steer both
+# potentials, and twice the density saves a pass.
+DENSITY, LEAST_DENSITY = 32, 4
 SAMPLE = 500
 LARGEST_SIDE = 2**31 - 1  # positions in a sketch have 32 bits
 MOST_VARIABLES = 2**31 // 26  # L-BFGS-B indexes its workspace with 32 bits
@@ -136,7 +138,8 @@ def plan_memory(
     if needs.sketch:  # it passes through the workers on its way to the driver
         free = 0.8 * resources.driver_bytes - driver - scratch * resources.in_driver
         free = min(free, max(spare - (held - staged), 2**26) * 3)
-        density = int(np.clip(free // (ENTRY_BYTES * points), LEAST_DENSITY, DENSITY))
+        most = DENSITY if layout.whole_rows else 2 * DENSITY
+        density = int(np.clip(free // (ENTRY_BYTES * points), LEAST_DENSITY, most))
         sample = min(SAMPLE, ENTRY_BYTES * density * points // (2 * item * len(chosen[1])))
     sketch = ENTRY_BYTES * density * points
     driver += sketch

@@ -26,11 +26,10 @@ class Sampler:
         ]
         self._wanted: list[Array] = []
         self._seed = 0
-
-    @property
-    def depth(self) -> float:
-        """How many nats below the bulk of a typical row its sketch reaches."""
-        return float(np.log(np.median(self._rates[0]) / self.density))
+        #: Of the last sketch: its rates over the weights, and how many nats it reaches below the
+        #: bulk of a typical row.
+        self.in_use: tuple[Array, ...] = ()
+        self.depth = 0.0
 
     def calibrate(self, log_rows: Array) -> None:
         """Set the first rates from the logs of a few rows of the plan, at any scale."""
@@ -54,6 +53,8 @@ class Sampler:
         )
         quota = OVERSHOOT * (self._wanted[0] + self._wanted[0].mean()) / 2
         self._seed += 1
+        self.in_use = rows, cols
+        self.depth = max(float(np.log(np.median(self._rates[0]) / self.density)), 0.0)
         return SketchRequest(rows, cols, quota, log_sum(log_targets[1]), self._seed)
 
     def learn(self, request: SketchRequest, sketch: Sparse) -> None:

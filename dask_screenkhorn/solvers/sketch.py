@@ -7,11 +7,14 @@ import numpy as np
 from ..arrays import Array
 from ..kernels.sparse import Sparse, dot, gram, transposed_dot
 from .dual import Iterate, pull, softness
+from .sampling import Sampler
 
 RESCALE_SWEEPS = 2
 NEWTON_STEPS, CG_STEPS = 12, 200
 FORCING = 0.02  # of the present error: how well the sketch's problem is solved
 FAR = 20.0  # nats: the part of a marginal's error beyond this is mended without the sketch
+CLOSE = 0.7  # a sketch that holds this share of a marginal is taken to hold all of it
+ENOUGH = 8.0  # expected entries; the sketch of a point with fewer is trusted only in part
 TINY = 1e-130
 
 
@@ -26,17 +29,24 @@ class Model:
     right: Array
 
     @classmethod
-    def fit(cls, S: Sparse, rows: Array, cols: Array, floor: float) -> "Model":
-        """Rescale a sketch toward the true marginals. What it still misses goes in the rank-one
-        term, with a `floor` share of the mass that keeps every point joined to every other."""
-        q = np.ones(len(cols))
+    def fit(cls, S: Sparse, sums: list[Array], trust: list[Array], floor: float) -> "Model":
+        """Rescale a sketch toward the `trust`ed share of the true marginals.
+
+        What it misses goes in the rank-one term, with a `floor` share of the mass that keeps every
+        point joined to every other.
+        """
+        (rows, cols), q = sums, np.ones(S.width)
         for _ in range(RESCALE_SWEEPS):
-            p = np.clip(rows / (dot(S, q) + TINY), 0.5, 2)
+            p = np.clip(trust[0] * rows / (dot(S, q) + TINY), 1e-30, 2)
             col_sums = transposed_dot(S, p, False)
-            q = np.clip(cols / (col_sums + TINY), 0.5, 2)
-        left = np.maximum(rows / 2 - p * dot(S, q), 0) * 2 + floor * rows
-        right = np.maximum(cols / 2 - q * col_sums, 0) * 2 + floor * cols
-        return cls(S, p, q, left / np.sqrt(left.sum() * right.sum()), right)
+            q = np.clip(trust[1] * cols / (col_sums + TINY), 1e-30, 2)
+        # A small miss is noise. In the rank-one term it would pass for a long-range link.
+        left = np.maximum(rows - p * dot(S, q) / CLOSE, 0) + floor * rows
+        right = np.maximum(cols - q * col_sums / CLOSE, 0) + floor * cols
+        mass = max(left.sum(), right.sum())
+        left += (mass - left.sum()) * rows / rows.sum()
+        right += (mass - right.sum()) * cols / cols.sum()
+        return cls(S, p, q, left / mass, right)
 
     def dot(self, y: Array) -> Array:
         return self.p * dot(self.S, self.q * y) + self.left * (self.right @ y)
@@ -117,7 +127,7 @@ class _SketchProblem:
         return step
 
 
-def sketch_step(point: Iterate, radius: float, depth: float) -> tuple[Array, Array, bool]:
+def sketch_step(point: Iterate, radius: float, sampler: Sampler) -> tuple[Array, Array, bool]:
     """Changes to f and g, and whether the box of this radius around Sinkhorn's step held them in.
 
     The model is asked for the same relative change in its marginals as the plan needs, so the
@@ -126,7 +136,12 @@ def sketch_step(point: Iterate, radius: float, depth: float) -> tuple[Array, Arr
     soft, sketch = softness(point.problem), point.sums.sketch
     assert sketch is not None
     rows, cols = (np.exp(np.clip(x - point.log_unit, -100, 100)) for x in point.log_marginals)
-    model = Model.fit(sketch, rows, cols, floor=1e-6 * min(point.error, 1) * np.exp(-depth))
+    trust = [
+        np.minimum(x * rate / ENOUGH, 1)
+        for x, rate in zip((rows, cols), sampler.in_use, strict=True)
+    ]
+    floor = 1e-6 * min(point.error, 1) * np.exp(-sampler.depth)
+    model = Model.fit(sketch, [rows, cols], trust, floor)
     own = model.dot(np.ones(len(cols))), model.transposed_dot(np.ones(len(rows)))
     needed = [t - x for t, x in zip(point.log_targets, point.log_marginals, strict=True)]
     near = [np.clip(change, -FAR, FAR) for change in needed]

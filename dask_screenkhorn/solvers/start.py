@@ -15,15 +15,16 @@ from ..inputs.arrays import as_array
 from ..inputs.problem import Problem
 from ..solution.solution import Solution
 from .descent import WARM_ERROR, at_reg, cooling
-from .dual import Meter, softness
+from .dual import Iterate, Meter, softness
 from .job import Job
 from .sampling import Sampler
 from .steps import screened_steps
 
 # In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
-COLD_SPREAD, WARM_SPREAD = 60.0, 1200.0
+COLD_SPREAD, WARM_SPREAD = 25.0, 1200.0
 UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
 SAMPLE_STEPS = 40
+PARTNERS = 15.0
 
 
 def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:
@@ -45,12 +46,12 @@ def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:
     square = np.ascontiguousarray(costs[:, cols])
     spread = _spread(square)
     reg = max(problem.reg, spread / WARM_SPREAD)
-    f = _solve_small(Problem(a, b, reg, problem.rho), square, max(reg, spread / COLD_SPREAD))
+    small = _solve_small(Problem(a, b, reg, problem.rho), square, max(reg, spread / COLD_SPREAD))
 
     log_a, log_b = problem.log_weights
-    log_sums = plan_sums(OneTile(costs), f, np.zeros(m), reg).log_cols
-    problem = replace(problem, reg=reg)
-    g = log_b - log_sums / (1 + softness(problem)[1])
+    log_sums = plan_sums(OneTile(costs), small.sums.f, np.zeros(m), small.problem.reg).log_cols
+    g = log_b - log_sums / (1 + softness(small.problem)[1])
+    problem, g = replace(problem, reg=reg), at_reg(problem, log_a, g, small.problem.reg, reg)[1]
     # Fitting the columns to these rows has made them look more diffuse than others, which errs
     # toward a small sketch.
     sampler.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
@@ -82,15 +83,20 @@ def _spread(costs: Array) -> float:
     return float(np.quantile(reduced - reduced.min(axis=0), 0.99))
 
 
-def _solve_small(problem: Problem, costs: Array, reg: float) -> Array:
-    """The row potential of a problem in memory, cooled from `reg`."""
+def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
+    """Solve a problem in memory, cooling from `reg`, but not so far that the plan overfits.
+
+    Once each row has only a few partners, their potentials say more about the sample than about
+    the points left out of it.
+    """
     meter = Meter(OneTile(costs), problem, whole_rows=True, density=DENSITY // 2)
-    first = meter.at(replace(problem, reg=reg), *problem.log_weights)
+    point = meter.at(replace(problem, reg=reg), *problem.log_weights)
     noise = 8 * float(np.finfo(costs.dtype).eps)
-    for _, point in islice(cooling(screened_steps, meter, first, problem, noise), SAMPLE_STEPS):
-        if point.problem.reg == problem.reg and point.error < WARM_ERROR:
+    for _, point in islice(cooling(screened_steps, meter, point, problem, noise), SAMPLE_STEPS):
+        partners = np.exp(-np.median(point.sums.mean_log))
+        if point.error < WARM_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
             break
-    return at_reg(problem, *point.potentials, point.problem.reg, problem.reg)[0]
+    return point
 
 
 def from_init(init: Any, problem: Problem) -> tuple[Array, Array]:

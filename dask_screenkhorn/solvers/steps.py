@@ -8,7 +8,7 @@ from .sketch import sketch_step
 
 Steps: TypeAlias = Iterator[tuple[str, Iterate]]
 
-RADIUS, LARGEST_RADIUS = 8.0, 64.0
+RADIUS, LARGEST_RADIUS = 3.0, 64.0
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 
 
@@ -25,13 +25,13 @@ def screened_steps(meter: Meter, point: Iterate, noise: float) -> Steps:
     """One pass a step. A step from the sketch is kept only if it lowers the true dual, and
     Sinkhorn's step, which always does, takes over when it does not."""
     assert meter.sampler
-    radius = RADIUS + max(meter.sampler.depth, 0)
+    radius = RADIUS + meter.sampler.depth / 2
     while True:
         accepted = False
         if point.sums.sketch and (meter.whole_rows or point.error < WILD or point.gain(0) < 0.1):
             (f, g), (x, y, boxed) = (
                 point.potentials,
-                sketch_step(point, radius, meter.sampler.depth),
+                sketch_step(point, radius, meter.sampler),
             )
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
                 trial = meter.at(point.problem, f + length * x, g + length * y)
