@@ -43,6 +43,10 @@ class _Transport(BaseEstimator):
     def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
         raise NotImplementedError
 
+    @property
+    def _run(self) -> dict[str, Any]:
+        return {"tol": self.tol, "max_iter": self.max_iter, "progress": self.progress}
+
     def fit(self, Xs: Any = None, ys: Any = None, Xt: Any = None, yt: Any = None) -> Self:
         """Couple the source points `Xs` to the target points `Xt`, with uniform weights.
 
@@ -55,10 +59,10 @@ class _Transport(BaseEstimator):
         if self.norm not in (None, "max", "mean", "median", *_LOG_NORMS):
             raise ValueError(f"norm is None, max, mean, median, log or loglog, not {self.norm!r}")
         reg = positive(self.reg_e, "reg_e")
-        rounds = count(self.n_rounds, "n_rounds") if self.reg_cl else 1
-        if self.reg_cl and ys is None:
-            raise ValueError("reg_cl above 0 needs the source labels ys")
         strength = positive(self.reg_cl, "reg_cl") if self.reg_cl else 0.0
+        rounds = count(self.n_rounds, "n_rounds")
+        if strength and ys is None:
+            raise ValueError("reg_cl above 0 needs the source labels ys")
         cloud = PointCloud(
             Xs, Xt, self.metric, scale=None if self.norm in _LOG_NORMS else self.norm
         )
@@ -70,7 +74,7 @@ class _Transport(BaseEstimator):
         penalised, solution = cost, None
         with warnings.catch_warnings():  # only the last round's plan is of interest
             warnings.simplefilter("ignore", AccuracyWarning)
-            for _ in range(rounds - 1):
+            for _ in range(rounds - 1 if strength else 0):
                 solution = self._solve(penalised, solution)
                 by_class = solution.push(members, progress=self.progress)
                 penalty = (strength * 0.5 / np.sqrt(by_class + 1e-3)).astype(cost.dtype)
@@ -78,11 +82,8 @@ class _Transport(BaseEstimator):
                 penalised = cost.adjusted(Adjustment("classes", _penalise, labels, penalty))
         self.solution_ = self._solve(penalised, solution)
         self.xs_, self.xt_, self.classes_, self._members = cloud.X, cloud.Y, classes, members
-        self.mu_s, self.mu_t, self.n_features_in_ = (
-            self.solution_.a,
-            self.solution_.b,
-            cloud.X.shape[1],
-        )
+        self.mu_s, self.mu_t = self.solution_.a, self.solution_.b
+        self.n_features_in_ = cloud.X.shape[1]
         return self
 
     @property
@@ -98,7 +99,7 @@ class _Transport(BaseEstimator):
         return self.fit(Xs, ys, Xt, yt).transform(Xs)
 
     def transform(self, Xs: Any = None) -> Array:
-        """Map source points to the target domain. A new one moves as its nearest fitted one does."""
+        """Map source points to the target domain. A new one moves like the nearest fitted one."""
         check_is_fitted(self)
         return self._map(Xs, "Xs", self.xs_, partial(self.solution_.pull, self.xt_))
 
@@ -126,7 +127,7 @@ class _Transport(BaseEstimator):
             raise ValueError(f"pass the points to map as {name}")
         points = finite_array(points, name)
         points = points[:, None] if points.ndim == 1 else points
-        if points.shape[1:] != fitted.shape[1:]:
+        if not points.size or points.shape[1:] != fitted.shape[1:]:
             raise ValueError(
                 f"{name} has shape {points.shape}, but fit saw {fitted.shape[1]} features"
             )
@@ -180,18 +181,16 @@ class SinkhornTransport(_Transport):
         self.tol, self.max_iter, self.n_rounds, self.progress = tol, max_iter, n_rounds, progress
 
     def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
-        run: dict[str, Any] = {
-            "tol": self.tol,
-            "max_iter": self.max_iter,
-            "progress": self.progress,
-        }
-        return sinkhorn(None, None, cost, self.reg_e, init=earlier, **run)
+        return sinkhorn(None, None, cost, self.reg_e, init=earlier, **self._run)
 
 
 class ScreenkhornTransport(_Transport):
     """Adaptation by Screenkhorn, whose plan is approximate.
 
     `ns_budget` and `nt_budget` are as for `screenkhorn`, and the rest as for `SinkhornTransport`.
+
+    With `reg_cl`, pass `nt_budget=1.0`. A screened target that gets too little mass is penalised
+    for it, so it gets less in the next round, and the plan can collapse onto a few targets.
     """
 
     def __init__(
@@ -213,13 +212,8 @@ class ScreenkhornTransport(_Transport):
         self.ns_budget, self.nt_budget = ns_budget, nt_budget
 
     def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
-        run: dict[str, Any] = {
-            "tol": self.tol,
-            "max_iter": self.max_iter,
-            "progress": self.progress,
-        }
         budgets = self.ns_budget, self.nt_budget
-        return screenkhorn(None, None, cost, self.reg_e, *budgets, init=earlier, **run)
+        return screenkhorn(None, None, cost, self.reg_e, *budgets, init=earlier, **self._run)
 
 
 def _encode(labels: Any, size: int, name: str) -> tuple[Array, Array]:

@@ -70,25 +70,26 @@ def plan(
 ) -> Axes:
     """The plan's mass on a grid of at most `pixels` a side, in one pass whatever its size.
 
+    A pixel sums a block of ⌈n/pixels⌉ × ⌈m/pixels⌉ entries, or fewer at the far edges.
     `row_order` and `col_order` are permutations, such as an `argsort` of labels, to draw by.
     """
     (n, m), pixels = solution.shape, count(pixels, "pixels")
-    bins = _bins(n, pixels, row_order, "row_order"), _bins(m, pixels, col_order, "col_order")
+    height, width = -(-n // pixels), -(-m // pixels)  # blocks of mixed sizes would show as stripes
+    bins = _ranks(n, row_order, "row_order") // height, _ranks(m, col_order, "col_order") // width
     image = coarsen(solution._coupling, bins, progress)
     ax = ax or plt.subplots(layout="constrained")[1]
     top = max(image.max(), 1e-300)
     norm = LogNorm(top * 1e-4, top, clip=True)
     colours = plt.get_cmap("Blues").with_extremes(bad="white")
-    shown = ax.imshow(
-        image, colours, norm, aspect="auto", extent=(0, m, n, 0), interpolation="nearest"
-    )
+    extent = 0, width * image.shape[1], height * image.shape[0], 0
+    shown = ax.imshow(image, colours, norm, aspect="auto", extent=extent, interpolation="nearest")
     ax.figure.colorbar(shown, ax=ax, label="mass in a pixel")
-    ax.set(xlabel="target", ylabel="source")
+    ax.set(xlabel="target", ylabel="source", xlim=(0, m), ylim=(n, 0))
     return ax
 
 
-def _bins(size: int, pixels: int, order: Any, name: str) -> Array:
+def _ranks(size: int, order: Any, name: str) -> Array:
     order = np.arange(size) if order is None else np.asarray(order)
-    if not np.array_equal(np.sort(order), np.arange(size)):
+    if order.shape != (size,) or not np.array_equal(np.sort(order), np.arange(size)):
         raise ValueError(f"{name} must be a permutation of 0..{size - 1}")
-    return np.argsort(order) * min(pixels, size) // size
+    return np.argsort(order)

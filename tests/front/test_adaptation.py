@@ -1,0 +1,171 @@
+import pickle
+import warnings
+
+import numpy as np
+import ot
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import dask_screenkhorn as ds
+from dask_screenkhorn.adaptation import ScreenkhornTransport, SinkhornTransport
+
+from .. import reference
+from ..support import tiles
+
+ESTIMATORS = [SinkhornTransport, ScreenkhornTransport]
+rng = np.random.default_rng(0)
+CENTRES = np.array([[-1.0, -1], [-1, 1], [1, 0]])
+ys, yt = rng.integers(3, size=60), rng.integers(3, size=47)
+Xs, Xt = rng.normal(CENTRES[ys], 0.5), rng.normal(1.5 * CENTRES[yt] + 0.5, 0.5)
+
+
+@pytest.fixture(scope="module")
+def pair():
+    """Our estimator and POT's, fitted alike."""
+    theirs = ot.da.SinkhornTransport(reg_e=0.5, out_of_sample_map="ferradans", tol=1e-12)
+    return SinkhornTransport(0.5, tol=1e-9).fit(Xs, ys, Xt), theirs.fit(Xs=Xs, Xt=Xt)
+
+
+@pytest.mark.parametrize(
+    ("reg_e", "reg_cl", "norm"), [(0.1, 0.1, "max"), (1, 2, None), (0.3, 0.2, "log")]
+)
+def test_class_penalty_matches_pot(reg_e, reg_cl, norm):
+    theirs = ot.da.SinkhornLpl1Transport(reg_e, reg_cl, max_inner_iter=100_000, norm=norm)
+    expected = theirs.fit(Xs=Xs, ys=ys, Xt=Xt).transform(Xs=Xs)
+    found = SinkhornTransport(reg_e, reg_cl, norm=norm, tol=1e-7).fit_transform(Xs, ys, Xt)
+    unpenalised = SinkhornTransport(reg_e, norm=norm).fit_transform(Xs, ys, Xt)
+    assert_allclose(found, expected, atol=1e-3, rtol=0)
+    assert np.abs(unpenalised - expected).max() > 0.1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_class_penalty_on_ragged_tiles(scheduler, dtype):
+    theirs = ot.da.SinkhornLpl1Transport(0.1, 0.1, 3, max_inner_iter=100_000, norm="max")
+    expected = theirs.fit(Xs=Xs, ys=ys, Xt=Xt).transform(Xs=Xs)
+    ours = SinkhornTransport(0.1, 0.1, norm="max", tol=1e-5, n_rounds=3)
+    with tiles(500):
+        found = ours.fit_transform(Xs.astype(dtype), ys, Xt.astype(dtype))
+    assert_allclose(found, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean", "cityblock", "cosine"])
+@pytest.mark.parametrize("norm", [None, "max", "median", "log", "loglog"])
+def test_norms_and_metrics_match_pot(norm, metric):
+    theirs = ot.da.SinkhornTransport(reg_e=0.3, metric=metric, norm=norm, tol=1e-12)
+    ours = SinkhornTransport(0.3, metric=metric, norm=norm, tol=1e-9).fit(Xs=Xs, Xt=Xt)
+    assert reference.l1(ours.coupling_, theirs.fit(Xs=Xs, Xt=Xt).coupling_) < 1e-7
+
+
+def test_mean_norm_which_pot_lacks():
+    M, ours = cdist(Xs, Xt, "sqeuclidean"), SinkhornTransport(0.3, norm="mean", tol=1e-9)
+    expected = reference.sinkhorn(ot.unif(len(Xs)), ot.unif(len(Xt)), M / M.mean(), 0.3)
+    assert reference.l1(ours.fit(Xs=Xs, Xt=Xt).coupling_, expected) < 1e-7
+
+
+@pytest.mark.parametrize("new", [False, True])
+def test_maps_match_pot(pair, new):
+    ours, theirs = pair
+    sources, targets = (1.1 * Xs[:20] + 0.1, Xt[:1] - 0.2) if new else (Xs, Xt)
+    assert_allclose(ours.transform(sources), theirs.transform(Xs=sources), atol=1e-6)
+    assert_allclose(
+        ours.inverse_transform(targets), theirs.inverse_transform(Xt=targets), atol=1e-6
+    )
+
+
+def test_labels_match_pot(pair):
+    ours, theirs = pair
+    assert_allclose(ours.transform_labels(), theirs.transform_labels(ys), atol=1e-6)
+    assert_allclose(ours.transform_labels(ys % 2), theirs.transform_labels(ys % 2), atol=1e-6)
+    assert_allclose(
+        ours.inverse_transform_labels(yt), theirs.inverse_transform_labels(yt), atol=1e-6
+    )
+
+
+def test_string_labels_come_in_sorted_order():
+    names = np.array(["owl", "cat", "ant"])
+    named = SinkhornTransport(1, 1, tol=1e-8, n_rounds=3).fit(Xs, names[ys].tolist(), Xt)
+    numbered = clone(named).fit(Xs, ys, Xt)
+    assert_array_equal(named.classes_, ["ant", "cat", "owl"])
+    assert_allclose(named.transform_labels(), numbered.transform_labels()[:, ::-1], atol=1e-6)
+
+
+def test_unsigned_points_do_not_wrap_around():
+    X, Y, new = np.random.default_rng(1).integers(256, size=(3, 30, 3), dtype=np.uint8)
+    found = SinkhornTransport(0.1, norm="max").fit(Xs=X, Xt=Y).transform(new)
+    expected = SinkhornTransport(0.1, norm="max").fit(Xs=X * 1.0, Xt=Y * 1.0).transform(new * 1.0)
+    assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("reg_cl", "budgets"), [(0, (20, 30)), (0.02, (20, 30)), (0.5, (6, 47))])
+def test_screenkhorn_matches_dense_rounds(reg_cl, budgets):
+    M = cdist(Xs, Xt, "sqeuclidean")
+    M, penalty = M / M.max(), 0
+    for _ in range(4):
+        plan = reference.screenkhorn(ot.unif(60), ot.unif(47), M + penalty, 0.2, *budgets).plan
+        penalty = reg_cl * 0.5 / np.sqrt((ys[:, None] == ys) @ plan + 1e-3)
+    ours = ScreenkhornTransport(
+        0.2, reg_cl, ns_budget=budgets[0], nt_budget=budgets[1], norm="max", tol=1e-8, n_rounds=4
+    ).fit(Xs, ys, Xt)
+    assert reference.l1(ours.coupling_, plan) < 1e-5
+    assert_allclose(ours.transform(Xs), plan @ Xt / plan.sum(1, keepdims=True), atol=1e-5)
+
+
+def test_only_the_last_round_warns_of_its_accuracy():
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        ScreenkhornTransport(0.02, 0.1, norm="max", n_rounds=3).fit(Xs, ys, Xt)
+    assert [warning.category for warning in caught] == [ds.AccuracyWarning]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_scikit_learn_protocol(estimator):
+    given = {"reg_e": 2, "reg_cl": 0.1, "metric": "euclidean", "norm": "log", "n_rounds": 2}
+    fitted = estimator(**given).fit(Xs, ys, Xt)
+    copy = clone(fitted)
+    assert copy.get_params() == fitted.get_params()
+    assert given.items() <= copy.get_params().items()
+    assert not hasattr(copy, "coupling_")
+    with pytest.raises(NotFittedError):
+        copy.transform(Xs)
+    assert copy.set_params(reg_e=3).fit(Xs, ys, Xt).solution_.reg == 3
+    assert_allclose(pickle.loads(pickle.dumps(fitted)).transform(Xs), fitted.transform(Xs))
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize(
+    ("parameters", "data", "message"),
+    [
+        ({}, {"Xt": None}, "both Xs and Xt"),
+        ({}, {"yt": yt}, "yt is not supported"),
+        ({}, {"ys": ys[1:]}, "ys must hold 60 labels"),
+        ({}, {"Xt": Xt[:, :1]}, "same number of columns"),
+        ({"norm": "sum"}, {}, "norm is"),
+        ({"metric": "nearness"}, {}, "metric must be"),
+        ({"reg_e": 0}, {}, "reg_e must be"),
+        ({"reg_cl": -1}, {"ys": None}, "reg_cl must be"),
+        ({"reg_cl": 1}, {"ys": None}, "needs the source labels"),
+        ({"n_rounds": 0}, {}, "n_rounds must be"),
+    ],
+)
+def test_fit_refuses(estimator, parameters, data, message):
+    with pytest.raises(ValueError, match=message):
+        estimator(**parameters).fit(**{"Xs": Xs, "ys": ys, "Xt": Xt, **data})
+
+
+@pytest.mark.parametrize(
+    ("method", "argument", "message"),
+    [
+        ("transform", None, "as Xs"),
+        ("transform", np.ones((4, 3)), "fit saw 2 features"),
+        ("transform", np.ones((0, 2)), "Xs"),
+        ("inverse_transform", np.full((4, 2), np.nan), "Xt"),
+        ("transform_labels", None, "pass ys"),
+        ("inverse_transform_labels", ys, "yt must hold 47 labels"),
+    ],
+)
+def test_maps_refuse(method, argument, message):
+    fitted = SinkhornTransport().fit(Xs=Xs, Xt=Xt)
+    with pytest.raises(ValueError, match=message):
+        getattr(fitted, method)(argument)
