@@ -1,0 +1,89 @@
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Run an example, check that it drew something, and return its tables as lists of dicts."""
+
+    def run(name, *arguments):
+        out = tmp_path / "picture.png"
+        runpy.run_path(str(EXAMPLES / name))["main"]([*map(str, arguments), "--out", str(out)])
+        assert plt.imread(out).std() > 0.05
+        return [parse(text) for text in capsys.readouterr().out.strip().split("\n\n")]
+
+    return run
+
+
+def parse(table):
+    head, _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in table.splitlines())
+    return [dict(zip(head, row, strict=True)) for row in rows]
+
+
+def test_demo_solves_and_cleans_up(tmp_path):
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / "demo.py", "--size", "400"],
+        cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)},
+        capture_output=True, encoding="utf-8", timeout=300, check=False,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"Solution \((\w+)\)", done.stdout) == ["screenkhorn", "sinkhorn"]
+    rough, exact = map(float, re.findall(r"marginal_error +(\S+)\n", done.stdout))
+    assert exact <= 1e-4 < rough
+    assert not list(tmp_path.glob("screenkhorn-*"))
+
+
+def test_colour_transfer(run):
+    ((row,),) = run("colour_transfer.py", "--stride", 16)
+    assert row["Pixels"] == "1,080 × 1,080"
+    assert float(row["Marginal error"]) <= 1e-3
+
+
+def test_toy_study(run):
+    (rows,) = run("toy_study.py", "--size", 100, "--seeds", 1)
+    assert {row["η"] for row in rows} == {"0.1", "0.5", "1", "10"}
+    assert all(0 < float(row["Dual gap"]) < float(row["Guarantee"]) for row in rows)
+
+
+def test_digits_without_data(run):
+    (rows,) = run("digits.py", "--per-class", 20, "--seeds", 2)
+    scores = {(r["Method"], r["reg_cl"]): float(r["Accuracy (%)"].split()[0]) for r in rows}
+    assert len(scores) == 13
+    assert scores["Sinkhorn", "1"] > scores["No adaptation", ""] > 30
+
+
+def test_digits_sweeps_all_of_a_file(run, tmp_path):
+    X, y = load_digits(return_X_y=True)
+    X, path = (15 * X).astype(np.uint8), tmp_path / "digits.npz"
+    np.savez(path, mnist_x_crop=X[:60], mnist_y=y[:60], usps_x=X[60:110], usps_y=y[60:110])
+    rows, sweep = run("digits.py", path, "--per-class", 0, "--sweep")
+    assert float(rows[0]["Accuracy (%)"]) > 50
+    assert {row["Features"] for row in sweep} == {"network", "pixels"}
+
+
+def test_cells_recovers_simulated_growth(run):
+    (rows,) = run("cells.py")
+    assert all(int(row[row["Day 0 → 1"]].rstrip("%")) > 80 for row in rows)
+    dwindling, growing, steady = (float(row["Relative growth"]) for row in rows)
+    np.testing.assert_allclose([dwindling / steady, growing / steady], [0.3, 3], rtol=0.2)
+
+
+def test_cells_takes_the_days_asked_for(run, tmp_path):
+    path, points = tmp_path / "cells.npz", np.random.default_rng(0).normal(size=(30, 4))
+    days, types = np.repeat([1, 2, 3], 10), np.repeat(["stem", "skin", "nerve"], 10)
+    np.savez(path, wot_pca=points, wot_day=days, wot_cell_type=types)
+    ((row,),) = run("cells.py", path, "--days", 1, 2)
+    assert row == {"Day 1 → 2": "stem", "Cells": "10", "Relative growth": "1.00", "skin": "100%"}
+    with pytest.raises(SystemExit):
+        run("cells.py", path, "--days", 1, 4)
