@@ -11,9 +11,19 @@ import numpy as np
 from ..arrays import Array
 from ..storage.location import Location
 from .arrays import finite_array, read_zarr
-from .tables import read_columns
+from .headers import name_key
+from .tables import PARQUET, read_columns
 
-TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
+
+Selection = tuple[str, Sequence[str] | None]  # a path, and the columns to take
+
+
+def format_of(path: str) -> str:
+    """One of "text", "parquet", "numpy" and "zarr", by a file's extension."""
+    name = repr(Location.of(path)).lower()
+    formats = {"text": TEXT, "parquet": PARQUET, "numpy": NUMPY}
+    return next((kind for kind, endings in formats.items() if name.endswith(endings)), "zarr")
 
 
 @dataclass(frozen=True)
@@ -26,24 +36,20 @@ class FileReader:
 
     def read(self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]) -> Array:
         """`columns` are those of a table, or the arrays of an `.npz` file or of a zarr group."""
-        location = Location.of(path)
-        if not location.exists():
-            raise FileNotFoundError(f"{location} does not exist")
-        name = repr(location).lower()
-        if name.endswith(TABLES):
-            values = read_columns(location, columns, decimal=self.decimal, encoding=self.encoding)
-        elif name.endswith((".npy", ".npz")):
-            values = _stack(_read_numpy(location, columns, dimensions))
-        elif os.path.isfile(location.url) and not name.endswith(".zip"):
+        return self._read(path, columns, dimensions)[0]
+
+    def points(self, source: Selection, target: Selection) -> tuple[Array, Array]:
+        """Both sets of points, whose coordinates must come in one order."""
+        sides = source, target
+        (X, first), (Y, second) = (self._read(path, columns, (2,)) for path, columns in sides)
+        keys = [list(map(name_key, names)) for names in (first, second)]
+        chosen = all(columns for _, columns in sides)
+        if not chosen and keys[0] != keys[1] and sorted(keys[0]) == sorted(keys[1]):
             raise ValueError(
-                f"cannot tell what {location} is; use zarr, .npy, .npz, {', '.join(TABLES)}"
+                f"the source's columns are {', '.join(first)} and the target's {', '.join(second)};"
+                " put them in one order with --source-columns and --target-columns"
             )
-        else:
-            parts = columns or [None]
-            values = _stack(
-                [read_zarr(path, part, None, self.allow_missing, dimensions) for part in parts]
-            )
-        return finite_array(values, str(location))
+        return X, Y
 
     def weights(self, path: str, column: str | None) -> Array:
         values = self.read(path, None if column is None else [column], (1,))
@@ -52,6 +58,25 @@ class FileReader:
                 f"{Location.of(path)} has shape {values.shape}; name the one column of weights"
             )
         return values.ravel()
+
+    def _read(
+        self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
+    ) -> tuple[Array, list[str]]:
+        """The values, and the names of a table's columns."""
+        location, kind = Location.of(path), format_of(path)
+        if not location.exists():
+            raise FileNotFoundError(f"{location} does not exist")
+        if kind in ("text", "parquet"):
+            return read_columns(location, columns, decimal=self.decimal, encoding=self.encoding)
+        if kind == "numpy":
+            arrays = _read_numpy(location, columns, dimensions)
+        elif os.path.isfile(location.url) and not location.url.lower().endswith(".zip"):
+            endings = ", ".join(NUMPY + TEXT + PARQUET)
+            raise ValueError(f"cannot tell what {location} is; use zarr, {endings}")
+        else:
+            parts: Sequence[str | None] = columns or (None,)
+            arrays = [read_zarr(path, part, None, self.allow_missing, dimensions) for part in parts]
+        return finite_array(_stack(arrays), str(location)), []
 
 
 def _stack(arrays: list[Array]) -> Array:

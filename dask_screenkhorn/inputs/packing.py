@@ -18,7 +18,7 @@ def read_packing(attributes: Mapping[str, Any]) -> tuple[float, float, list[floa
     offset = float(np.ravel(attributes.get("add_offset", 0))[0])
     codes = []
     for name in ("_FillValue", "missing_value"):
-        value = attributes.get(name)
+        value: Any = attributes.get(name)
         if isinstance(value, str):  # xarray's spelling of a float in zarr format 3
             value = struct.unpack("<d", base64.b64decode(value))
         codes += [float(v) for v in np.ravel(value) if v is not None and np.isfinite(v)]

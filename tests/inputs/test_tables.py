@@ -37,6 +37,9 @@ def read(tmp_path, text, columns=("lat", "pop"), **options):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("name,lat,pop", "Name, LAT ,Pop"),
         CLEAN.replace("A,", '"A, the\nbig",'),
+        CLEAN.replace("1.5", "１．５"),
+        CLEAN.replace(",", " "),
+        "# lat,pop\n1.5,1200\n-2.25,30\n0.1,4",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
@@ -50,6 +53,11 @@ def test_tables_as_people_save_them(tmp_path, text):
         "x,y\n1.5,1200\n-2.25,30\n0.1,4",
         "Points\n\nx;y\n1,5;1200\n-2,25;30\n0,1;4",
         "1,5;1200\n-2,25;30\n0,1;4",
+        "sep=,\n1.5,1200\n-2.25,30\n0.1,4",
+        "# Source: a survey\n# Year: 2020\n1.5,1200\n-2.25,30\n0.1,4",
+        "Points of 2020\n\n1.5,1200\n-2.25,30\n0.1,4",
+        "Points, revised\n\ndim 1,dim 2\n1.5,1200\n-2.25,30\n0.1,4",
+        "# x y\n1.5e+00 1.2e+03\n-2.25e+00 3.0e+01\n1.0e-01 4.0e+00\n",  # np.savetxt
     ],
 )
 def test_all_columns(tmp_path, text):
@@ -78,6 +86,14 @@ def test_one_column_with_decimal_commas(tmp_path):
         (",x\n0,1.5\n1,2.5\n", None, "no name"),
         ("0,1\n1.5,2\n2.5,3\n", None, "header or a point"),
         ('w\n1\n""\n2\n', None, "line 3"),
+        ("w\nunknown\n1\n2\n", None, "line 2: 'unknown'"),
+        ("x,y\nunknown,unknown\n1,2\n", None, "line 2: 'unknown'"),
+        ("n/a,,3\n1,2,3\n", None, "line 1: 'n/a'"),
+        ("5,6\n1,2\n3,4\n", ["1", "2"], "no header"),
+        ("# x y\n1.5 2\n3 4\n", ["x"], "no columns named 'x'|no header"),
+        ("w\n0.5,1\n0.25,3\n", ["w"], "line 2 has more cells"),
+        ('x,y\n"1,2\n3,4\n', ["x"], "not a regular table"),
+        ("lat,pop\n", None, "no rows"),
         ("lat,pop\n", ["lat"], "no rows"),
         ("", None, "no rows"),
         (CLEAN.replace("A", "Ä").encode("cp1252"), ["lat"], "--encoding"),
@@ -88,7 +104,29 @@ def test_doubt_is_an_error_that_names_its_cause(tmp_path, text, columns, message
         read(tmp_path, text, columns)
 
 
+@pytest.mark.parametrize("above", ["", "w\n", 'Report\n""\nw\n', "Report\n\nw\n", "# made up\nw\n"])
+def test_one_column_under_titles(tmp_path, above):
+    assert read(tmp_path, above + "０．５\n1.25\n2\n", None) == [[0.5], [1.25], [2]]
+
+
+@pytest.mark.parametrize("fault", ["inf", "n/a", "#DIV/0!", "about 0.5", "5 kg", "-", '""'])
+@pytest.mark.parametrize("header", ["", "w\n", "w\n\n"])
+def test_a_faulty_first_value_is_no_header(tmp_path, header, fault):
+    with pytest.raises(ValueError, match=f"line {len(header.splitlines()) + 1}: "):
+        read(tmp_path, f"{header}{fault}\n1.25\n2\n", None)
+
+
+def test_coordinates_in_another_order(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    (tmp_path / "b.csv").write_text("Y,X\n4,3\n")
+    a, b = str(tmp_path / "a.csv"), str(tmp_path / "b.csv")
+    with pytest.raises(ValueError, match="one order"):
+        FileReader().points((a, None), (b, None))
+    assert FileReader().points((a, None), (b, ["x", "y"]))[1].tolist() == [[3, 4]]
+
+
 def test_options_settle_doubt(tmp_path):
+    assert read(tmp_path, "0,5\n1,25\n", None, decimal=",") == [[0.5], [1.25]]
     assert read(tmp_path, "x;y\n1,234;1\n", ["x"], decimal=",") == [[1.234]]
     assert read(tmp_path, "x;y\n1,234;1\n", ["x"], decimal=".") == [[1234]]
     assert read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16") == VALUES

@@ -1,0 +1,121 @@
+"""Finding a text table's delimiter, and where its titles end and its data begin."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .numerals import is_number, is_value
+
+DELIMITERS = ";\t|,"
+_REMARK = re.compile(r"#+(\s|$)|sep=")
+_ONE_NUMBER = re.compile(r"[-+−]?(\d+|[1-9]\d{0,2}([.,' ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?")
+
+
+class Row(NamedTuple):
+    """A line that is not empty."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def is_remark(self) -> bool:
+        return bool(_REMARK.match(self.cells[0]))
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case, spacing and a leading '#'."""
+    return re.sub(r"[\s_-]+", " ", name.replace("\ufeff", "").lstrip("#").strip().casefold())
+
+
+def find_delimiter(lines: list[str], wanted: Sequence[str], decimal: str | None) -> str:
+    """The delimiter that brings out the wanted names, or else splits most lines alike."""
+    body = [line.strip() for line in lines if line.strip() and not _REMARK.match(line)]
+    if decimal == "," and all(is_number(line) for line in body):
+        return ";"  # one column
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        named = max((_matches(row, wanted) for row in split(lines, delimiter)), default=0)
+        return named, _split_alike(body, delimiter)
+
+    best = max(DELIMITERS, key=merit)
+    # Spaces, as NumPy writes them, also occur inside cells, so every line has to agree.
+    if not merit(best)[1] and merit(" ")[0] >= merit(best)[0]:
+        widths = {len(row) for row in split(body, " ")}
+        if len(widths) == 1 and _split_alike(body, " "):
+            return " "
+    return best
+
+
+def split(lines: list[str], delimiter: str) -> list[list[str]]:
+    """The cells of the lines that have any."""
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return [row for row in rows if any(row)]
+
+
+def named_header(rows: list[Row], wanted: Sequence[str], delimiter: str) -> Row | None:
+    """The first row with the most of the wanted names, unless data come before it."""
+    if delimiter == " ":  # the '#' would be a cell, and shift the names
+        rows = [row for row in rows if not row.is_remark]
+    header = max(rows, key=lambda row: (_matches(row.cells, wanted), len(row.filled)), default=None)
+    if header is None or not _matches(header.cells, wanted):
+        return unnamed_header(rows)[0] or header
+    above = (row.filled for row in rows if row.line < header.line)
+    if any(len(cells) >= len(header.filled) and all(map(is_number, cells)) for cells in above):
+        return None
+    return header
+
+
+def unnamed_header(rows: list[Row]) -> tuple[Row | None, int]:
+    """The header of a table of numbers, if it has one, and the last line before its data.
+
+    A line that could be data with a fault in it counts as data, so that it is reported.
+    """
+    first = next((row for row in rows if all(map(is_number, row.filled))), None)
+    if first is None:  # no line is all numbers, so the caller is going to refuse one
+        first = max(rows, key=lambda row: sum(map(is_number, row.filled)), default=None)
+        if first is None or not any(map(is_number, first.filled)):
+            return first, first.line if first else 0
+    above = [row for row in rows if row.line < first.line and not row.is_remark]
+    width = len(first.filled)
+    # A header may leave an index without a name. Any other narrow row is a title.
+    wide = [row for row in above if len(row.filled) + (not row.cells[0]) >= width]
+    # So is a row that an empty line sets apart from a later header.
+    lines = {row.line for row in rows}
+    while wide[1:] and wide[0].line + 1 not in lines and not _could_be_data(wide[1], width):
+        del wide[0]
+    if wide and not _could_be_data(wide[0], width):
+        return wide[0], wide[0].line
+    faulty = [row.line for row in above if _could_be_data(row, width)]
+    titles = [row.line for row in rows if row.line < min(faulty, default=first.line)]
+    return None, max(titles, default=0)
+
+
+def _could_be_data(row: Row, width: int) -> bool:
+    # With no neighbours to tell by, '12 kg' or 'about 12' is as likely a value as a name.
+    lone_value = width == 1 and re.search(r"(?<!\w)\d", row.filled[0])
+    return bool(lone_value) or any(map(is_value, row.filled))
+
+
+def _matches(cells: list[str], wanted: Sequence[str]) -> int:
+    return len(set(map(name_key, wanted)) & set(map(name_key, cells)))
+
+
+def _split_alike(lines: list[str], delimiter: str) -> int:
+    """How many lines split into the usual number of cells, if that is more than one."""
+    rows = split(lines, delimiter)
+    width, alike = (Counter(map(len, rows)).most_common(1) or [(1, 0)])[0]
+    wide = [row for row in rows if len(row) >= width]
+    # A lone header above numbers such as 0,5 is one column with decimal commas.
+    whole = len(wide) < len(rows) and all(_is_one_number(row, delimiter) for row in wide)
+    return 0 if width == 1 or whole else alike
+
+
+def _is_one_number(cells: list[str], delimiter: str) -> bool:
+    """Whether the delimiter could be a decimal mark, or stand between thousands."""
+    return bool(_ONE_NUMBER.fullmatch(delimiter.join(cells)))
