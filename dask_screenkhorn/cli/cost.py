@@ -3,15 +3,15 @@
 from typing import Any
 
 import click
+import numpy as np
 
 from ..engine.writing import check_target
 from ..inputs.gibbs import gibbs_kernel
 from ..inputs.pointcloud import PointCloud
-from ..storage.location import Location
 from . import options
 
 
-@click.command()
+@click.command(short_help="Write the cost between points, or its kernel, to zarr.")
 @options.point_options
 @options.file_options
 @click.option("--out", metavar="STORE", required=True, help="The zarr array to write.")
@@ -33,14 +33,11 @@ def cost(**given: Any) -> None:
     """
     if given["kernel"] != (given["reg"] is not None):
         raise click.UsageError("--kernel and --reg go together")
-    cloud = options.point_cloud(given)
-    if dtype := given["dtype"]:
-        cloud = PointCloud(
-            cloud.X.astype(dtype), cloud.Y.astype(dtype), cloud.metric, scale=cloud.scale
-        )
-        if cloud.dtype != dtype:
-            raise click.UsageError(f"a {cloud.metric} cost is always {cloud.dtype}")
-    location = Location.of(given["out"])
+    options.nonempty(given)
+    options.check_file_options(given, "source", "target")
+    location, cloud = options.zarr_output(given["out"]), options.point_cloud(given)
+    if given["dtype"] not in (None, cloud.dtype.name):
+        cloud = _converted(cloud, given["dtype"])
     check_target(location, cloud.shape, cloud.dtype, given["overwrite"])
     writing = {name: given[name] for name in ("chunks", "overwrite", "progress")}
     with options.cluster(given):
@@ -50,3 +47,12 @@ def cost(**given: Any) -> None:
             cloud.to_zarr(given["out"], **writing)
     what, (n, m) = "kernel" if given["kernel"] else "cost", cloud.shape
     click.echo(f"wrote a {n:,} × {m:,} {cloud.dtype} {what} to {location}")
+
+
+def _converted(cloud: PointCloud, dtype: str) -> PointCloud:
+    if cloud.metric == "haversine":
+        raise click.UsageError(f"a haversine cost is always {cloud.dtype}")
+    # Rounding points that are far from the origin would blur the distances between them.
+    centre = 0 if cloud.metric == "cosine" else cloud.X.mean(axis=0, dtype=np.float64)
+    X, Y = ((points - centre).astype(dtype) for points in (cloud.X, cloud.Y))
+    return PointCloud(X, Y, cloud.metric, scale=cloud.scale)

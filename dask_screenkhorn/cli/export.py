@@ -3,6 +3,7 @@
 import io
 import os
 import uuid
+from functools import partial
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import OutputExistsError
+from ..inputs.tables import require_tables
 from ..solution.solution import Solution, load
 from ..storage.location import Location
 from . import options
@@ -46,29 +48,45 @@ def export(**given: Any) -> None:
       dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
       dask-screenkhorn export result.zarr --barycentric --values y.npy --out mapped.npy
     """
+    options.nonempty(given)
     location = Location.of(given["out"])
-    suffix = os.path.splitext(repr(location))[1].lower()
-    if suffix not in FORMATS:
-        raise click.UsageError(f"--out must end in one of {', '.join(FORMATS)}")
+    suffix = _check_output(location, given["overwrite"])
     if bool(given["top_k"]) == given["barycentric"]:
         raise click.UsageError("give either --top-k or --barycentric")
-    if location.exists() and not given["overwrite"]:
-        raise OutputExistsError(f"{location} exists; replace it with --overwrite")
-    location.check_room()
+    if given["top_k"]:
+        refuse(given, "is for --barycentric", "values")
     if not given["cost"]:
         refuse(given, "needs --cost", "component", "kernel")
     if not given["values"]:
         refuse(given, "needs --values", "columns")
+    options.check_file_options(given, "cost", "values")
     M = options.stored_cost(given["cost"], given) if given["cost"] else None
     solution = load(given["result"], M, verify=False)  # the export's own pass verifies
+    if isinstance(reason := solution._coupling.source, str):
+        raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
     with options.cluster(given):
         table = (_matches if given["top_k"] else _destinations)(solution, given)
     _write(location, _encode(table, suffix))
     click.echo(f"wrote {len(next(iter(table.values()))):,} rows to {location}")
 
 
+def _check_output(location: Location, overwrite: bool) -> str:
+    """The format to write, once it is clear that it can be written."""
+    suffix = os.path.splitext(repr(location))[1].lower()
+    if suffix not in FORMATS:
+        raise click.UsageError(f"--out must end in one of {', '.join(FORMATS)}")
+    if suffix == ".parquet":
+        require_tables(parquet=True)
+    if location.is_local:
+        if os.path.isdir(location.url):
+            raise OutputExistsError(f"{location} is a folder; choose another path")
+        Location(os.path.dirname(location.url)).check_room()
+    if location.exists() and not overwrite:
+        raise OutputExistsError(f"{location} exists; replace it with --overwrite")
+    return suffix
+
+
 def _matches(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
-    refuse(given, "is for --barycentric", "values")
     by_source = given["per"] == "source"
     indices, weights = solution.top_k(given["top_k"], int(by_source), progress=given["progress"])
     own, rank = np.nonzero(indices >= 0)
@@ -77,15 +95,37 @@ def _matches(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
 
 
 def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
-    by_source = given["per"] == "source"
+    by_source, recipe = given["per"] == "source", solution._coupling.recipe or {}
+    carry = solution.pull if by_source else solution.push
+    average = partial(carry, normalize=True, progress=given["progress"])
     if given["values"]:
         values = options.file_reader(given).read(given["values"], given["columns"], (2,))
-    elif (values := (solution._coupling.recipe or {}).get("Y" if by_source else "X")) is None:
+        if len(values) != (size := solution.shape[by_source]):
+            others = "targets" if by_source else "sources"
+            raise ValueError(f"--values has {len(values):,} rows, but there are {size:,} {others}")
+        mapped = average(values.reshape(size, -1))
+    elif "metric" in recipe:
+        points = recipe["Y" if by_source else "X"]
+        on_globe = recipe["metric"] == "haversine"
+        mapped = _degrees(average(_directions(points))) if on_globe else average(points)
+    else:
         raise click.UsageError("this result is from a matrix and holds no points; give --values")
-    carry = solution.pull if by_source else solution.push
-    mapped = carry(values.reshape(len(values), -1), normalize=True, progress=given["progress"])
+    # A point that sends nothing has no destination, and zeros would look like one.
+    mass = solution.marginal_a if by_source else solution.marginal_b
+    mapped = np.where(mass[:, None] > 0, mapped, np.nan)
     # The names are ours, so that no text from a user's file reaches a spreadsheet as a formula.
     return {f"x{k}": column for k, column in enumerate(mapped.T)}
+
+
+def _directions(degrees: Array) -> Array:
+    """Unit vectors. Unlike longitudes, they can be averaged across the 180th meridian."""
+    lat, lon = np.radians(degrees, dtype=np.float64).T
+    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
+def _degrees(directions: Array) -> Array:
+    x, y, z = directions.T
+    return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
 
 
 def _encode(table: dict[str, Any], suffix: str) -> bytes:

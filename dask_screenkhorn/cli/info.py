@@ -15,10 +15,11 @@ from ..storage.opening import open_node
 from . import options
 
 
-@click.command()
+@click.command(short_help="Describe a stored matrix, a result or a checkpoint.")
 @click.argument("path")
 @click.option("--component", metavar="NAME", help="The matrix to describe in a zarr group.")
 @options.json_option
+@options.verbose_option
 def info(path: str, component: str | None, as_json: bool) -> None:
     """Describe a stored matrix, a result or a checkpoint, without reading a matrix's entries.
 

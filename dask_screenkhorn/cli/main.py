@@ -4,16 +4,19 @@ import logging
 import signal
 import sys
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from .. import __version__
+from ..errors import AccuracyWarning, ConvergenceWarning
 from .cost import cost
 from .export import export
 from .info import info
-from .options import BAD_INPUT, FAILURE, INTERRUPTED
+from .options import BAD_INPUT, FAILURE, INTERRUPTED, LOG
 from .solve import solve
 
 
@@ -45,8 +48,7 @@ for command in (solve, cost, info, export):
 
 def run(arguments: list[str] | None = None) -> int:
     """Run a command line and return its exit code."""
-    with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+    with _messages_to_stderr():
         try:
             return int(commands.main(arguments, "dask-screenkhorn", standalone_mode=False) or 0)
         except click.ClickException as error:
@@ -54,13 +56,29 @@ def run(arguments: list[str] | None = None) -> int:
             return BAD_INPUT
         except click.Abort:
             return _fail("interrupted", INTERRUPTED)
-        except (ValueError, FileNotFoundError) as error:
+        except (ValueError, FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             return _fail(error, BAD_INPUT)
         except (OSError, MemoryError, ImportError, CancelledError) as error:
             return _fail(error, FAILURE)
         except Exception as error:
-            logging.getLogger("dask_screenkhorn").info("the cause was", exc_info=error)
+            LOG.info("the cause was", exc_info=error)
             return _fail(f"{type(error).__name__}: {error} (--verbose shows where)", FAILURE)
+
+
+@contextmanager
+def _messages_to_stderr() -> Iterator[None]:
+    """Warnings as one line each, and the log that --verbose turns on."""
+    handler, level = logging.StreamHandler(), LOG.level
+    LOG.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            for category in (AccuracyWarning, ConvergenceWarning):
+                warnings.simplefilter("default", category)
+            yield
+    finally:
+        LOG.removeHandler(handler)
+        LOG.setLevel(level)
 
 
 def _fail(message: object, code: int) -> int:

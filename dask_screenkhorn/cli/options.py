@@ -9,15 +9,18 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
+import dask
 from dask.system import CPU_COUNT
 
 from ..costs.clouds import METRICS
-from ..inputs.files import FileReader
+from ..inputs.files import FileReader, format_of
 from ..inputs.kernel import Kernel
 from ..inputs.pointcloud import PointCloud
 from ..inputs.stored import open_cost
+from ..storage.location import Location
 
 FAILURE, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
+LOG = logging.getLogger("dask_screenkhorn")
 
 Decorator = Callable[[Any], Any]
 
@@ -31,8 +34,18 @@ def together(*options: Decorator) -> Decorator:
     return decorate
 
 
+def nonempty(given: dict[str, Any]) -> None:
+    """An unset shell variable gives an empty value, which must not pass for an absent option."""
+    for name, value in given.items():
+        if value == "":
+            raise click.UsageError(f"the value for {name.replace('_', '-')} is empty")
+
+
 def names(_context: Any, _option: Any, text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",")]
+    found = None if text is None else [name.strip() for name in text.split(",")]
+    if found and not all(found):
+        raise click.BadParameter(f"{text!r} has an empty name; write names as in lat,lon")
+    return found
 
 
 def _scale(_context: Any, _option: Any, text: str | None) -> float | str | None:
@@ -42,6 +55,15 @@ def _scale(_context: Any, _option: Any, text: str | None) -> float | str | None:
         return text
 
 
+def _log_more(_context: Any, _option: Any, verbose: bool) -> None:
+    if verbose:
+        LOG.setLevel(logging.INFO)
+
+
+verbose_option = click.option(
+    "--verbose", "-v", is_flag=True, expose_value=False, callback=_log_more,
+    help="Log the memory plan and other choices.",
+)  # fmt: skip
 file_options = together(
     click.option(
         "--decimal", type=click.Choice([".", ","]), help="Decimal mark of CSV files, if in doubt."
@@ -50,7 +72,6 @@ file_options = together(
     click.option(
         "--missing-chunks",
         type=click.Choice(["error", "fill"]),
-        default="error",
         help="'fill' for zarr stores that leave all-fill chunks unwritten.",
     ),
 )
@@ -80,11 +101,14 @@ cluster_options = together(
         "--scheduler-file", metavar="FILE", help="Run on the scheduler that wrote this file."
     ),
     click.option(
-        "--workers", type=click.IntRange(1), help="Start this many local worker processes."
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Start this many local worker processes.",
     ),
     click.option("--memory-limit", metavar="SIZE", help="For each of --workers, such as 4GB."),
     click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
-    click.option("--verbose", "-v", is_flag=True, help="Log the memory plan and other choices."),
+    verbose_option,
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace --out if it exists.")
 json_option = click.option(
@@ -99,22 +123,43 @@ def refuse(given: dict[str, Any], reason: str, *options: str) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} {reason}")
 
 
+def check_file_options(given: dict[str, Any], *inputs: str) -> None:
+    """Refuse the options for a format that none of these inputs has."""
+    formats = {format_of(given[name]) for name in inputs if given[name] is not None}
+    if "text" not in formats:
+        refuse(given, "is for CSV files, and none was given", "decimal", "encoding")
+    if "zarr" not in formats:
+        refuse(given, "is for zarr stores, and none was given", "missing_chunks")
+
+
 def file_reader(given: dict[str, Any]) -> FileReader:
     encoding = given["encoding"] or "utf-8-sig"
     return FileReader(given["decimal"], encoding, given["missing_chunks"] == "fill")
 
 
 def stored_cost(path: str, given: dict[str, Any]) -> Any:
+    if format_of(path) != "zarr" and not path.lower().endswith(".npy"):
+        raise click.UsageError(
+            "a cost is a zarr store or a .npy file; for points, use --source and --target"
+        )
     opener = Kernel if given["kernel"] else open_cost
-    return opener(path, component=given["component"], missing_chunks=given["missing_chunks"])
+    missing_chunks = given["missing_chunks"] or "error"
+    return opener(path, component=given["component"], missing_chunks=missing_chunks)
 
 
 def point_cloud(given: dict[str, Any]) -> PointCloud:
     if not (given["source"] and given["target"]):
         raise click.UsageError("give both --source and --target")
-    read = file_reader(given).read
-    X, Y = (read(given[side], given[f"{side}_columns"], (2,)) for side in ("source", "target"))
+    source, target = ((given[side], given[f"{side}_columns"]) for side in ("source", "target"))
+    X, Y = file_reader(given).points(source, target)
     return PointCloud(X, Y, given["metric"] or "sqeuclidean", scale=given["scale"])
+
+
+def zarr_output(path: str) -> Location:
+    """A name such as cost.npy would hide a zarr store from every reader, ours included."""
+    if format_of(path) != "zarr" or path.lower().endswith((".zip", ".json", ".h5", ".hdf5")):
+        raise click.UsageError("--out is a zarr store, which is a folder; end its name in .zarr")
+    return Location.of(path)
 
 
 @contextmanager
@@ -122,23 +167,21 @@ def cluster(given: dict[str, Any]) -> Iterator[None]:
     """The Dask scheduler that the options ask for: local threads if they ask for none."""
     if sum(given[name] is not None for name in ("scheduler", "scheduler_file", "workers")) > 1:
         raise click.UsageError("give only one of --scheduler, --scheduler-file and --workers")
-    if given["verbose"]:
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("dask_screenkhorn").setLevel(logging.INFO)
+    if not given["workers"]:
+        refuse(given, "needs --workers", "memory_limit")
     with ExitStack() as stack:
-        from distributed import Client
-
+        address, path = given["scheduler"], given["scheduler_file"]
         if given["workers"]:
             local = local_cluster(given["workers"], given["memory_limit"] or "auto")
-            stack.enter_context(Client(stack.enter_context(local)))
-        else:
-            refuse(given, "needs --workers", "memory_limit")
-        if given["scheduler"]:
-            stack.enter_context(Client(given["scheduler"]))
-        elif path := given["scheduler_file"]:
-            if not os.path.exists(path):  # Dask would wait for it in silence
-                click.echo(f"waiting for a scheduler to write {path}", err=True)
-            stack.enter_context(Client(scheduler_file=path))
+            address = stack.enter_context(local)
+        if path and not os.path.exists(path):  # Dask would wait for it in silence
+            click.echo(f"waiting for a scheduler to write {path}", err=True)
+        if address is not None or path:
+            from distributed import Client
+
+            # A default client that fails to connect stays in Dask's configuration.
+            client = Client(address, scheduler_file=path, set_as_default=False)
+            stack.enter_context(dask.config.set(scheduler=stack.enter_context(client)))
         yield
 
 

@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.memory import Needs
+from ..inputs.files import format_of
 from ..inputs.problem import Problem, make_problem
 from ..solvers.job import Settings, plan_job
 from ..solvers.screenkhorn import screenkhorn, screenkhorn_needs
@@ -38,7 +39,7 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
     return values[0] if values and len(values) == 1 else values
 
 
-@click.command()
+@click.command(short_help="Solve a transport problem, from a cost or from points.")
 @click.argument("cost", required=False)
 @click.option("--reg", type=float, required=True, help="Regularisation, in the cost's units.")
 @click.option(
@@ -80,7 +81,7 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
 @click.option(
     "--workdir", metavar="PATH", help="A folder or URL for tiles that all workers can see."
 )
-@click.option("--dry-run", is_flag=True, help="Print the memory plan, and read nothing.")
+@click.option("--dry-run", is_flag=True, help="Print the memory plan, and make no pass.")
 @options.json_option
 @options.cluster_options
 def solve(**given: Any) -> int:
@@ -95,13 +96,18 @@ def solve(**given: Any) -> int:
           --source-weight-column pop --target depots.csv --target-columns lat,lon \\
           --metric haversine --normalize --method sinkhorn --reg 10
     """
+    options.nonempty(given)
+    inputs = ("cost", "source", "target", "source_weights", "target_weights")
+    options.check_file_options(given, *inputs)
     if given["out"]:
-        check_writable(Location.of(given["out"]), "result", given["overwrite"])
+        check_writable(options.zarr_output(given["out"]), "result", given["overwrite"])
         _keep_apart(given)
     else:
         refuse(given, "needs --out", "overwrite")
     M = _cost(given)
-    a, b = _weights(given, "source"), _weights(given, "target")
+    a, b = _weights(given, "source", M.shape[0]), _weights(given, "target", M.shape[1])
+    if a is None and b is None:
+        refuse(given, "is for weights, and none were given; --scale scales a cost", "normalize")
     problem = make_problem(a, b, M.shape, given["reg"], given["unbalanced"])
     solver, needs = _solver(given, M, problem)
     run = {name: given[name] for name in ("tol", "max_iter", "workdir", "checkpoint", "progress")}
@@ -140,28 +146,30 @@ def _cost(given: dict[str, Any]) -> Any:
     return options.point_cloud(given)
 
 
-def _weights(given: dict[str, Any], side: str) -> Array | None:
-    path, column = given[f"{side}_weights"], given[f"{side}_weight_column"]
-    if not (path or column):
+def _weights(given: dict[str, Any], side: str, size: int) -> Array | None:
+    column, own_file = given[f"{side}_weight_column"], given[f"{side}_weights"]
+    if not (own_file or column):
         return None
-    if not (path or given[side]):
+    if not (path := own_file or given[side]):
         raise click.UsageError(f"--{side}-weight-column needs --{side}-weights or --{side}")
-    if not (path or given[f"{side}_columns"]):  # or the weights would count as a coordinate
+    # Otherwise a table's weights would count as a coordinate.
+    is_table = format_of(path) in ("text", "parquet")
+    if is_table and path == given[side] and not given[f"{side}_columns"]:
         raise click.UsageError(f"--{side}-weight-column needs --{side}-columns for the coordinates")
-    weights = options.file_reader(given).weights(path or given[side], column).astype(np.float64)
-    return (
-        weights / weights.sum()
-        if given["normalize"] and weights.min() >= 0 < weights.sum()
-        else weights
-    )
+    weights = options.file_reader(given).weights(path, column).astype(np.float64)
+    if len(weights) != size:
+        raise ValueError(
+            f"{Location.of(path)} has {len(weights):,} weights, but there are {size:,} {side}s"
+        )
+    valid = weights.min() >= 0 and weights.sum() > 0  # if not, the problem's own check says why
+    return weights / weights.sum() if given["normalize"] and valid else weights
 
 
 def _solver(given: dict[str, Any], M: Any, problem: Problem) -> tuple[Any, Needs]:
     if method := EXACT_METHODS.get(given["method"]):
         refuse(given, "is for --method screenkhorn", "budget", "ns_budget", "nt_budget")
-        return partial(sinkhorn, method=method, unbalanced=given["unbalanced"]), sinkhorn_needs(
-            method
-        )
+        solver = partial(sinkhorn, method=method, unbalanced=given["unbalanced"])
+        return solver, sinkhorn_needs(method)
     refuse(given, "needs --method sinkhorn", "unbalanced")
     if given["budget"] is not None:
         refuse(given, "cannot go with --budget", "ns_budget", "nt_budget")
