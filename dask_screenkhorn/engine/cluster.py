@@ -60,7 +60,8 @@ class ClusterRunner(Runner):
         def attempt() -> list[Any]:
             with self._submitted(build(), sizes) as futures:
                 self.client.gather(self.client.map(_nothing, futures, pure=False))
-                self._kept += (kept := [Future(future.key, self.client) for future in futures])
+                kept: list[Future[Any]] = [Future(future.key, self.client) for future in futures]
+                self._kept += kept
                 return kept
 
         return self._retry(attempt)
@@ -119,11 +120,11 @@ class ClusterRunner(Runner):
         names = {key[0] for key in graph.work}
         self._unfinished |= names
         try:
-            marks = graph.work if self.progress.shown else []
-            marks = [graph.add(_nothing, TaskRef(key), label="done").key for key in marks]
+            watched = graph.work if self.progress.shown else []
+            marks = [graph.add(_nothing, TaskRef(key), label="done").key for key in watched]
             tasks = graph.tasks | self._send(graph, owned)
             groups = {None: graph.outputs} if sizes is None else self._spread(graph, sizes)
-            futures = {}
+            futures: dict[Any, Future[Any]] = {}
             for worker, keys in (*groups.items(), (None, marks)):
                 if keys:
                     pin = {"workers": [worker], "allow_other_workers": True} if worker else {}
@@ -158,7 +159,10 @@ class ClusterRunner(Runner):
                 batches[-1].append(key)
         for keys in filter(None, batches):
             self._workers()
-            futures = self.client.scatter([graph.data[key] for key in keys], hash=False)
+            try:
+                futures = self.client.scatter([graph.data[key] for key in keys], hash=False)
+            except OSError as error:  # its worker has gone, or the last one has
+                raise CommClosedError(f"cannot send data to a worker: {error}") from error
             for key, future in zip(keys, futures, strict=True):
                 nodes[key] = future
                 if key in names:
@@ -198,5 +202,6 @@ def _nothing(_: Any) -> None:
 
 
 def _is_busy(names: set[str], dask_worker: Any) -> bool:
-    keys = [task.key for task in list(dask_worker.state.executing)]
+    state = dask_worker.state  # a task that is ready may start before its cancellation arrives
+    keys = [task.key for task in (*state.executing, *state.ready)]
     return any(isinstance(key, tuple) and key[0] in names for key in keys)

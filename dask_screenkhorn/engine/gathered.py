@@ -84,6 +84,9 @@ class Gathered(Batched):
         return out
 
     def _pick(self, item: int) -> list[Any]:
+        if self._store:  # the handles are plain values on the driver
+            return [handle[item] for handle in self._handles]
+
         def build() -> Graph:
             graph = Graph("fetch")
             self._homes()

@@ -68,7 +68,8 @@ def write_matrix(
 
     try:
         unfinished = stamp("matrix", complete=False, **details)
-        array = create_array(target, matrix.shape, matrix.chunksize, matrix.dtype, unfinished)
+        chunks = tuple(map(int, matrix.chunksize))
+        array = create_array(target, matrix.shape, chunks, matrix.dtype, unfinished)
         found = runner.compute(build)
         array.update_attributes(stamp("matrix", complete=True, **details))
     except BaseException:
@@ -76,9 +77,7 @@ def write_matrix(
         target.remove()
         raise
     if replacing:
-        location.remove()
-        fs, path = draft.filesystem()
-        fs.mv(path, location.filesystem()[1], recursive=True)
+        location.take_over(draft)
     return found
 
 

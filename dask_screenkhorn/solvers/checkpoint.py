@@ -52,8 +52,8 @@ class Checkpoint:
     def flush(self) -> None:
         if state := self._pending:
             began = time.monotonic()
-            header = {"fingerprint": state.fingerprint, "scalars": state.scalars}
-            header |= {"history": state.history, **self._identity}
+            header: dict[str, Any] = {"fingerprint": state.fingerprint, **self._identity}
+            header |= {"scalars": state.scalars, "history": state.history}
             write_record(self.location, "checkpoint", header, state.arrays)
             now = time.monotonic()
             self._pending, self._due = None, now + PATIENCE * (now - began) * bool(state.history)

@@ -20,10 +20,11 @@ from zarr.storage import StorePath, WrapperStore
 from ..arrays import Array
 from .location import Location
 
-MISSING = (
-    "it is missing. If the writer left out chunks that hold only the fill value, say so with "
+_FILL_ADVICE = (
+    ". If the writer left out chunks that hold only the fill value, say so with "
     "open_cost(..., missing_chunks='fill') or --missing-chunks fill"
 )
+MISSING = "it is missing" + _FILL_ADVICE
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 _ABSENT = np.iinfo(np.uint64).max  # a shard's index entry for a chunk that it does not hold
 
@@ -61,9 +62,14 @@ class _StrictStore(WrapperStore[Store]):
 class CheckedArray:
     """A zarr array whose reads give the stored values or an error that names the block."""
 
-    def __init__(self, array: zarr.Array[Any], location: Location, allow_missing: bool) -> None:
-        """`location` is that of the array itself, and need only be readable if it is local."""
-        self.location, self.allow_missing = location, allow_missing
+    def __init__(
+        self, array: zarr.Array[Any], location: Location, allow_missing: bool, ours: bool = False
+    ) -> None:
+        """`location` is that of the array itself, and need only be readable if it is local.
+
+        An array that is `ours` had every chunk written, so a missing one is lost for certain.
+        """
+        self.location, self.allow_missing, self._ours = location, allow_missing, ours
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.stored_chunks = array.shards or array.chunks
         store = _StrictStore(array.store_path.store)
@@ -92,6 +98,10 @@ class CheckedArray:
                     raise self._blame(position, fault) from None
             with self.location.discreetly():
                 raise error from None
+
+    def read_all(self) -> Array:
+        """All the values, as a copy in memory."""
+        return self.read(*(slice(0, size) for size in self.shape)).copy()
 
     def missing(self) -> list[tuple[int, ...]]:
         """The blocks that a listing of the store does not show."""
@@ -184,6 +194,8 @@ class CheckedArray:
         # A system error is no verdict on the data. gzip's complaints are OSErrors with no number.
         system = isinstance(fault, OSError) and (fault.errno or not self.location.is_local)
         reason = self.location.redact(str(fault)) or type(fault).__name__
+        if self._ours:
+            reason = reason.removesuffix(_FILL_ADVICE)
         message = f"cannot read block {position} of {self.location} (chunk {key}): {reason}"
         return OSError(message) if system else ValueError(message)
 

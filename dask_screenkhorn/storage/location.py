@@ -82,6 +82,20 @@ class Location:
         with self.discreetly(), suppress(FileNotFoundError):
             fs.rm(path, recursive=True)
 
+    def take_over(self, source: "Location") -> None:
+        """Replace the zarr array here by another. At no time does a part of either open."""
+        (self / "zarr.json").remove()
+        self.remove()
+        if self.is_local:
+            os.rename(source.url, self.url)
+            return
+        (fs, old), new = source.filesystem(), self.filesystem()[1]
+        with self.discreetly():
+            chunks = [name for name in fs.find(old) if name != f"{old}/zarr.json"]
+            for names in (chunks, [f"{old}/zarr.json"]):
+                fs.copy(names, [new + name.removeprefix(old) for name in names])
+        source.remove()
+
     def missing_folders(self) -> list[str]:
         """The local folders that writing here would create, innermost first."""
         path, missing = self.url, []
@@ -113,13 +127,18 @@ class Location:
 
     @contextmanager
     def discreetly(self) -> Iterator[None]:
-        """Replace an error that quotes a credential with one that does not."""
+        """Make an error quote no credential, and a system error say where it happened."""
         try:
             yield
         except Exception as error:
             if (text := self.redact(str(error))) != str(error):
                 kind = ValueError if isinstance(error, ValueError) else OSError
                 raise kind(f"{self}: {type(error).__name__}: {text}") from None
+            if isinstance(error, OSError) and not (error.filename or repr(self) in text):
+                if error.errno:
+                    error.filename = repr(self)
+                else:
+                    error.args = (f"{self}: {text}",)
             raise
 
 

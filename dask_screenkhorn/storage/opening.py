@@ -65,8 +65,7 @@ def find_array(
 
 def read_whole(array: zarr.Array[Any], location: Location, allow_missing: bool = False) -> Array:
     """All of an array in the store at `location`, checked, as a copy in memory."""
-    checked = CheckedArray(array, location / array.path, allow_missing)
-    return checked.read(*(slice(0, size) for size in array.shape)).copy()
+    return CheckedArray(array, location / array.path, allow_missing).read_all()
 
 
 def _choose(

@@ -14,9 +14,10 @@ from zarr.core.sync import sync
 
 from ..arrays import Array
 from ..errors import OutputExistsError
+from .checked import CheckedArray
 from .formats import read_stamp, stamp, write_array
 from .location import Location
-from .opening import find_array, open_node, read_whole
+from .opening import find_array, open_node
 
 _LEFTOVER = re.compile(r"data-[0-9a-f]{12}|zarr\..*\.partial")
 
@@ -30,6 +31,9 @@ def check_writable(location: Location, kind: str, overwrite: bool) -> None:
     """Refuse to replace a record unasked, and to replace anything else at all."""
     if is_vacant(location):
         location.check_room()
+        if not location.is_local:  # only a write tells whether an object store will take one
+            _write_group(probe := location / _data_name(), {})
+            probe.remove()
         return
     try:
         read_header(location, kind)
@@ -47,7 +51,7 @@ def write_record(
     location: Location, kind: str, header: dict[str, Any], arrays: dict[str, Array]
 ) -> None:
     """Write a record over the one that may be there."""
-    fresh, name = not location.exists(), f"data-{uuid.uuid4().hex[:12]}"
+    fresh, name = not location.exists(), _data_name()
     try:
         _write_group(location / name, {})
         for key, values in arrays.items():
@@ -75,8 +79,12 @@ def read_record(location: Location, kind: str) -> tuple[dict[str, Any], dict[str
     arrays = {}
     for key in header["arrays"]:
         array = find_array(open_node(location, f"{header['data']}/{key}"), location, None)
-        arrays[key] = read_whole(array, location)
+        arrays[key] = CheckedArray(array, location / array.path, False, ours=True).read_all()
     return header, arrays
+
+
+def _data_name() -> str:
+    return f"data-{uuid.uuid4().hex[:12]}"
 
 
 def _write_group(location: Location, attributes: dict[str, Any]) -> None:

@@ -19,12 +19,15 @@ class StoredTile:
     location: Location
 
     def read(self) -> Array:
-        if self.location.is_local and not self.location.exists():
-            raise unseen(self.location)
-        with self.location.discreetly():
-            array = zarr.open_array(self.location.store(), mode="r", zarr_format=3)
+        try:
+            with self.location.discreetly():
+                array = zarr.open_array(self.location.store(), mode="r", zarr_format=3)
+        except (ValueError, FileNotFoundError) as error:
+            if not self.location.exists():
+                raise unseen(self.location) from None
+            raise ValueError(f"{self.location} is not a zarr array: it is damaged") from error
         whole = (slice(0, size) for size in array.shape)
-        return CheckedArray(array, self.location, allow_missing=False).read(*whole)
+        return CheckedArray(array, self.location, allow_missing=False, ours=True).read(*whole)
 
 
 class WorkStore:
