@@ -78,7 +78,7 @@ class _Transport(BaseEstimator):
                 solution = self._solve(penalised, solution)
                 by_class = solution.push(members, progress=self.progress)
                 penalty = (strength * 0.5 / np.sqrt(by_class + 1e-3)).astype(cost.dtype)
-                labels = np.argmax(members, axis=1)
+                labels = np.unique(ys, return_inverse=True)[1]
                 penalised = cost.adjusted(Adjustment("classes", _penalise, labels, penalty))
         self.solution_ = self._solve(penalised, solution)
         self.xs_, self.xt_, self.classes_, self._members = cloud.X, cloud.Y, classes, members
@@ -189,8 +189,8 @@ class ScreenkhornTransport(_Transport):
 
     `ns_budget` and `nt_budget` are as for `screenkhorn`, and the rest as for `SinkhornTransport`.
 
-    With `reg_cl`, pass `nt_budget=1.0`. A screened target that gets too little mass is penalised
-    for it, so it gets less in the next round, and the plan can collapse onto a few targets.
+    With `reg_cl`, pass `nt_budget=1.0`. A screened target that gets too much mass gets a lower
+    penalty, and so still more in the next round, until the plan collapses onto a few targets.
     """
 
     def __init__(

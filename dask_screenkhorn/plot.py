@@ -39,8 +39,8 @@ def marginals(solution: Solution, axes: Any = None) -> tuple[Axes, Axes]:
     )
     kept = solution.screening
     sides = (
-        (left, "sources", solution.marginal_a, solution.a, kept and kept.rows),
-        (right, "targets", solution.marginal_b, solution.b, kept and kept.cols),
+        (left, "sources", solution.marginal_a, solution.a, kept.rows if kept else None),
+        (right, "targets", solution.marginal_b, solution.b, kept.cols if kept else None),
     )
     for ax, name, found, weights, optimised in sides:
         points = np.flatnonzero(weights)
