@@ -58,6 +58,13 @@ class Cloud(Source):
         other.identity = self.identity and content_hash(self.identity, f"{divisor:.5e}")
         return other
 
+    def reproducible(self) -> "Cloud":
+        """BLAS rounds by a tile's shape, which stops mattering if it works in float64."""
+        other = copy.copy(self)
+        if not callable(self.metric):
+            other.centre = self.centre.astype(np.float64)
+        return other
+
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         x = hold(("x", rows.start, rows.stop), self.x[rows])
         y = hold(("y", cols.start, cols.stop), self.y[cols])
@@ -137,7 +144,7 @@ class _Products:
         tile = self.u[rows] @ self.v[cols].T
         norms = self.u_norms[rows], self.v_norms[cols]
         finish_distances(tile, self.x[rows], self.y[cols], *norms, self.root, self.factor)
-        return tile
+        return tile.astype(self.x.dtype, copy=False)
 
 
 @dataclass

@@ -58,6 +58,10 @@ class Source(ABC):
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         """A Dask task, or a plain value, that evaluates to a `Reader` of this region."""
 
+    def reproducible(self) -> "Source":
+        """The same source, at whatever price makes its entries the same for every tiling."""
+        return self
+
     def graph(self) -> Mapping[Any, Any]:
         """The Dask tasks that readers depend on."""
         return {}

@@ -50,7 +50,7 @@ def lazy_matrix(
     return array if chunks is None else array.rechunk(chunk_shape(chunks))
 
 
-def chunk_shape(chunks: Chunks) -> tuple[int, int] | None:
+def chunk_shape(chunks: Any) -> tuple[int, int] | None:
     """Check a `chunks` argument."""
     if chunks is None:
         return None

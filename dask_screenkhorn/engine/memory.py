@@ -1,6 +1,7 @@
 """The memory plan: what goes where, decided from the workers' limits before any work."""
 
 import logging
+import math
 from dataclasses import dataclass
 
 import dask
@@ -24,9 +25,9 @@ BLOCK_COPIES = 3  # stored bytes, decoded, and assembled
 VECTOR_BYTES = 160  # per row or column: potentials, sums and scratch in a task; twice on the driver
 OPTIMISER_BYTES = 700  # per variable of SciPy's L-BFGS-B, with its lists of bounds
 ENTRY_BYTES = 40  # per sketch entry: in transit, as records, and by rows, with room to overshoot
-# Sketch entries for each row and each column. Without whole rows the sketch must steer both
-# potentials, and twice the density saves a pass.
-DENSITY, LEAST_DENSITY = 32, 4
+# Sketch entries for each row and each column. Twice as many save about a pass, which pays
+# when passes are long, or when they lack whole rows and the sketch must steer both potentials.
+DENSITY, LEAST_DENSITY, LONG_PASS = 32, 4, 2**31
 SAMPLE = 500
 LARGEST_SIDE = 2**31 - 1  # positions in a sketch have 32 bits
 MOST_VARIABLES = 2**31 // 26  # L-BFGS-B indexes its workspace with 32 bits
@@ -138,7 +139,7 @@ def plan_memory(
     if needs.sketch:  # it passes through the workers on its way to the driver
         free = 0.8 * resources.driver_bytes - driver - scratch * resources.in_driver
         free = min(free, max(spare - (held - staged), 2**26) * 3)
-        most = DENSITY if layout.whole_rows else 2 * DENSITY
+        most = DENSITY if layout.whole_rows and math.prod(cost.shape) < LONG_PASS else 2 * DENSITY
         density = int(np.clip(free // (ENTRY_BYTES * points), LEAST_DENSITY, most))
         sample = min(SAMPLE, ENTRY_BYTES * density * points // (2 * item * len(chosen[1])))
     sketch = ENTRY_BYTES * density * points

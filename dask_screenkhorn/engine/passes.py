@@ -27,7 +27,8 @@ Partial: TypeAlias = dict[tuple[int, int], Results]
 ROWS, COLS, DIGEST = range(3)
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     """What a kernel is told about its tile's rows, or its columns."""
 
     start: int  # position of the first among all that were chosen

@@ -20,9 +20,8 @@ from .passes import Field, Method, Pass, Results, Side, total
 # that level is no longer accurate.
 DROPPED, MARGIN = -kernels.LIFT * LN2, 24.0
 
-_NO_SAMPLING = kernels.Sampling(
-    *(np.empty(0, dtype) for dtype in ("f4", "f4", "u4", "u4")), 0.0, np.empty(0, kernels.ENTRY)
-)
+_RATES, _HASHES = np.empty(0, np.float32), np.empty(0, np.uint32)
+_NO_SAMPLING = kernels.Sampling(_RATES, _RATES, _HASHES, _HASHES, 0.0, np.empty(0, kernels.ENTRY))
 
 
 class SketchRequest(NamedTuple):
@@ -84,7 +83,7 @@ def plan_sums(
     if fit:
         f = f - fit * np.where(np.isfinite(log_sums), log_sums, 0)
     log_rows = f + log_sums
-    log_cols = np.where(cols[1], log_cols, np.maximum(log_cols, log_sum(log_rows) + DROPPED))
+    log_cols = np.maximum(log_cols, np.where(cols[1], -np.inf, log_sum(log_rows) + DROPPED))
     matrix = compress(entries.pieces, len(f), len(g)) if sketch else None
     return Sums(f, g, log_rows, log_cols, mean_cost, mean_log, forbids, matrix, *reached)
 
@@ -98,6 +97,11 @@ def log_sum(logs: Array) -> float:
     """log Σ exp. SciPy's takes longer than a whole pass over a small problem."""
     top = float(logs.max())
     return top + float(np.log(np.exp(logs - top).sum())) if np.isfinite(top) else top
+
+
+def middle(values: Array) -> float:
+    """A median, without the overhead of NumPy's."""
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 def check_entries(tile: Array, rows: Array, cols: Array) -> None:

@@ -54,7 +54,9 @@ def gibbs_kernel(
             AccuracyWarning,
             stacklevel=2,
         )
-    return lazy_matrix(open_matrix(store, options=storage_options)[0], chunks=K.chunksize)
+    return lazy_matrix(
+        open_matrix(store, options=storage_options)[0], chunks=chunk_shape(K.chunksize)
+    )
 
 
 def _exponentiate(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:

@@ -35,9 +35,13 @@ class Problem:
         return np.flatnonzero(self.a), np.flatnonzero(self.b)
 
     @cached_property
-    def log_weights(self) -> tuple[Array, Array]:
+    def weights(self) -> tuple[Array, Array]:
         """On the support."""
-        return np.log(self.a[self.support[0]]), np.log(self.b[self.support[1]])
+        return self.a[self.support[0]], self.b[self.support[1]]
+
+    @cached_property
+    def log_weights(self) -> tuple[Array, Array]:
+        return np.log(self.weights[0]), np.log(self.weights[1])
 
     def spread(self, axis: int, values: Array, fill: float) -> Array:
         """Values on one side's support, placed among all of that side's points."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
+import numba.extending
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,4 +22,10 @@ def kernel(function: F) -> F:
 
 def inner(function: F) -> F:
     """Compile a loop that kernels call. It may not allocate, and so counts no references."""
-    return cast(F, numba.njit(_nrt=False, forceinline=True, **FLAGS)(function))
+    flags: dict[str, Any] = {"_nrt": False, "forceinline": True, **FLAGS}
+    return cast(F, numba.njit(**flags)(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """Define an operation by its LLVM instructions. Callers leave out the first argument."""
+    return numba.extending.intrinsic(definition)

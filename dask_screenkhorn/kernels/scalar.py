@@ -7,8 +7,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
+
+from .jit import intrinsic
 
 LN2 = math.log(2.0)
 LOG2E = 1.0 / LN2

@@ -1,5 +1,7 @@
 """Picking out the largest entries of each row."""
 
+from typing import Any
+
 import numpy as np
 
 from ..arrays import Array
@@ -47,7 +49,7 @@ def _replace_worst(heap: Array, loss: float, col: int) -> float:
 
 
 @inner
-def _worse(match: Array, loss: float, col: int) -> bool:
+def _worse(match: Any, loss: float, col: int) -> bool:
     return match["loss"] > loss or (match["loss"] == loss and match["col"] > col)
 
 

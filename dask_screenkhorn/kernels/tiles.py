@@ -76,7 +76,10 @@ def cost_run(tile: Tile, i: int, start: int, stop: int, scratch: Array) -> Array
     raise NotImplementedError
 
 
-@overload(cost_run, jit_options={**FLAGS, "forceinline": True}, strict=False)
+_INLINED: Any = {**FLAGS, "forceinline": True}
+
+
+@overload(cost_run, jit_options=_INLINED, strict=False)
 def _cost_run(tile: Any, i: Any, start: Any, stop: Any, scratch: Any) -> Any:
     if isinstance(tile, types.Array):
         return lambda tile, i, start, stop, scratch: tile[i, start:stop]
@@ -126,7 +129,7 @@ def finish_distances(
 
     |x|² + |y|² - 2x·y cancels for close pairs, so those are summed again from `x` and `y`.
     """
-    two, close, scale = like(x, 2), like(x, 1 / 32), like(x, factor)
+    two, close, scale = like(products, 2), like(products, 1 / 32), like(products, factor)
     for i in range(products.shape[0]):
         row, own, cancelled = products[i], x_norms[i], False
         for j in range(row.size):
@@ -134,7 +137,7 @@ def finish_distances(
             cancelled |= row[j] < close * (own + y_norms[j])
         for j in range(row.size if cancelled else 0):
             if row[j] < close * (own + y_norms[j]):
-                total = like(x, 0)
+                total = like(products, 0)
                 for k in range(x.shape[1]):
                     total += (x[i, k] - y[j, k]) * (x[i, k] - y[j, k])
                 row[j] = total

@@ -15,10 +15,10 @@ def cost_bounds(coupling: Coupling, progress: bool | None) -> tuple[float, float
     """Any φ_i + ψ_j ≤ M_ij gives a lower bound, and any plan with the right marginals an upper."""
     upper = round_plan(coupling, progress).value_linear
     problem = coupling.problem
-    a, b = problem.a[problem.support[0]], problem.b[problem.support[1]]
+    a, b = problem.weights
     psi = problem.reg * (coupling.potentials[1] - problem.log_weights[1])
     method = Method(_c_transform, (Field(np.minimum),))
-    with coupling.engine(progress) as engine:
+    with coupling.reproducible().engine(progress) as engine:
         (phi,), _ = engine.run(Pass("c-transform", method, (), (psi - np.median(psi),)))
         _, (psi,) = engine.run(Pass("c-transform", method, (), (phi,)).transposed())
     slack = SLACK * float(a @ np.abs(phi) + b @ np.abs(psi))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -42,6 +42,10 @@ class Coupling:
         support, expected = self.problem.support, self.fingerprint
         return open_engine(self.cost, support, width=width, expected=expected, progress=progress)
 
+    def reproducible(self) -> "Coupling":
+        """The same plan, on a cost whose last bits do not depend on its tiling."""
+        return replace(self, source=replace(self.cost, source=self.cost.source.reproducible()))
+
     def verify(self, progress: bool | None) -> None:
         """Check the cost's fingerprint, with a pass if nothing else can tell."""
         with self.engine(progress) as engine:
@@ -60,14 +64,10 @@ class Coupling:
     def marginal(self, axis: int) -> Array:
         return self.problem.spread(axis, np.exp(self.log_marginals[axis]), 0.0)
 
-    def lazy(self, chunks: Chunks = None, extra: tuple[Array, Array] | None = None) -> da.Array:
-        """P as a Dask array. With `extra`, in float64 and plus the outer product of that pair."""
-        data = [(self.problem.spread(axis, self.potentials[axis], -np.inf),) for axis in (0, 1)]
-        if extra:
-            data = [(*data[axis], self.problem.spread(axis, extra[axis], 0.0)) for axis in (0, 1)]
-        dtype = np.float64 if extra else self.cost.dtype
-        block = partial(_block, self.problem.reg, dtype)
-        return lazy_matrix(self.cost, block, *data, dtype=dtype, chunks=chunks)
+    def lazy(self, chunks: Chunks = None) -> da.Array:
+        """P as a Dask array."""
+        f, g = (self.problem.spread(axis, self.potentials[axis], -np.inf) for axis in (0, 1))
+        return lazy_matrix(self.cost, partial(_block, self.problem.reg), (f,), (g,), chunks=chunks)
 
 
 def plan_tile(reg: float, tile: Tile, rows: Side, cols: Side, dtype: Any = None) -> Array:
@@ -83,14 +83,11 @@ def _nothing(*_: object) -> tuple[Results, Results]:
     return (), ()
 
 
-def _block(reg: float, dtype: Any, tile: Tile, rows: Side, cols: Side) -> Array:
+def _block(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
     f, g = rows.data[0], cols.data[0]
     block = np.divide(dense(tile), -reg, dtype=np.float64)
     # A point of zero weight has no mass, whatever its costs are.
     block[f == -np.inf] = block[:, g == -np.inf] = 0
     block += g
     block += f[:, None]
-    np.exp(block, out=block)
-    if len(rows.data) > 1:
-        block += np.outer(rows.data[1], cols.data[1])
-    return block.astype(dtype, copy=False)
+    return np.exp(block, out=block).astype(tile.dtype, copy=False)

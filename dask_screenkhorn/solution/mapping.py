@@ -27,13 +27,17 @@ def features(coupling: Coupling, values: Any, axis: int) -> tuple[Array, tuple[i
     return matrix if len(support) == size else matrix[support], array.shape[1:]
 
 
-def averages(
-    coupling: Coupling, matrix: Array, axis: int, progress: bool | None, *, double: bool = False
+def product(
+    coupling: Coupling,
+    potentials: tuple[Array, Array],
+    matrix: Array,
+    axis: int,
+    progress: bool | None,
 ) -> Array:
-    """For each point on side `axis`, the mean of `matrix` under its part of the plan."""
-    single = coupling.cost.dtype == matrix.dtype == np.float32 and not double
+    """The plan with these potentials times `matrix`, or for axis 1 its transpose times that."""
+    single = coupling.cost.dtype == matrix.dtype == np.float32
     kernel = partial(_product, coupling.problem.reg, axis, np.float32 if single else np.float64)
-    f, g = coupling.conditional(axis)
+    f, g = potentials
     if axis == 0:
         work = Pass("pull", Method(kernel, row_fields=(SUM,)), (f,), (g, matrix))
     else:
@@ -47,7 +51,7 @@ def carry(
 ) -> Array:
     """P y for axis 0 and Pᵀx for axis 1, over the marginal if `normalize`."""
     matrix, shape = features(coupling, values, axis)
-    out = averages(coupling, matrix, axis, progress)
+    out = product(coupling, coupling.conditional(axis), matrix, axis, progress)
     if not normalize:
         out *= np.exp(coupling.log_marginals[axis])[:, None]
     out = coupling.problem.spread(axis, out, 0.0)

@@ -81,7 +81,7 @@ class Solution:
         sides = zip(self._coupling.log_marginals, problem.log_weights, problem.rho, strict=True)
         for log_marginal, log_weights, rho in sides:
             marginal = np.exp(log_marginal)
-            value -= self.reg * marginal @ log_weights
+            value -= self.reg * float(marginal @ log_weights)
             if rho < np.inf:
                 value += rho * kl_div(marginal, np.exp(log_weights)).sum()
         if problem.rho != BALANCED:

@@ -1,7 +1,7 @@
 """Running an exact iteration: stepping reg down, and deciding when to stop."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ WARM_ERROR = 0.05  # a stage above the final reg ends at this error
 SINGLE_FLOOR = 1e-7  # the least error that float32 exponentials can vouch for
 PATIENCE, LONG_PATIENCE = 4, 300  # iterations without progress: near the floor, and anywhere
 FEASIBILITY_PERIOD = 4
+FLAT_STEPS, REHEATS, REHEATING = 15, 3, 81.0  # steps without halving the error; times; factor
 
 
 def at_reg(problem: Problem, f: Array, g: Array, old: float, new: float) -> tuple[Array, Array]:
@@ -33,21 +34,32 @@ def cooling(
     problem: Problem,
     noise: float,
 ) -> Steps:
-    """All iterates, from `first`, whose reg may be above the problem's, down to the problem's."""
-    point = first
+    """All iterates, from `first`, whose reg may be above the problem's, down to the problem's.
+
+    A step moves a potential by some tens of reg at most. If the error stays flat, some have much
+    further to go, as an outlier's may, and a higher reg gets them there sooner.
+    """
+    point, warm_enough, hottest = first, WARM_ERROR, first.problem.reg
+    reheats = REHEATS if meter.sampler else 0
     yield "start", point
     while True:
-        reg = point.problem.reg
-        stage: Iterator[tuple[str, Iterate]] = steps(meter, point, noise)
-        while reg <= problem.reg or point.error > WARM_ERROR:
+        reg, errors = point.problem.reg, [point.error]
+        stage, last = steps(meter, point, noise), reg <= problem.reg
+        stuck = False
+        while not stuck and (last or point.error > warm_enough):
             name, point = next(stage)
             yield name, point
-        stages = math.ceil(math.log(reg / problem.reg, COOLING) - 1e-9)
-        lower = problem.reg * (reg / problem.reg) ** (1 - 1 / max(stages, 1))
-        point = meter.at(
-            replace(problem, reg=lower), *at_reg(problem, *point.fitted(1), reg, lower)
-        )
-        yield "lower reg", point
+            errors.append(min(errors[-1], point.error))
+            flat = len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
+            stuck = flat and (not last or (reheats > 0 and errors[-1] > 10 * noise))
+        if stuck and reheats:
+            reheats, warm_enough = reheats - 1, min(warm_enough, errors[-1] / 10)
+            name, new = "higher reg", (hottest := hottest * REHEATING)
+        else:
+            stages = math.ceil(math.log(reg / problem.reg, COOLING) - 1e-9)
+            name, new = "lower reg", problem.reg * (reg / problem.reg) ** (1 - 1 / max(stages, 1))
+        point = meter.at(replace(problem, reg=new), *at_reg(problem, *point.fitted(1), reg, new))
+        yield name, point
 
 
 @dataclass
@@ -84,15 +96,8 @@ class Watch:
                 return Stop.PRECISION
             if self.single and self._record < 10 * SINGLE_FLOOR:
                 return Stop.FLOAT32
-        return (
-            Stop.STALLED
-            if self._idle >= LONG_PATIENCE and self._seen > self._allowance(point)
-            else None
-        )
-
-    def _allowance(self, point: Iterate) -> float:
-        """Sinkhorn's steps can leave the error flat while the potentials travel a long way."""
-        return 0 if point.sums.sketch else math.inf
+        # Sinkhorn's steps alone can leave the error flat while the potentials travel a long way.
+        return Stop.STALLED if self._idle >= LONG_PATIENCE and self.meter.sampler else None
 
     @staticmethod
     def rounding(point: Iterate) -> float:

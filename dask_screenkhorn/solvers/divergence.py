@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..costs.clouds import Metric
 from ..inputs.pointcloud import PointCloud
 from ..inputs.problem import make_problem
@@ -51,12 +53,6 @@ def sinkhorn_divergence(
 def _dual_value(solution: Solution) -> float:
     """The objective from the potentials. Its error is of order tol², where the plan's is tol."""
     problem = solution._coupling.problem
-    sides = zip(
-        (problem.a, problem.b),
-        problem.support,
-        solution._coupling.potentials,
-        problem.log_weights,
-        strict=True,
-    )
-    linear = sum(weights[kept] @ (values - logs) for weights, kept, values, logs in sides)
+    sides = zip(problem.weights, solution._coupling.potentials, strict=True)
+    linear = sum(weights @ (potential - np.log(weights)) for weights, potential in sides)
     return problem.reg * float(linear + problem.a.sum() - solution.marginal_a.sum())

@@ -12,7 +12,7 @@ from scipy.special import exprel
 
 from ..arrays import Array
 from ..engine.engine import RunsPasses
-from ..engine.sums import Sums, faint, log_sum, plan_sums
+from ..engine.sums import Sums, faint, log_sum, middle, plan_sums
 from ..inputs.problem import Problem
 from .feasibility import check_reachable
 from .sampling import Sampler
@@ -116,7 +116,7 @@ def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
         rows, cols = map(log_sum, log_targets(problem, f, g))
         shift = (rows - cols) / soft
     else:
-        shift = float(np.median(g - problem.log_weights[1]))
+        shift = middle(g - problem.log_weights[1])
         shift *= abs(shift) > 100
     return f + shift, g - shift
 

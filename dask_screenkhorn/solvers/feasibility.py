@@ -24,6 +24,6 @@ def deficit(problem: Problem, rank: Array, reach: Array) -> float:
     As a share of the mass. Any positive value proves that no plan exists (Hall's condition). The
     potentials of such rows rise without end, which gives a ranking that finds them.
     """
-    a, b = (np.exp(logs) for logs in problem.log_weights)
+    a, b = problem.weights
     order = np.argsort(-np.concatenate([reach, rank]), kind="stable")  # columns first in a tie
     return float(np.cumsum(np.concatenate([-b, a])[order]).max() / a.sum())

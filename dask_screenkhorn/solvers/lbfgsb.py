@@ -1,6 +1,6 @@
 """Minimising the screened dual with SciPy's L-BFGS-B, on our own stopping rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
@@ -9,7 +9,6 @@ from ..arrays import Array
 from ..solution.report import Stop
 from .screened_dual import Point, ScreenedDual
 
-WARM_SWEEPS = 2
 REACH = 25.0  # nats that one run may move a variable, so that no trial step overflows
 PATIENCE = 100  # iterations of one run without a better error
 
@@ -36,18 +35,47 @@ def minimise(
         if new.error <= tol or give_up:
             raise _FinishedError
 
-    is_row = np.arange(len(start)) < dual.split
     try:
         while True:
             before, error = point, best.error
-            for _ in range(WARM_SWEEPS):
-                rows_set = dual.at(np.where(is_row, point.best_alone, point.x))
-                advance("sinkhorn", dual.at(np.where(is_row, rows_set.x, rows_set.best_alone)))
+            advance("sinkhorn", once := _sweep(dual, point))
+            advance("sinkhorn", _sweep(dual, once))
+            for leap in _leaps(dual, before, once, point):
+                advance("leap", leap)
             _run(dual, point, noise, advance)
-            if best.error > 0.9 * error and before.value - point.value < noise * abs(point.value):
+            level = before.value - point.value < noise * abs(point.value)
+            if level and best.error > 0.9 * error and np.abs(point.x - before.x).max() < 0.01:
                 return best, Stop.FLOAT32 if dual.dtype == np.float32 else Stop.PRECISION
     except _FinishedError:
         return best, Stop.CONVERGED if best.error <= tol else Stop.MAX_ITER
+
+
+def _sweep(dual: ScreenedDual, point: Point) -> Point:
+    """A projected Sinkhorn step on the rows, and then one on the columns."""
+    is_row = np.arange(len(point.x)) < dual.split
+    rows_set = dual.at(np.where(is_row, point.best_alone, point.x))
+    return dual.at(np.where(is_row, rows_set.x, rows_set.best_alone))
+
+
+def _leaps(dual: ScreenedDual, first: Point, second: Point, third: Point) -> Iterator[Point]:
+    """Follow a steady drift in ever longer strides.
+
+    Points that trade only with each other cannot meet both κa and b/κ. Their potentials drift apart
+    by the same amount at every sweep, until one side reaches its bound, perhaps 10⁵ nats away.
+    """
+    point, drift = third, third.x - second.x
+    steady = (np.abs(drift) > 1e-3) & (np.abs(drift - (second.x - first.x)) < 0.01 * np.abs(drift))
+    drift, stride = drift * steady, 4.0
+    while drift.max() > 0 > drift.min():
+        room = (point.x[drift < 0] / -drift[drift < 0]).min()
+        start = dual.at(np.clip(point.x + min(stride, room) * drift, 0, dual.upper))
+        new = _sweep(dual, start)
+        onward = (new.x - start.x) @ drift > 0.5 * drift @ drift
+        if onward or (stride >= room and new.error <= point.error):
+            yield (point := new)
+        if not onward or stride >= room:
+            return
+        stride *= 4
 
 
 def _run(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from ..engine.sums import SketchRequest, log_sum
+from ..engine.sums import SketchRequest, log_sum, middle
 from ..kernels.sparse import Sparse, census
 
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
@@ -54,7 +54,7 @@ class Sampler:
         quota = OVERSHOOT * (self._wanted[0] + self._wanted[0].mean()) / 2
         self._seed += 1
         self.in_use = rows, cols
-        self.depth = max(float(np.log(np.median(self._rates[0]) / self.density)), 0.0)
+        self.depth = max(float(np.log(middle(self._rates[0]) / self.density)), 0.0)
         return SketchRequest(rows, cols, quota, log_sum(log_targets[1]), self._seed)
 
     def learn(self, request: SketchRequest, sketch: Sparse) -> None:

@@ -4,7 +4,7 @@ Its variables are x = (u_I - log ε/κ, v_J - log εκ), so that x ≥ 0. Everyt
 logarithm until it has been divided by its target.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -126,7 +126,7 @@ class ScreenedDual:
 
 def _absorb(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
     return plan_tile(
-        reg, tile, rows._replace(data=rows.data[1:]), cols._replace(data=cols.data[1:])
+        reg, tile, replace(rows, data=rows.data[1:]), replace(cols, data=cols.data[1:])
     )
 
 

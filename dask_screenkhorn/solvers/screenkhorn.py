@@ -114,7 +114,7 @@ def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None)
     u, v = dual.potentials(point.x)
     rank = u + np.minimum(log_ratios[0] - log_ratios[0][kept.kept[0]].min(), 0) if forbids else None
     sums = plan_sums(job.engine, u, v, problem.reg, name="marginals", rank=rank)  # pass 3
-    missing = 0.0 if rank is None else deficit(problem, rank, sums.reach)
+    missing = 0.0 if rank is None or sums.reach is None else deficit(problem, rank, sums.reach)
     stop = Stop.INFEASIBLE if missing > job.settings.tol else stop
     shift = log_sum(log_a) - log_sum(sums.log_rows)
     plan = replace(
@@ -146,7 +146,7 @@ def _solve_unscreened(job: Job, init: tuple[Array, Array] | None) -> Solution:
 
 def _describe(problem: Problem, kept: Screen, sums: Sums) -> Screening:
     """The screening, with Ψκ = 1ᵀB1 - κ⟨u, a⟩ - ⟨v, b⟩/κ from the sums of B."""
-    (rows, cols), (a, b) = problem.support, map(np.exp, problem.log_weights)
+    (rows, cols), (a, b) = problem.support, problem.weights
     with np.errstate(over="ignore", invalid="ignore"):
         mass, kappa, inverse = np.exp([log_sum(sums.log_rows), kept.log_kappa, -kept.log_kappa])
         objective = mass - kappa * (sums.f @ a) - inverse * (sums.g @ b)

@@ -59,6 +59,14 @@ def test_round_is_altschulers_algorithm(solution):
     np.testing.assert_allclose(rounded.push(np.ones(70)), B, rtol=1e-10)
 
 
+@pytest.mark.parametrize("dimensions", [3, 30])
+def test_rounding_is_exact_for_float32_points(dimensions):
+    rng = np.random.default_rng(0)
+    X, Y = (rng.random((size, dimensions), np.float32) for size in (1701, 1503))
+    solution = ds.sinkhorn(None, None, ds.PointCloud(X, Y, scale="max"), 0.01, tol=0.01)
+    assert marginal_error(solution.round().plan.compute(), solution.a, solution.b) < 1e-10
+
+
 def test_bounds_contain_the_exact_cost_and_close_in(solution, scheduler):
     lower, upper = solution.cost_bounds()
     assert lower < ot.emd2(A, B, M) < upper

@@ -80,9 +80,7 @@ def test_awkward_numbers(solver, entries, dtype, kind):
         np.testing.assert_allclose(solution.push(x), x @ plan, **close)
         np.testing.assert_allclose(solution.top_k(1)[1][:, 0], plan.max(1), **close)
         assert (solution.to_sparse(0.9).sum(1) >= 0.9 * plan.sum(1) - close["atol"]).all()
-        # An exponent as large as M/reg has this much rounding, whatever is done with it.
-        floor = 2 * np.spacing(abs(float(M.min())) / 0.1)
-        assert reference.marginal_error(solution.round().plan.compute(), a, b) < max(1e-10, floor)
+        assert reference.marginal_error(solution.round().plan.compute(), a, b) < 1e-10
         lower, upper = solution.cost_bounds()
     least = float(M.min())
     exact = least + ot.emd2(a / mass, b / mass, np.minimum(M.astype(float) - least, 1e5))
@@ -99,6 +97,18 @@ def test_costs_of_weightless_points_are_never_used():
     expected = reference.sinkhorn(a, b, M, 0.1)
     M[0], M[:, 7] = np.nan, np.inf
     assert l1(ds.sinkhorn(a, b, M, 0.1, tol=1e-9).plan, expected) < 1e-7
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("seed", range(4))
+def test_potentials_that_must_travel_far(solver, seed):
+    """An outlier's costs differ among themselves by a million times reg."""
+    a, b, M = problem(11, 22, seed)
+    rng = np.random.default_rng(seed)
+    M[3] += 1e3 * rng.random(22)
+    M[:, 5] += 50 * rng.random(11)
+    solution = SOLVERS[solver](a, b, M, 0.001, tol=1e-6, max_iter=300)
+    assert solution.converged
 
 
 def infeasible():
