@@ -65,3 +65,19 @@ def digits(n, seed=0):
         chosen = images[rng.choice(len(images), n, replace=repeat)]
         sides.append((chosen + repeat * rng.normal(0, 0.05, chosen.shape)).astype(np.float32))
     return *sides, None, None
+
+
+def unit_cost(X, Y):
+    """The points, centred and shrunk so that their largest squared distance is 1."""
+    from dask_screenkhorn import PointCloud
+
+    centre, factor = X.mean(0), np.float32(PointCloud(X, Y, scale="max").divisor ** -0.5)
+    return (X - centre) * factor, (Y - centre) * factor
+
+
+def matrix(X, Y):
+    from dask_screenkhorn import PointCloud
+
+    out = np.empty((len(X), len(Y)), np.float32)
+    PointCloud(X, Y).to_dask().store(out, lock=False, scheduler="threads")
+    return out

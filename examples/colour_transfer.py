@@ -34,7 +34,7 @@ def main(argv=None):
     X, Y = china.reshape(-1, 3), flower.reshape(-1, 3)
 
     start = time.perf_counter()
-    solution = ds.sinkhorn(None, None, ds.PointCloud(X, Y), args.reg, tol=1e-3)
+    solution = ds.sinkhorn(None, None, ds.PointCloud(X, Y), args.reg)
     solved = time.perf_counter()
     new_china = solution.pull(Y, normalize=True).reshape(china.shape)
     new_flower = solution.push(X, normalize=True).reshape(flower.shape)

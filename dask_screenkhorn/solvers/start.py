@@ -90,9 +90,9 @@ def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
     the points left out of it.
     """
     meter = Meter(OneTile(costs), problem, whole_rows=True, density=DENSITY // 2)
-    point = meter.at(replace(problem, reg=reg), *problem.log_weights)
+    first = meter.at(replace(problem, reg=reg), *problem.log_weights)
     noise = 8 * float(np.finfo(costs.dtype).eps)
-    for _, point in islice(cooling(screened_steps, meter, point, problem, noise), SAMPLE_STEPS):
+    for _, point in islice(cooling(screened_steps, meter, first, problem, noise), SAMPLE_STEPS):
         partners = np.exp(-np.median(point.sums.mean_log))
         if point.error < WARM_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
             break

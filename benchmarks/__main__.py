@@ -1,0 +1,32 @@
+"""Run sections, each in a fresh process, and put their tables into docs/performance.md.
+
+python -m benchmarks            every section; about an hour and 55 GB of temporary disk
+python -m benchmarks exact ...  only those named
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "performance.md"
+SECTIONS = [
+    "machine", "exact", "screening", "tradeoff", "engine", "passes", "peers", "operations",
+    "stores", "scale",
+]  # fmt: skip
+
+if unknown := set(sys.argv[1:]) - set(SECTIONS):
+    sys.exit(f"no section {', '.join(unknown)}; there are {', '.join(SECTIONS)}")
+failed = []
+for name in sys.argv[1:] or SECTIONS:
+    done = subprocess.run(
+        [sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, stdout=subprocess.PIPE, text=True
+    )
+    print(f"## {name}\n\n{done.stdout}", flush=True)
+    if done.returncode:
+        failed.append(name)
+        continue
+    before, _, after = re.split(rf"<!-- /?{name} -->", PAGE.read_text())
+    PAGE.write_text(f"{before}<!-- {name} -->\n{done.stdout.strip()}\n<!-- /{name} -->{after}")
+sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

@@ -1,0 +1,131 @@
+"""Time to a true marginal error of 1e-4, against every peer that is installed.
+
+Each contender runs in a process of its own, and this one checks the potentials that it saves.
+"""
+
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import psutil
+import zarr
+
+from .contenders import CONTENDERS, REG
+from .measure import IMAGES, TOL, table, timed, true_error, verdict
+from .problems import colours, matrix, mixtures, unit_cost
+
+# These recompute the cost at every sweep, and are cut off after about this many seconds.
+SLOW, ALLOWANCE = ("POT, lazy", "OTT-JAX, online with Anderson", "GeomLoss on KeOps"), 15
+# Bytes for each entry of the matrix, for the contenders that hold one.
+DENSE = {name: 12 for name in CONTENDERS if name not in (*SLOW, "ours", 'ours, "classic"')}
+DENSE["POT, float64"] = 24
+# On 100,000 points these would take from many minutes to hours for a sweep or a solve.
+NOT_AT_SCALE = ("POT, lazy", 'ours, "classic"')
+READS_STORES = ("ours", "POT, float32", "plain dask.array")
+
+PROBLEMS = {  # points a side, dimensions, whether stored, target
+    "1,000, 3-D": (1000, 3, False, None),
+    "16,000, 3-D": (16_000, 3, False, 20),
+    "16,000, 50-D": (16_000, 50, False, 5),
+    "16,000, 256-D": (16_000, 256, False, 5),
+    "16,000, zstd store": (16_000, 3, True, None),
+    "100,000, 3-D": (100_000, 3, False, 20),
+}
+
+
+def child(name, folder):
+    warnings.simplefilter("ignore")
+    store = folder / "cost.zarr"
+    X, Y = np.load(folder / "points.npy")
+    data, sweeps, prepare = str(store) if store.exists() else (X, Y), 1000, CONTENDERS[name]
+    setup, _ = timed(lambda: prepare((X[:1000], Y[:1000]), 2)())
+    if name in SLOW:
+        probe = min(len(X), 4000)
+        sweep = timed(prepare((X[:probe], Y[:probe]), 3))[0] / 3 * (len(X) / probe) ** 2
+        sweeps = int(np.clip(ALLOWANCE / sweep * (0.3 if len(X) <= 1000 else 1), 2, sweeps))
+    compiling, run = timed(lambda: prepare(data, sweeps))
+    seconds, potentials = timed(run)
+    if seconds < 2.5:
+        seconds = min(seconds, timed(run, 2 if seconds > 0.3 else 10)[0])
+    np.savez(folder / "found.npz", *potentials, seconds=seconds, setup=setup + compiling)
+
+
+def contest(n, dimensions, stored):
+    """For each contender its seconds, its error and its set-up, or why it has none."""
+    X, Y = unit_cost(*(colours(n) if dimensions == 3 else mixtures(n, dimensions))[:2])
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        np.save(folder / "points.npy", [X, Y])
+        if stored:
+            zarr.create_array(folder / "cost.zarr", data=matrix(X, Y), chunks=(2048, 2048))
+        for name in READS_STORES if stored else CONTENDERS:
+            if DENSE.get(name, 0) * n * n > psutil.virtual_memory().available:
+                yield name, "does not fit"
+            elif n <= 16_000 or name not in NOT_AT_SCALE:
+                command = [sys.executable, "-m", "benchmarks.peers", name, temporary]
+                if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                    print(done.stderr[-500:], file=sys.stderr)
+                    yield name, "not installed" if "ModuleNotFound" in done.stderr else "failed"
+                    continue
+                found = np.load(folder / "found.npz")
+                error = true_error(X, Y, REG, found["arr_0"], found["arr_1"])
+                print(n, dimensions, name, found["seconds"], error, file=sys.stderr, flush=True)
+                yield name, (float(found["seconds"]), error, float(found["setup"]))
+
+
+def reached(result):
+    return isinstance(result, tuple) and result[1] <= 1.05 * TOL  # float32 tests are a little off
+
+
+def cell(result):
+    if not isinstance(result, tuple):
+        return result
+    return f"{result[0]:.3g} s" if reached(result) else f"({result[1]:.1e} after {result[0]:.2g} s)"
+
+
+def speedup(results, target):
+    peers = [
+        r for name, r in results.items() if isinstance(r, tuple) and not name.startswith("ours")
+    ]
+    if not (times := [r[0] for r in peers if reached(r)]):
+        return "no peer got there"
+    ratio = min(times) / results["ours"][0]
+    return f"**{ratio:.1f}×**" + (f" ({target}×: {verdict(ratio >= target)})" if target else "")
+
+
+def draw(results):
+    figure, axes = plt.subplots(1, 3, figsize=(10, 3.8), sharey=True, layout="constrained")
+    for ax, label in zip(axes, list(PROBLEMS)[1:4], strict=True):
+        for k, name in enumerate(CONTENDERS):
+            if isinstance(result := results[label][name], tuple):
+                colour = "C0" if name.startswith("ours") else "C1" if reached(result) else "0.8"
+                ax.barh(k, result[0], color=colour)
+        ax.set(title=label, xlabel="seconds", xscale="log", xlim=(0.3, 100))
+    axes[0].set_yticks(range(len(CONTENDERS)), CONTENDERS)
+    axes[0].invert_yaxis()
+    figure.supxlabel("Grey: stopped short of a marginal error of 1e-4", fontsize="small")
+    figure.savefig(IMAGES / "peers.png", dpi=100)
+
+
+def main():
+    results = {label: dict(contest(*problem[:3])) for label, problem in PROBLEMS.items()}
+    rows = []
+    for name in CONTENDERS:
+        own = [found.get(name, "not run") for found in results.values()]
+        setup = max((result[2] for result in own if isinstance(result, tuple)), default=0)
+        rows.append([name, *map(cell, own), f"{setup:.0f} s"])
+    ratios = [speedup(results[label], problem[3]) for label, problem in PROBLEMS.items()]
+    table(
+        ["Points a side", *PROBLEMS, "Import and compile"],
+        [*rows, ["ours against the fastest peer", *ratios, ""]],
+    )
+    draw(results)
+    print("![Time to a marginal error of 1e-4](images/peers.png)")
+
+
+if __name__ == "__main__":
+    child(sys.argv[1], Path(sys.argv[2])) if sys.argv[1:] else main()

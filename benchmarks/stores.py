@@ -1,0 +1,67 @@
+"""Stores that are larger than the workers' memory, and than the machine's."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import dask_screenkhorn as ds
+from dask_screenkhorn.engine.current import current_runner
+from dask_screenkhorn.inputs.problem import make_problem
+from dask_screenkhorn.solvers.job import Settings, plan_job
+from dask_screenkhorn.solvers.screenkhorn import screenkhorn_needs
+from dask_screenkhorn.solvers.sinkhorn import sinkhorn_needs
+
+from .measure import gigabytes, peak_memory, table, timed, verdict, workers
+from .problems import colours
+
+
+def run(folder, limit, budget):
+    cost = ds.open_cost(folder / "cost.zarr")
+    reg = 0.1 if budget else 0.01
+    problem = make_problem(None, None, cost.shape, reg)
+    needs = (
+        screenkhorn_needs(cost, problem, budget, budget) if budget else sinkhorn_needs("screened")
+    )
+    solver, budgets = (ds.screenkhorn, (budget, budget)) if budget else (ds.sinkhorn, ())
+    with workers(2, limit) as client:
+        with current_runner() as runner:
+            plan, _ = plan_job(runner, cost, problem, needs, Settings(1e-4, 1, folder))
+        pids = client.run(os.getpid)
+        with peak_memory([None, *pids.values()]) as (peaks):
+            seconds, found = timed(lambda: solver(None, None, cost, reg, *budgets, workdir=folder))
+        spilled = client.run(lambda dask_worker: dask_worker.data.spilled_total.disk)
+        calm = client.run(os.getpid) == pids and not any(spilled.values())
+    driver, worker, kept = peaks[0], max(peaks[1:]), gigabytes(plan.kept_bytes)
+    met = (
+        found.converged
+        and calm
+        and worker <= plan.worker_peak
+        and driver <= min(plan.driver_peak, 2e9)
+    )
+    return [
+        f"{cost.shape[0]:,}², {gigabytes(plan.pass_bytes)}", limit,
+        f"`{solver.__name__}`, reg = {reg}" + (f", budget {budget}, K_IJ {kept}" if budget else ""),
+        f"{found.passes:.0f}", f"{seconds:.0f} s", f"{found.marginal_error:.2g}",
+        f"{gigabytes(worker)} / {gigabytes(plan.worker_peak)}",
+        f"{gigabytes(driver)} / {gigabytes(plan.driver_peak)}", verdict(met),
+    ]  # fmt: skip
+
+
+def rows(n, limit, budget):
+    with tempfile.TemporaryDirectory() as name:
+        folder, needed = Path(name), 4 * n * n * (1 + budget**2) + 2e9
+        if shutil.disk_usage(folder).free < needed:
+            sys.exit(f"this needs {gigabytes(needed)} of free disk; set TMPDIR")
+        with workers(2):
+            ds.PointCloud(*colours(n)[:2], scale=3).to_zarr(folder / "cost.zarr")
+        for each in (budget, None):
+            yield (row := run(folder, limit, each))
+            print(row, file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    header = ["Store", "Limit", "Solver", "Passes", "Time", "Marginal error"]
+    header += ["Worker peak / plan", "Driver peak / plan", "Target"]
+    table(header, [*rows(24_000, "700MB", 0.7), *rows(100_000, "2GB", 0.5)])
