@@ -38,6 +38,7 @@ class ClusterRunner(Runner):
         self.client, self.progress = client, progress
         self._held: dict[Hashable, Future[Any]] = {}
         self._kept: list[Future[Any]] = []
+        self._pinned: set[str] = set()  # the workers that kept results were dealt to
         self._unfinished: set[str] = set()  # key prefixes of graphs that may still be running
 
     def resources(self) -> Resources:
@@ -67,11 +68,12 @@ class ClusterRunner(Runner):
         return self._retry(attempt)
 
     def homes(self, handles: Sequence[Any]) -> list[Hashable]:
-        holders = self.client.who_has(list(handles))
-        return [
-            None if h.status in ("cancelled", "error") else min(holders.get(h.key) or ["unknown"])
-            for h in handles
-        ]
+        live = [h for h in handles if h.status == "finished"]
+        for lost in set(handles) - set(live):
+            lost.release()  # or the scheduler might rebuild it beside its replacement
+        holders = self.client.who_has(live)  # which raises if given a cancelled future
+        found = {h.key: min(holders.get(h.key) or ["unknown"]) for h in live}
+        return [found.get(h.key) for h in handles]
 
     def everywhere(self, check: Callable[[], None]) -> None:
         self._retry(lambda: self.client.run(check))
@@ -134,7 +136,7 @@ class ClusterRunner(Runner):
                         started = self.client.get(tasks, keys, sync=False, **pin)
                     owned += started
                     futures.update(zip(keys, started, strict=True))
-            with self._watching(graph, [futures[key] for key in marks]):
+            with self._watching(graph, owned, [futures[key] for key in marks]):
                 yield [futures[key] for key in graph.outputs]
             self._unfinished -= names
         finally:
@@ -173,11 +175,14 @@ class ClusterRunner(Runner):
 
     def _spread(self, graph: Graph, sizes: Sequence[int]) -> dict[Any, list[Any]]:
         workers = list(self._workers())
+        self._pinned = set(workers)
         shares = balanced(sizes, len(workers))
         return {w: [graph.outputs[k] for k in ks] for w, ks in zip(workers, shares, strict=False)}
 
     @contextmanager
-    def _watching(self, graph: Graph, marks: list[Future[Any]]) -> Iterator[None]:
+    def _watching(
+        self, graph: Graph, owned: list[Future[Any]], marks: list[Future[Any]]
+    ) -> Iterator[None]:
         """While the driver waits, show progress, and say so if the last worker has gone."""
         stop = threading.Event()
 
@@ -187,7 +192,13 @@ class ClusterRunner(Runner):
                 self.progress.advance(sum(mark.done() for mark in marks))
                 if (ticks := ticks + 1) % 5 == 0:
                     with suppress(OSError, RuntimeError, AttributeError):  # the client is closing
-                        said = not self.client.nthreads() and (said or self._say_waiting())
+                        workers = self.client.nthreads()
+                        said = not workers and (said or self._say_waiting())
+                        # A task that was pinned, even loosely, and then found no worker at all is
+                        # never given to a new one. Cancelling makes the step start again.
+                        if workers and self._pinned and self._pinned.isdisjoint(workers):
+                            self._pinned = set()
+                            self.client.cancel(owned)
 
         self.progress.begin(graph.name, len(graph.work))
         threading.Thread(target=watch, daemon=True).start()
