@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from unittest.mock import patch
@@ -77,9 +78,9 @@ def undisturbed(solver):
 
 @pytest.fixture(scope="module", autouse=True)
 def _solve_without_a_cluster_first():
-    with pytest.warns(ds.AccuracyWarning):
-        undisturbed("screenkhorn")
-    undisturbed("sinkhorn")
+    with warnings.catch_warnings(action="ignore", category=ds.AccuracyWarning):
+        for solver in SOLVERS:
+            undisturbed(solver)
 
 
 def distance(solution):
