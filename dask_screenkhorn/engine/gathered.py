@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -20,9 +21,12 @@ from .engine import Batched, Engine, Region
 from .graph import Graph
 from .layout import REGION, Band, balanced
 from .passes import COLS, ROWS, Pass, Results, Side, Strip, Tiles
-from .runner import Resources
+from .progress import Progress
+from .runner import LocalRunner, Resources
 
 Transform: TypeAlias = Callable[[Tile, Side, Side], Array]
+
+KEPT_TILE = 2**21  # entries; larger tiles in memory gain nothing, and joining them costs a copy
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,10 @@ class Gathered(Batched):
         super().__init__(engine.runner)
         self._engine, self._transform, self._store = engine, transform, store
         self._resources = resources
-        widest = max(int(cols[0][band.place].sum()) for band in engine.layout.cols)
-        width = min(widest, max(1, tile_entries // 256))
-        down = _parts(engine, ROWS, engine.layout.rows, rows, tile_entries // width)
-        across = _parts(engine, COLS, engine.layout.cols, cols, width)
+        across = _parts(engine, COLS, engine.layout.cols, cols, tile_entries // 256)
+        width = max(int(np.diff(part.band.cuts).max()) for part in across)
+        aim = tile_entries if store else min(tile_entries, KEPT_TILE)
+        down = _parts(engine, ROWS, engine.layout.rows, rows, aim // width)
 
         # A resumed job makes no pass before this one, so this one must check the cost.
         checking = engine.expected is not None and engine.fingerprint is None
@@ -145,6 +149,18 @@ class Gathered(Batched):
             for members in at_home.values()
             for batch in balanced([sizes[k] for k in members], count)
         ]
+
+
+def fetch_rows(engine: Engine, wanted: Array, resources: Resources, tile_entries: int) -> Array:
+    """A few whole rows, on the driver. If it holds the matrix or the points, it asks no worker."""
+    masks = (wanted,), (np.ones(engine.shape[1], bool),)
+    if resources.in_driver or not engine.cost.source.held_bytes:
+        return Gathered(engine, *masks, resources, tile_entries).to_array()
+    with closing(LocalRunner(None, Progress(False))) as runner:
+        local = Engine(runner, engine.cost, engine.layout)
+        rows = Gathered(local, *masks, resources, tile_entries).to_array()
+    engine.passes += local.passes
+    return rows
 
 
 def _size(rows: _Part, cols: _Part) -> int:

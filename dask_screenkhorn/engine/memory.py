@@ -1,7 +1,6 @@
 """The memory plan: what goes where, decided from the workers' limits before any work."""
 
 import logging
-import math
 from dataclasses import dataclass
 
 import dask
@@ -25,9 +24,9 @@ BLOCK_COPIES = 3  # stored bytes, decoded, and assembled
 VECTOR_BYTES = 160  # per row or column: potentials, sums and scratch in a task; twice on the driver
 OPTIMISER_BYTES = 700  # per variable of SciPy's L-BFGS-B, with its lists of bounds
 ENTRY_BYTES = 40  # per sketch entry: in transit, as records, and by rows, with room to overshoot
-# Sketch entries for each row and each column. Twice as many save about a pass, which pays
-# when passes are long, or when they lack whole rows and the sketch must steer both potentials.
-DENSITY, LEAST_DENSITY, LONG_PASS = 32, 4, 2**31
+# Sketch entries for each row and each column. Without whole rows the sketch must steer both
+# potentials, and twice the density saves a pass.
+DENSITY, LEAST_DENSITY = 32, 4
 SAMPLE = 500
 LARGEST_SIDE = 2**31 - 1  # positions in a sketch have 32 bits
 MOST_VARIABLES = 2**31 // 26  # L-BFGS-B indexes its workspace with 32 bits
@@ -109,9 +108,9 @@ def plan_memory(
     tile_limit = min(tile_limit, int(dask.config.get("screenkhorn.tile-entries", tile_limit)))
     per_point = VECTOR_BYTES + source.bytes_per_point + 32 * needs.width
     side_limit = max(1, min(share // 2, 2**27) // per_point)
-    layout = plan_layout(
-        source, chosen, resources.threads, tile_limit, side_limit, needs.whole_rows
-    )
+    # Whole rows of a matrix in memory can be used where they lie; a square tile must be copied.
+    whole_rows = needs.whole_rows or bool(needs.kept and source.weightless)
+    layout = plan_layout(source, chosen, resources.threads, tile_limit, side_limit, whole_rows)
     sides = sum(max(len(band.index) for band in bands) for bands in (layout.rows, layout.cols))
     tiles = TILE_COPIES * max(layout.tile_entries, tile_limit // 2 if needs.kept else 0)
     if layout.loads_regions:
@@ -139,7 +138,7 @@ def plan_memory(
     if needs.sketch:  # it passes through the workers on its way to the driver
         free = 0.8 * resources.driver_bytes - driver - scratch * resources.in_driver
         free = min(free, max(spare - (held - staged), 2**26) * 3)
-        most = DENSITY if layout.whole_rows and math.prod(cost.shape) < LONG_PASS else 2 * DENSITY
+        most = DENSITY if layout.whole_rows else 2 * DENSITY
         density = int(np.clip(free // (ENTRY_BYTES * points), LEAST_DENSITY, most))
         sample = min(SAMPLE, ENTRY_BYTES * density * points // (2 * item * len(chosen[1])))
     sketch = ENTRY_BYTES * density * points

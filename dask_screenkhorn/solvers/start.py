@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine.engine import OneTile
-from ..engine.gathered import Gathered
+from ..engine.gathered import fetch_rows
 from ..engine.memory import DENSITY
 from ..engine.sums import check_entries, plan_sums
 from ..inputs.arrays import as_array
@@ -37,9 +37,9 @@ def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:
     (rows, a), (cols, b) = (
         _draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights)
     )
-    chosen = (np.isin(np.arange(n), rows),), (np.ones(m, bool),)
-    costs = Gathered(job.engine, *chosen, job.plan.resources, job.plan.tile_limit).to_array()
-    if not np.isfinite(costs.max() - costs.min()) or np.ptp(costs) > UNREACHABLE * problem.reg:
+    wanted = np.isin(np.arange(n), rows)
+    costs = fetch_rows(job.engine, wanted, job.plan.resources, job.plan.tile_limit)
+    if not float(costs.max()) - float(costs.min()) <= UNREACHABLE * problem.reg:
         check_entries(costs, problem.support[0][rows], problem.support[1])
         _allow_all(costs, problem.reg)
 
