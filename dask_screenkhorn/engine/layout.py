@@ -14,7 +14,7 @@ from ..costs.cost import Source
 TILE = 2**22  # entries that a tile aims for: far above the overhead of a call, and within cache
 REGION = 2**27  # entries in a task: about a second, so that a lost worker or Ctrl-C costs little
 LEAST_REGION = 2**20  # below this, scheduling a task costs more than running it
-MOST_REGIONS = 2**14
+MANY_REGIONS, MOST_REGIONS = 2**11, 2**14  # past the first, more are made only to feed threads
 LEAST_HEIGHT = 128  # rows needed to repay the work that a tile does once per column
 WIDEST_STREAM = 2**19  # columns beyond which a task of whole rows is too flat
 
@@ -65,7 +65,7 @@ def plan_layout(
     height, width = int(np.diff(down).max()), int(np.diff(across).max())
     weightless = source.weightless and tuple(map(len, chosen)) == source.shape
 
-    tasks = max(min(4 * threads, n * m // LEAST_REGION), n * m // REGION, 1)
+    tasks = max(min(4 * threads, n * m // LEAST_REGION), min(n * m // REGION, MANY_REGIONS), 1)
     if source.held_bytes > n * m:  # a matrix travels to workers region by region
         tasks = max(tasks, source.held_bytes // 2**27)
     tasks = min(tasks if tasks < threads else threads * -(-tasks // threads), MOST_REGIONS)

@@ -23,7 +23,8 @@ TILE_COPIES = 5  # stored bytes, decoded, converted, selected, and a kernel's ou
 BLOCK_COPIES = 3  # stored bytes, decoded, and assembled
 VECTOR_BYTES = 160  # per row or column: potentials, sums and scratch in a task; twice on the driver
 OPTIMISER_BYTES = 700  # per variable of SciPy's L-BFGS-B, with its lists of bounds
-ENTRY_BYTES = 40  # per sketch entry: in transit, as records, and by rows, with room to overshoot
+# Per sketch entry on the driver: in a scheduler there, as records, and by rows for two iterates.
+ENTRY_BYTES = 64
 # Sketch entries for each row and each column. Without whole rows the sketch must steer both
 # potentials, and twice the density saves a pass.
 DENSITY, LEAST_DENSITY = 32, 4
@@ -137,15 +138,15 @@ def plan_memory(
     density = sample = 0
     if needs.sketch:  # it passes through the workers on its way to the driver
         free = 0.8 * resources.driver_bytes - driver - scratch * resources.in_driver
-        free = min(free, max(spare - (held - staged), 2**26) * 3)
+        free = min(free, max(spare - (held - staged), 2**26) * 4)
         most = DENSITY if layout.whole_rows else 2 * DENSITY
         density = int(np.clip(free // (ENTRY_BYTES * points), LEAST_DENSITY, most))
-        sample = min(SAMPLE, ENTRY_BYTES * density * points // (2 * item * len(chosen[1])))
+        sample = min(SAMPLE, ENTRY_BYTES * density * points // (3 * item * len(chosen[1])))
     sketch = ENTRY_BYTES * density * points
     driver += sketch
 
     resident = held - staged + (0 if in_store else kept)
-    results = sketch // 2 + points * (VECTOR_BYTES + 16 * needs.width)
+    results = sketch // 3 + points * (VECTOR_BYTES + 16 * needs.width)
     if resources.in_driver:
         worker = driver = driver + scratch + resident
     else:  # regions are dealt out whole, so one worker may have more than its share
