@@ -37,6 +37,9 @@ class Cloud(Source):
         self.bytes_per_point = 3 * X.shape[1] * self.dtype.itemsize
         if callable(metric):
             self.x, self.y = X.astype(self.dtype, copy=False), Y.astype(self.dtype, copy=False)
+            # Not a digest of all its values, whose last bits may depend on the blocks' shapes.
+            corner = _Called(self.x, self.y, metric, 1.0)(slice(0, 3), slice(-3, None))
+            self.identity = content_hash(X, Y, [f"{value:.4e}" for value in corner.ravel()])
             return
         self.distance, self.factor = METRICS[metric]
         if metric == "haversine":
@@ -55,7 +58,7 @@ class Cloud(Source):
         """The same distances over a positive number."""
         other = copy.copy(self)
         other.factor = self.factor / divisor
-        other.identity = self.identity and content_hash(self.identity, f"{divisor:.5e}")
+        other.identity = content_hash(self.identity, f"{divisor:.5e}")
         return other
 
     def reproducible(self) -> "Cloud":

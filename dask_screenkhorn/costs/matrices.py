@@ -1,5 +1,6 @@
 """Sources that are matrices: in the driver's memory, in a Dask array, or in storage."""
 
+import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +33,10 @@ class InMemory(Source):
     def __init__(self, values: Array) -> None:
         self.values, self.shape = values, (values.shape[0], values.shape[1])
         self.dtype, self.held_bytes = working_dtype(values.dtype), values.nbytes
+        owner: Any = values
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        self.mapped = isinstance(owner, mmap.mmap)  # its pages are the system's to drop
         self.weightless = values.dtype == self.dtype and values.flags.c_contiguous
 
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:

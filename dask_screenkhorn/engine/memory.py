@@ -133,7 +133,8 @@ def plan_memory(
     in_store = bool(kept) and (needs.workdir or kept > spare - (held - staged))
 
     variables = sum(needs.kept or ())
-    driver = BASELINE + source.held_bytes + OPTIMISER_BYTES * variables
+    mapped = isinstance(source, InMemory) and source.mapped
+    driver = BASELINE + (0 if mapped else source.held_bytes) + OPTIMISER_BYTES * variables
     driver += points * (2 * VECTOR_BYTES + 16 * needs.width)
     density = sample = 0
     if needs.sketch:  # it passes through the workers on its way to the driver

@@ -103,9 +103,8 @@ def solve_exactly(
     watch = Watch(problem, meter, job.settings.tol, single=dtype == np.float32)
     noise = 8 * float(np.finfo(dtype).eps)
 
-    for step, point in cooling(
-        METHODS[method], meter, _begin(job, meter, method, init), problem, noise
-    ):
+    first = _begin(job, meter, method, init)
+    for step, point in cooling(METHODS[method], meter, first, problem, noise):
         stop = watch.verdict(point)
         job.record(step, point.error, point.problem.reg, {"f": point.sums.f, "g": point.sums.g})
         if stop or job.out_of_iterations:

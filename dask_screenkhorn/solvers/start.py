@@ -24,7 +24,7 @@ from .steps import screened_steps
 COLD_SPREAD, WARM_SPREAD = 25.0, 1200.0
 UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
 SAMPLE_STEPS = 40
-PARTNERS = 15.0
+PARTNERS = 15.0  # columns that a row of the sample must still spread its mass over
 
 
 def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:

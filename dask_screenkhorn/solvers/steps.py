@@ -30,10 +30,8 @@ def screened_steps(meter: Meter, point: Iterate, noise: float) -> Steps:
     while True:
         accepted = False
         if point.sums.sketch and (meter.whole_rows or point.error < WILD or point.gain(0) < 0.1):
-            (f, g), (x, y, boxed) = (
-                point.potentials,
-                sketch_step(point, radius, meter.sampler),
-            )
+            f, g = point.potentials
+            x, y, boxed = sketch_step(point, radius, meter.sampler)
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
                 trial = meter.at(point.problem, f + length * x, g + length * y)
                 accepted = trial.error < point.error / 2 or point.rise_to(trial, noise) <= 0

@@ -103,3 +103,10 @@ def test_what_does_not_fit_the_workers_goes_through_the_work_store(
     assert reference.l1(reference.plan_of(solution, M), expected) < 1e-5
     monkeypatch.undo()
     np.testing.assert_allclose(solution.pull(np.ones(400)), solution.marginal_a)
+
+
+def test_a_mapped_file_does_not_count_as_the_drivers_memory(tmp_path):
+    shape = (20_000, 20_000)  # a sparse file, which is never read here
+    mapped = ds.open_cost(np.memmap(tmp_path / "m", np.float32, "w+", shape=shape))
+    chosen, resources = (np.arange(20_000),) * 2, Resources(1, 2, 10**9, 10**9, in_driver=True)
+    assert plan_memory(mapped, chosen, resources, Needs()).driver_peak < 10**9

@@ -11,7 +11,7 @@ import dask_screenkhorn as ds
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of
-from ..support import store
+from ..support import store, tiles
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(45, 3)), RNG.normal(size=(35, 3))
@@ -67,6 +67,18 @@ def test_scale(scale, divisor, passes):
     np.testing.assert_allclose(cloud.to_dask(), COST / divisor, rtol=1e-10)
 
 
+def test_a_metric_whose_last_bits_depend_on_the_block(tmp_path):
+    def metric(x, y):
+        return cdist(x, y) * (1 + 1e-15 * len(x))
+
+    ds.sinkhorn(None, None, ds.PointCloud(X, Y, metric), 1.0).save(tmp_path / "r")
+    with tiles(100):
+        loaded = ds.load(tmp_path / "r", ds.PointCloud(X, Y, metric))
+        np.testing.assert_allclose(loaded.pull(np.ones(35)), loaded.marginal_a)
+    with pytest.raises(ValueError, match="fingerprint"):
+        ds.load(tmp_path / "r", ds.PointCloud(X, Y, partial(cdist, metric="chebyshev")))
+
+
 def test_points_from_dask_and_zarr(tmp_path):
     path = store(tmp_path / "y.zarr", Y, (10, 3))
     np.testing.assert_allclose(ds.PointCloud(da.from_array(X, 10), path).to_dask(), COST)
@@ -95,7 +107,7 @@ def test_to_zarr(tmp_path, scheduler):
     with pytest.raises(FileExistsError):
         ds.PointCloud(X, Y).to_zarr(path)
     with pytest.raises(ValueError, match="metric returned"):
-        ds.PointCloud(X, Y, lambda x, y: 0).to_zarr(path, overwrite=True)
+        ds.PointCloud(X, Y, lambda x, y: cdist(x[:9], y)).to_zarr(path, overwrite=True)
     assert zarr.open_array(path, mode="r").shape == (45, 45)
     ds.PointCloud(X, Y).to_zarr(path, chunks=(16, 10), overwrite=True)
     array = zarr.open_array(path, mode="r+")
