@@ -20,13 +20,13 @@ if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"no section {', '.join(unknown)}; there are {', '.join(SECTIONS)}")
 failed = []
 for name in sys.argv[1:] or SECTIONS:
-    done = subprocess.run(
-        [sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, stdout=subprocess.PIPE, text=True
-    )
-    print(f"## {name}\n\n{done.stdout}", flush=True)
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    text = re.sub(r"(?m)^\[(py)?KeOps\].*\n", "", done.stdout).strip()  # its greeting
+    print(f"## {name}\n\n{text}\n", flush=True)
     if done.returncode:
         failed.append(name)
         continue
     before, _, after = re.split(rf"<!-- /?{name} -->", PAGE.read_text())
-    PAGE.write_text(f"{before}<!-- {name} -->\n{done.stdout.strip()}\n<!-- /{name} -->{after}")
+    PAGE.write_text(f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}")
 sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

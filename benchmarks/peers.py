@@ -20,6 +20,7 @@ from .problems import colours, matrix, mixtures, unit_cost
 
 # These recompute the cost at every sweep, and are cut off after about this many seconds.
 SLOW, ALLOWANCE = ("POT, lazy", "OTT-JAX, online with Anderson", "GeomLoss on KeOps"), 15
+DEADLINE = 75  # seconds for their whole process, when even two sweeps take too long
 # Bytes for each entry of the matrix, for the contenders that hold one.
 DENSE = {name: 12 for name in CONTENDERS if name not in (*SLOW, "ours", 'ours, "classic"')}
 DENSE["POT, float64"] = 24
@@ -67,7 +68,13 @@ def contest(n, dimensions, stored):
                 yield name, "does not fit"
             elif n <= 16_000 or name not in NOT_AT_SCALE:
                 command = [sys.executable, "-m", "benchmarks.peers", name, temporary]
-                if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+                try:
+                    limit = DEADLINE if name in SLOW else None
+                    done = subprocess.run(command, capture_output=True, text=True, timeout=limit)
+                except subprocess.TimeoutExpired:
+                    yield name, f"no answer in {DEADLINE} s"
+                    continue
+                if done.returncode:
                     print(done.stderr[-500:], file=sys.stderr)
                     yield name, "not installed" if "ModuleNotFound" in done.stderr else "failed"
                     continue
