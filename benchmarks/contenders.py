@@ -1,7 +1,8 @@
 """One way to call each solver. `prepare(data, sweeps)` compiles, and returns a call to be timed.
 
 `data` is a pair of point sets, or the path of a stored cost. Every call starts from that and ends
-with (log_u, log_v). Peers stop on their own test of the error, or after `sweeps`.
+with (log_u, log_v). Peers stop on their own test of the error, or after `sweeps`. POT's test is of
+another norm and overshoots, so dense POT is told the least number of sweeps that is enough.
 """
 
 from functools import partial
@@ -37,8 +38,7 @@ def pot(data, sweeps, dtype):
             else ot.dist(*(x.astype(dtype) for x in data))
         )
         a = np.full(len(M), 1 / len(M), dtype)
-        # POT's test is on the L2 norm; this threshold is the loosest that bounds the L1 norm.
-        _, log = ot.sinkhorn(a, a, M, REG, numItermax=sweeps, stopThr=TOL / len(a) ** 0.5, log=True)
+        _, log = ot.sinkhorn(a, a, M, REG, numItermax=sweeps, stopThr=0, log=True)
         return np.log(log["u"]), np.log(log["v"])
 
     return run
@@ -59,14 +59,14 @@ def ott(data, sweeps, online=False, speedup=None):
 
     options = {
         None: {},
-        "momentum": {"momentum": acceleration.Momentum(value=1.4)},  # 1.6 diverges
+        "momentum": {"momentum": acceleration.Momentum(value=1.6)},
         "anderson": {"anderson": acceleration.AndersonAcceleration(memory=5, refresh_every=1)},
     }[speedup]
-    # The kernel domain is several times faster than the log domain, which Anderson's method needs.
+    # The log domain, its default: from 4,000 points the kernel domain is slower, and fails with
+    # momentum.
     solver = sinkhorn.Sinkhorn(
-        threshold=TOL, max_iterations=sweeps, inner_iterations=min(5, sweeps),
-        lse_mode=speedup == "anderson" or online, **options,
-    )  # fmt: skip
+        threshold=TOL, max_iterations=sweeps, inner_iterations=min(5, sweeps), **options
+    )
 
     def solve(x, y):
         cloud = pointcloud.PointCloud(x, y, epsilon=REG, batch_size=256 if online else None)
@@ -86,7 +86,7 @@ def geomloss(data, sweeps):
     x, y = map(torch.from_numpy, data)
     blur = (REG / 2) ** 0.5  # its cost is half the squared distance
     loss = SamplesLoss(
-        "sinkhorn", blur=blur, scaling=blur ** (1 / min(sweeps, 300)), diameter=1.0, debias=False,
+        "sinkhorn", blur=blur, scaling=blur ** (1 / sweeps), diameter=1.0, debias=False,
         potentials=True, backend="multiscale" if x.shape[1] <= 3 else "online",
     )  # fmt: skip
     loss(x[:200], y[:200])

@@ -14,18 +14,21 @@ import numpy as np
 import psutil
 import zarr
 
+import dask_screenkhorn as ds
+
 from .contenders import CONTENDERS, REG
 from .measure import IMAGES, TOL, table, timed, true_error, verdict
 from .problems import colours, matrix, mixtures, unit_cost
 
 # These recompute the cost at every sweep, and are cut off after about this many seconds.
 SLOW, ALLOWANCE = ("POT, lazy", "OTT-JAX, online with Anderson", "GeomLoss on KeOps"), 15
-DEADLINE = 75  # seconds for their whole process, when even two sweeps take too long
+DEADLINE = 150  # seconds for their whole process, when even two sweeps take too long
 # Bytes for each entry of the matrix, for the contenders that hold one.
 DENSE = {name: 12 for name in CONTENDERS if name not in (*SLOW, "ours", 'ours, "classic"')}
 DENSE["POT, float64"] = 24
 # On 100,000 points these would take from many minutes to hours for a sweep or a solve.
 NOT_AT_SCALE = ("POT, lazy", 'ours, "classic"')
+TOLD_SWEEPS = ("POT, float32", "POT, float64")
 READS_STORES = ("ours", "POT, float32", "plain dask.array")
 
 PROBLEMS = {  # points a side, dimensions, whether stored, target
@@ -48,6 +51,9 @@ def child(name, folder):
         probe = min(len(X), 4000)
         sweep = timed(prepare((X[:probe], Y[:probe]), 3))[0] / 3 * (len(X) / probe) ** 2
         sweeps = int(np.clip(ALLOWANCE / sweep * (0.3 if len(X) <= 1000 else 1), 2, sweeps))
+    if name in TOLD_SWEEPS:  # POT fits the columns first
+        sweeps = ds.sinkhorn(None, None, matrix(Y, X), REG, method="classic").n_iter
+    np.ones(DENSE.get(name, 0) * len(X) ** 2, np.uint8)  # a virtual machine's first touch is slow
     compiling, run = timed(lambda: prepare(data, sweeps))
     seconds, potentials = timed(run)
     if seconds < 2.5:

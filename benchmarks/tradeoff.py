@@ -35,7 +35,7 @@ for ax, reg in zip(axes, REGS, strict=True):
         ]
     )
 axes[0].set_ylabel("marginal error")
-axes[0].legend(loc="lower right", fontsize="small")
+figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
 figure.savefig(IMAGES / "tradeoff.png", dpi=100)
 
 names = [*(f"`screenkhorn`, budget {f}" for f in BUDGETS), "`sinkhorn`", '`sinkhorn`, `"classic"`']

@@ -152,7 +152,8 @@ class _Kernel:
         if self.ranks:
             by_col.append(np.full(len(g), -np.inf))
             reach(tile, np.empty(BLOCK, tile.dtype), _plain(rank), by_col[1])
-        entries = sampling.out[:kept].copy()
+        # NumPy copies bytes many times faster than it copies records.
+        entries = sampling.out[:kept].view(np.uint8).copy().view(kernels.ENTRY)
         entries["row"] += rows.start
         entries["col"] += cols.start
         quota = int(rows.data[3].sum()) if self.sketch else 0
