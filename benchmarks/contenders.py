@@ -88,6 +88,7 @@ def geomloss(data, sweeps):
     loss = SamplesLoss(
         "sinkhorn", blur=blur, scaling=blur ** (1 / sweeps), diameter=1.0, debias=False,
         potentials=True, backend="multiscale" if x.shape[1] <= 3 else "online",
+        cluster_scale=0.02,  # with its default clusters, the error stays above 0.015
     )  # fmt: skip
     loss(x[:200], y[:200])
     return lambda: [2 * side.numpy().ravel() / REG - np.log(len(x)) for side in loss(x, y)]

@@ -90,12 +90,15 @@ def solve(M, repeats=2):
 
 
 def clusters():
-    M = cloud(40_000)
-    threads = solve(M)
-    with workers(1):
-        one = one_pass(M)
-    with workers(2):
-        two, cluster = one_pass(M), solve(M)
+    """The two sides take turns, so that both meet the machine's slow spells."""
+    M, rounds = cloud(40_000), []
+    for _ in range(3):
+        threads = solve(M)
+        with workers(1):
+            one = one_pass(M)
+        with workers(2):
+            rounds.append((threads, one, one_pass(M), solve(M)))
+    threads, one, two, cluster = np.min(rounds, axis=0)
     yield row("one worker / two, a pass over 40,000² colours", one, two, least=1.7)
     yield row("two workers / two threads, the exact solve of those", cluster, threads, most=1.25)
 

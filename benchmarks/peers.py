@@ -22,6 +22,7 @@ from .problems import colours, matrix, mixtures, unit_cost
 
 # These recompute the cost at every sweep, and are cut off after about this many seconds.
 SLOW, ALLOWANCE = ("POT, lazy", "OTT-JAX, online with Anderson", "GeomLoss on KeOps"), 15
+MOST_SWEEPS = 1000
 DEADLINE = 150  # seconds for their whole process, when even two sweeps take too long
 # Bytes for each entry of the matrix, for the contenders that hold one.
 DENSE = {name: 12 for name in CONTENDERS if name not in (*SLOW, "ours", 'ours, "classic"')}
@@ -45,17 +46,17 @@ def child(name, folder):
     warnings.simplefilter("ignore")
     store = folder / "cost.zarr"
     X, Y = np.load(folder / "points.npy")
-    data, sweeps, prepare = str(store) if store.exists() else (X, Y), 1000, CONTENDERS[name]
+    data, prepare = str(store) if store.exists() else (X, Y), CONTENDERS[name]
+    sweeps = 2 if name in SLOW else MOST_SWEEPS
     setup, _ = timed(lambda: prepare((X[:1000], Y[:1000]), 2)())
-    if name in SLOW:
-        probe = min(len(X), 4000)
-        sweep = timed(prepare((X[:probe], Y[:probe]), 3))[0] / 3 * (len(X) / probe) ** 2
-        sweeps = int(np.clip(ALLOWANCE / sweep * (0.3 if len(X) <= 1000 else 1), 2, sweeps))
     if name in TOLD_SWEEPS:  # POT fits the columns first
         sweeps = ds.sinkhorn(None, None, matrix(Y, X), REG, method="classic").n_iter
     np.ones(DENSE.get(name, 0) * len(X) ** 2, np.uint8)  # a virtual machine's first touch is slow
     compiling, run = timed(lambda: prepare(data, sweeps))
     seconds, potentials = timed(run)
+    while name in SLOW and seconds < ALLOWANCE / 2 and sweeps < MOST_SWEEPS:
+        sweeps = min(int(sweeps * ALLOWANCE / seconds), MOST_SWEEPS)
+        seconds, potentials = timed(run := prepare(data, sweeps))
     if seconds < 2.5:
         seconds = min(seconds, timed(run, 2 if seconds > 0.3 else 10)[0])
     np.savez(folder / "found.npz", *potentials, seconds=seconds, setup=setup + compiling)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import dask
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, TaskRef
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.comm import CommClosedError
 
 from .graph import Graph
@@ -51,9 +51,12 @@ class ClusterRunner(Runner):
         return Resources(len(workers), threads, int(limit * threads), memory, False, local)
 
     def compute(self, build: Callable[[], Graph]) -> list[Any]:
+        # Results skip the scheduler where we know that the workers can be reached.
+        direct = True if isinstance(self.client.cluster, LocalCluster) else None
+
         def attempt() -> list[Any]:
             with self._submitted(build(), None) as futures:
-                return list(self.client.gather(futures))
+                return list(self.client.gather(futures, direct=direct))
 
         return self._retry(attempt)
 
