@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from .measure import table, timed
@@ -37,7 +38,9 @@ for name in [
     with suppress(PackageNotFoundError):
         versions.append(f"{name} {version(name)}")
 memory = psutil.virtual_memory().total / 2**30
-print(f"{processor}, {psutil.cpu_count()} cores, {memory:.0f} GiB. {', '.join(versions)}.\n")
+vectors = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", ["baseline"]))
+print(f"{processor} (vector level {vectors}), {psutil.cpu_count()} cores, {memory:.0f} GiB.")
+print(f"{', '.join(versions)}.\n")
 
 with tempfile.TemporaryDirectory() as cache:
     rows = []
