@@ -27,6 +27,11 @@ def ours(data, sweeps, method="screened", dense=False):
     return run
 
 
+def pot_sweeps(X, Y):
+    """The least number of sweeps that is enough for POT, which fits the columns first."""
+    return ds.sinkhorn(None, None, matrix(Y, X), REG, method="classic").n_iter
+
+
 def pot(data, sweeps, dtype):
     import ot
 

@@ -5,22 +5,22 @@ import ot
 
 import dask_screenkhorn as ds
 
+from .contenders import REG, pot_sweeps
 from .measure import TOL, table, timed, true_error, verdict
 from .problems import colours, matrix, unit_cost
 
 
 def compare(label, X, Y, target, dtype, repeats):
     M, uniform = matrix(X, Y), np.full(len(X), 1 / len(X), dtype)
-    # POT gets the least number of sweeps that can be enough, and stops without overshooting.
-    sweeps = ds.sinkhorn(None, None, M.T.copy(), 0.01, method="classic").n_iter
+    sweeps = pot_sweeps(X, Y)
     theirs = M.astype(dtype, copy=False)
     peer, (_, log) = timed(
         lambda: ot.sinkhorn(
-            uniform, uniform, theirs, 0.01, numItermax=sweeps, stopThr=0, log=True, warn=False
+            uniform, uniform, theirs, REG, numItermax=sweeps, stopThr=0, log=True, warn=False
         ),
         repeats,
     )
-    error = true_error(X, Y, 0.01, np.log(log["u"]), np.log(log["v"]))
+    error = true_error(X, Y, REG, np.log(log["u"]), np.log(log["v"]))
     yield [
         label,
         f"`ot.sinkhorn`, {np.dtype(dtype)}",
@@ -32,9 +32,9 @@ def compare(label, X, Y, target, dtype, repeats):
     ]
     for name, cost in (("float32 matrix", M), ("`PointCloud`", ds.PointCloud(X, Y))):
         seconds, found = timed(
-            lambda cost=cost: ds.sinkhorn(None, None, cost, 0.01, tol=TOL), repeats + 3
+            lambda cost=cost: ds.sinkhorn(None, None, cost, REG, tol=TOL), repeats + 3
         )
-        error, ratio = true_error(X, Y, 0.01, *found.potentials), peer / seconds
+        error, ratio = true_error(X, Y, REG, *found.potentials), peer / seconds
         figures = [
             f"{found.passes:.1f} passes",
             f"{seconds:.3g} s",

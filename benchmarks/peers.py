@@ -14,9 +14,7 @@ import numpy as np
 import psutil
 import zarr
 
-import dask_screenkhorn as ds
-
-from .contenders import CONTENDERS, REG
+from .contenders import CONTENDERS, REG, pot_sweeps
 from .measure import IMAGES, TOL, table, timed, true_error, verdict
 from .problems import colours, matrix, mixtures, unit_cost
 
@@ -49,8 +47,8 @@ def child(name, folder):
     data, prepare = str(store) if store.exists() else (X, Y), CONTENDERS[name]
     sweeps = 2 if name in SLOW else MOST_SWEEPS
     setup, _ = timed(lambda: prepare((X[:1000], Y[:1000]), 2)())
-    if name in TOLD_SWEEPS:  # POT fits the columns first
-        sweeps = ds.sinkhorn(None, None, matrix(Y, X), REG, method="classic").n_iter
+    if name in TOLD_SWEEPS:
+        sweeps = pot_sweeps(X, Y)
     np.ones(DENSE.get(name, 0) * len(X) ** 2, np.uint8)  # a virtual machine's first touch is slow
     compiling, run = timed(lambda: prepare(data, sweeps))
     seconds, potentials = timed(run)
