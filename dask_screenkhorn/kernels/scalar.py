@@ -93,6 +93,18 @@ def trailing_zeros(_: Any, bits: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+@intrinsic
+def wide_vectors(_: Any) -> Any:
+    """Let the caller's loops use AVX-512's full width, which LLVM halves on Intel by default."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # llvmlite's own `add` knows no attribute that takes a value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
 def _declare(builder: Any, name: str, real: Any, arity: int) -> Any:
     signature = ir.FunctionType(real, [real] * arity)
     return cgutils.get_or_insert_function(

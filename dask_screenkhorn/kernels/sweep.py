@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from .jit import inner, kernel
-from .scalar import LN2, LOG2E, draw, exp2, larger, like, trailing_zeros
+from .scalar import LN2, LOG2E, draw, exp2, larger, like, trailing_zeros, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
 STRIP = 8
@@ -47,6 +47,7 @@ def sweep(
     of C and of g - C/reg - L under P; the logs of the column sums, which omit terms below
     2**CUTOFF of the tile's largest; whether a cost was infinite; and the count of entries kept.
     """
+    wide_vectors()
     n, m = base.size, g.size
     blocks = -(-m // BLOCK)
     log_rows, mean_cost, mean_log = np.empty(n), np.zeros(n), np.zeros(n)
@@ -97,6 +98,7 @@ def sweep(
 def _exponentiate(
     costs: Array, g: Array, slope: float, exponents: Array, shifted: Array, out: Array, stats: Array
 ) -> bool:
+    wide_vectors()
     top = -np.inf
     for j in range(costs.size):
         exponents[j] = g[j] - slope * costs[j]
@@ -150,6 +152,7 @@ def _add_strip(
     strip: Array, start: int, levels: Array, w: Array, cols: Array, shift: float
 ) -> float:
     """Add a strip's rows to column sums held in units of 2**(shift - LIFT); return the shift."""
+    wide_vectors()
     top = -np.inf
     for k in range(STRIP):
         top = max(top, levels[k])
@@ -182,6 +185,7 @@ def _sample(
     words: Array,
     kept: int,
 ) -> int:
+    wide_vectors()
     weight = exp2(min(level - sampling.log_unit * LOG2E, 30.0))
     if weight < 2.0**-LIFT:
         return kept

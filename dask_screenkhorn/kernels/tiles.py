@@ -9,7 +9,7 @@ from numba.extending import overload
 
 from ..arrays import Array, Pick
 from .jit import FLAGS, inner, kernel
-from .scalar import like
+from .scalar import like, wide_vectors
 
 SQUARED, ROOT, ABSOLUTE, ARC = range(4)
 
@@ -93,6 +93,7 @@ def _cost_run(tile: Any, i: Any, start: Any, stop: Any, scratch: Any) -> Any:
 
 @inner
 def _distances(tile: Points, i: int, start: int, out: Array) -> None:
+    wide_vectors()
     factor, zero = like(out, tile.factor), like(out, 0)
     early = factor if tile.distance in (SQUARED, ABSOLUTE) else like(out, 1)
     for k in range(0, tile.x.shape[0], 3):

@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 from scipy.special import logsumexp
@@ -7,6 +8,7 @@ from dask_screenkhorn.engine.sums import SketchRequest, plan_sums
 from dask_screenkhorn.kernels import sparse
 from dask_screenkhorn.kernels.hashing import digest
 from dask_screenkhorn.kernels.products import both_products, exponentiate
+from dask_screenkhorn.kernels.scalar import wide_vectors
 from dask_screenkhorn.kernels.sweep import ENTRY
 from dask_screenkhorn.kernels.tiles import BLOCK, readonly
 
@@ -80,3 +82,13 @@ def test_digest_ignores_tiling_but_sees_any_change(dtype):
     nudged = M.copy()
     nudged[4, 5] = np.nextafter(M[4, 5], dtype(2))
     assert whole not in (digest(nudged, 0, 0), digest(M[::-1].copy(), 0, 0))
+
+
+def test_the_request_for_wide_vectors_reaches_the_compiler():
+    @numba.njit
+    def total(x):
+        wide_vectors()
+        return x.sum()
+
+    assert total(np.ones(100)) == 100
+    assert '"prefer-vector-width"="512"' in total.inspect_llvm(total.signatures[0])
