@@ -17,7 +17,13 @@ benchmark: .venv-benchmark/installed
 clean:
 	rm -rf .venv .venv-demo .venv-benchmark
 
-.venv/installed: WANTED = -e ".[test]"
+# pip takes minutes over the test extra: it tries dozens of boto3 releases, and compiles on one core.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e ".[test]"
+	touch $@
+
 .venv-demo/installed: WANTED = -e ".[sklearn]"
 .venv-benchmark/installed: WANTED = -e ".[sklearn,plot]" -r benchmarks/requirements.txt
 
