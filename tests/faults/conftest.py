@@ -12,6 +12,8 @@ def _mortal_client():
     settings = {
         "distributed.worker.multiprocessing-method": "forkserver",
         "distributed.comm.timeouts.connect": "8s",  # how long a peer goes on calling a dead worker
+        # This long after a death, the cluster closes the nanny if its worker is down, even anew.
+        "distributed.deploy.lost-worker-timeout": "1h",
     }
     with dask.config.set(settings):
         get_mp_context().set_forkserver_preload(["distributed", "dask_screenkhorn"])
