@@ -171,12 +171,16 @@ def cluster(given: dict[str, Any]) -> Iterator[None]:
         refuse(given, "needs --workers", "memory_limit")
     with ExitStack() as stack:
         address, path = given["scheduler"], given["scheduler_file"]
-        if given["workers"]:
-            local = local_cluster(given["workers"], given["memory_limit"] or "auto")
-            address = stack.enter_context(local)
         if path and not os.path.exists(path):  # Dask would wait for it in silence
             click.echo(f"waiting for a scheduler to write {path}", err=True)
-        if address is not None or path:
+        if given["workers"]:
+            # Dask would give a worker up for good if it is down 15 s after any of its deaths.
+            stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}))
+            local = local_cluster(given["workers"], given["memory_limit"] or "auto")
+            # A default client: one held in Dask's configuration would stop a dead worker's
+            # restart, which pickles that configuration.
+            stack.enter_context(stack.enter_context(local).get_client())
+        elif address is not None or path:
             from distributed import Client
 
             # A default client that fails to connect stays in Dask's configuration.
