@@ -18,4 +18,5 @@ def test_a_killed_worker_is_replaced_however_long_that_takes():
         ((address, pid),) = client.run(os.getpid).items()
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: set(client.nthreads()) - {address})
+        assert len(client.cluster.workers) == 1  # one given up can still answer for a moment
         assert client.submit(os.getpid).result(timeout=30) != pid
