@@ -13,11 +13,12 @@ import zarr
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.current import open_engine
 from dask_screenkhorn.engine.memory import Needs
-from dask_screenkhorn.engine.sums import plan_sums
-from dask_screenkhorn.inputs.problem import as_cost, make_problem
 from dask_screenkhorn.solvers.job import Settings, running
-from dask_screenkhorn.solvers.screened_dual import ScreenedDual
-from dask_screenkhorn.solvers.screening import screen
+from dask_screenkhorn.solvers.screenkhorn.dual import ScreenedDual
+from dask_screenkhorn.solvers.screenkhorn.screening import screen
+from dask_screenkhorn.transport.forms import as_cost
+from dask_screenkhorn.transport.problem import make_problem
+from dask_screenkhorn.transport.sums import plan_sums
 
 from .measure import table, timed, verdict, workers
 from .problems import colours, matrix, unit_cost

@@ -10,9 +10,9 @@ import dask_screenkhorn as ds
 from dask_screenkhorn.engine.engine import Engine
 from dask_screenkhorn.engine.memory import plan_memory
 from dask_screenkhorn.engine.runner import Resources
-from dask_screenkhorn.engine.sums import plan_sums
-from dask_screenkhorn.solvers import steps
-from dask_screenkhorn.solvers.sinkhorn import sinkhorn_needs
+from dask_screenkhorn.solvers.sinkhorn import steps
+from dask_screenkhorn.solvers.sinkhorn.solver import sinkhorn_needs
+from dask_screenkhorn.transport.sums import plan_sums
 
 from .measure import table, timed, verdict, workers
 from .problems import colours

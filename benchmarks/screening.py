@@ -7,7 +7,7 @@ import ot
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.engine import OneTile
-from dask_screenkhorn.engine.sums import plan_sums
+from dask_screenkhorn.transport.sums import plan_sums
 
 from .measure import table, timed, verdict
 from .problems import colours, matrix, unit_cost

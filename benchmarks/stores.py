@@ -8,10 +8,10 @@ from pathlib import Path
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.current import current_runner
-from dask_screenkhorn.inputs.problem import make_problem
 from dask_screenkhorn.solvers.job import Settings, plan_job
-from dask_screenkhorn.solvers.screenkhorn import screenkhorn_needs
-from dask_screenkhorn.solvers.sinkhorn import sinkhorn_needs
+from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_needs
+from dask_screenkhorn.solvers.sinkhorn.solver import sinkhorn_needs
+from dask_screenkhorn.transport.problem import make_problem
 
 from .measure import gigabytes, peak_memory, table, timed, verdict, workers
 from .problems import colours

@@ -13,15 +13,16 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.validation import check_is_fitted
 
 from .arrays import Array
-from .costs.clouds import Metric
 from .costs.cost import Adjustment, Cost
+from .costs.metrics import Metric
 from .errors import AccuracyWarning
-from .inputs.arrays import finite_array
-from .inputs.pointcloud import PointCloud
-from .inputs.problem import as_cost, count, positive
+from .io.arguments import count, positive
+from .io.arrays import finite_array
 from .solution.solution import Solution
-from .solvers.screenkhorn import screenkhorn
-from .solvers.sinkhorn import sinkhorn
+from .solvers.screenkhorn.solver import screenkhorn
+from .solvers.sinkhorn.solver import sinkhorn
+from .transport.forms import as_cost
+from .transport.pointcloud import PointCloud
 
 __all__ = ["ScreenkhornTransport", "SinkhornTransport"]
 

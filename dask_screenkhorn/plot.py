@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 
 from .arrays import Array
-from .inputs.problem import count
+from .io.arguments import count
 from .solution.mapping import coarsen
 from .solution.solution import Solution
 

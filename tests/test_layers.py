@@ -10,7 +10,7 @@ import dask_screenkhorn
 
 ROOT = Path(dask_screenkhorn.__file__).parent
 LAYERS = [
-    "arrays", "errors", "kernels", "storage", "costs", "engine", "inputs", "solution", "solvers",
+    "arrays", "errors", "kernels", "io", "costs", "engine", "transport", "solution", "solvers",
     "__init__", "plot", "adaptation", "cli", "__main__",
 ]  # fmt: skip
 

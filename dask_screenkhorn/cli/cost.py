@@ -6,8 +6,8 @@ import click
 import numpy as np
 
 from ..engine.writing import check_target
-from ..inputs.gibbs import gibbs_kernel
-from ..inputs.pointcloud import PointCloud
+from ..transport.gibbs import gibbs_kernel
+from ..transport.pointcloud import PointCloud
 from . import options
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import OutputExistsError
-from ..inputs.tables import require_tables
+from ..io.location import Location
+from ..io.tables import require_tables
 from ..solution.solution import Solution, load
-from ..storage.location import Location
 from . import options
 from .options import refuse
 

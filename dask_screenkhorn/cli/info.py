@@ -6,12 +6,12 @@ import click
 import numpy as np
 
 from ..costs.matrices import Stored
-from ..inputs.stored import open_matrix
+from ..costs.opening import open_matrix
+from ..io.checked import CheckedArray
+from ..io.formats import read_stamp
+from ..io.location import Location
+from ..io.opening import open_node
 from ..solution.solution import load
-from ..storage.checked import CheckedArray
-from ..storage.formats import read_stamp
-from ..storage.location import Location
-from ..storage.opening import open_node
 from . import options
 
 

@@ -12,12 +12,12 @@ import click
 import dask
 from dask.system import CPU_COUNT
 
-from ..costs.clouds import METRICS
-from ..inputs.files import FileReader, format_of
-from ..inputs.kernel import Kernel
-from ..inputs.pointcloud import PointCloud
-from ..inputs.stored import open_cost
-from ..storage.location import Location
+from ..costs.gibbs import Kernel
+from ..costs.metrics import METRICS
+from ..costs.opening import open_cost
+from ..io.files import FileReader, format_of
+from ..io.location import Location
+from ..transport.pointcloud import PointCloud
 
 FAILURE, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 LOG = logging.getLogger("dask_screenkhorn")

@@ -10,13 +10,13 @@ from dask.utils import format_bytes
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.memory import Needs
-from ..inputs.files import format_of
-from ..inputs.problem import Problem, make_problem
+from ..io.files import format_of
+from ..io.location import Location
+from ..io.records import check_writable
 from ..solvers.job import Settings, plan_job
-from ..solvers.screenkhorn import screenkhorn, screenkhorn_needs
-from ..solvers.sinkhorn import sinkhorn, sinkhorn_needs
-from ..storage.location import Location
-from ..storage.records import check_writable
+from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_needs
+from ..solvers.sinkhorn.solver import sinkhorn, sinkhorn_needs
+from ..transport.problem import Problem, make_problem
 from . import options
 from .options import refuse
 

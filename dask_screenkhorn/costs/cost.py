@@ -11,6 +11,8 @@ import numpy as np
 from ..arrays import Array, Pick
 from ..kernels.tiles import Tile
 
+TILE = 2**22  # entries that a tile aims for: far above the overhead of a call, and within cache
+
 # On a worker: the tile at some rows and columns, counted from the corner of a region.
 Reader: TypeAlias = Callable[[Pick, Pick], Tile]
 

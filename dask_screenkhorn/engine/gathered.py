@@ -14,8 +14,8 @@ from dask.task_spec import Task
 
 from ..arrays import Array
 from ..costs.cost import Reader
+from ..io.workstore import StoredTile, WorkStore
 from ..kernels.tiles import Tile, dense, readonly, subtile
-from ..storage.workstore import StoredTile, WorkStore
 from .blas import single_threaded_blas
 from .engine import Batched, Engine, Region
 from .graph import Graph

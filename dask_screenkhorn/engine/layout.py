@@ -9,9 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from ..arrays import Array
-from ..costs.cost import Source
+from ..costs.cost import TILE, Source
 
-TILE = 2**22  # entries that a tile aims for: far above the overhead of a call, and within cache
 REGION = 2**27  # entries in a task: about a second, so that a lost worker or Ctrl-C costs little
 LEAST_REGION = 2**20  # below this, scheduling a task costs more than running it
 MANY_REGIONS, MOST_REGIONS = 2**11, 2**14  # past the first, more are made only to feed threads

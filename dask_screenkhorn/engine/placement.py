@@ -7,7 +7,7 @@ import dask
 from dask.utils import format_bytes
 
 from ..costs.cost import Cost
-from ..storage.location import Location
+from ..io.location import Location
 from .lazy import lazy_matrix
 from .memory import MemoryPlan
 from .progress import Progress

@@ -12,10 +12,10 @@ from dask.task_spec import TaskRef
 
 from ..arrays import Array
 from ..errors import OutputExistsError
-from ..storage.checked import unseen
-from ..storage.formats import STAMP, create_array, stamp
-from ..storage.location import Location
-from ..storage.opening import open_node
+from ..io.checked import unseen
+from ..io.formats import STAMP, create_array, stamp
+from ..io.location import Location
+from ..io.opening import open_node
 from .graph import Graph
 from .runner import Runner
 

@@ -15,9 +15,9 @@ from ..engine.current import open_engine
 from ..engine.engine import Engine
 from ..engine.lazy import Chunks, lazy_matrix
 from ..engine.passes import Method, Pass, Results, Side
-from ..inputs.problem import Problem
 from ..kernels.products import exponentiate
 from ..kernels.tiles import BLOCK, Tile, dense
+from ..transport.problem import Problem
 
 
 @dataclass(frozen=True)

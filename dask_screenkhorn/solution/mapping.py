@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from ..arrays import Array
 from ..engine.passes import SUM, Method, Pass, Results, Side, total
-from ..inputs.arrays import finite_array
+from ..io.arrays import finite_array
 from ..kernels.tiles import Tile
 from .coupling import Coupling, plan_tile
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from ..arrays import Array
 from ..engine.passes import SUM, Field, Method, Pass, Results, Side, total
 from ..engine.runner import driver_memory
-from ..inputs.problem import count, positive
+from ..io.arguments import count, positive
 from ..kernels.select import MATCH, best_matches, octaves
 from ..kernels.tiles import BLOCK, Tile
 from .coupling import Coupling, plan_tile

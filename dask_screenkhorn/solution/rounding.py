@@ -14,8 +14,8 @@ import numpy as np
 from ..arrays import Array
 from ..engine.lazy import lazy_matrix
 from ..engine.passes import SUM, Method, Pass, Results, Side, total
-from ..inputs.problem import BALANCED
 from ..kernels.tiles import Tile, dense, subtile
+from ..transport.problem import BALANCED
 from .coupling import Coupling, plan_tile
 from .mapping import features, product
 

@@ -13,8 +13,8 @@ from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
 from ..engine.writing import check_target, write_matrix
-from ..inputs.problem import BALANCED
-from ..storage.location import Location, Options, PathLike
+from ..io.location import Location, Options, PathLike
+from ..transport.problem import BALANCED
 from . import bounds, mapping, matches, rounding, stored
 from .coupling import Coupling
 from .report import Report, Screening

@@ -7,12 +7,13 @@ import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import Cost
-from ..inputs.kernel import Kernel
-from ..inputs.pointcloud import PointCloud
-from ..inputs.problem import Problem, as_cost, open_input
-from ..inputs.stored import open_cost
-from ..storage.location import Location, Options, is_url
-from ..storage.records import check_writable, read_record, write_record
+from ..costs.gibbs import Kernel
+from ..costs.opening import open_cost
+from ..io.location import Location, Options, is_url
+from ..io.records import check_writable, read_record, write_record
+from ..transport.forms import as_cost, open_input
+from ..transport.pointcloud import PointCloud
+from ..transport.problem import Problem
 from .coupling import Coupling
 from .report import Report, Screening
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..arrays import Array
-from ..storage.location import Location
-from ..storage.records import check_writable, is_vacant, read_record, write_record
+from ..io.location import Location
+from ..io.records import check_writable, is_vacant, read_record, write_record
 
 PATIENCE = 5  # work at least this many times as long as the last write took before the next
 

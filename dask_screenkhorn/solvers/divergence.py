@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..costs.clouds import Metric
-from ..inputs.pointcloud import PointCloud
-from ..inputs.problem import make_problem
+from ..costs.metrics import Metric
+from ..io.location import Location, Options, PathLike
 from ..solution.solution import Solution
-from ..storage.location import Location, Options, PathLike
+from ..transport.pointcloud import PointCloud
+from ..transport.problem import make_problem
 from .job import Callback
-from .sinkhorn import sinkhorn
+from .sinkhorn.solver import sinkhorn
 
 
 def sinkhorn_divergence(

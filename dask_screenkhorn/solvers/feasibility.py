@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..arrays import Array
-from ..engine.sums import Sums
-from ..inputs.problem import Problem
+from ..transport.problem import Problem
+from ..transport.sums import Sums
 
 
 def check_reachable(problem: Problem, sums: Sums) -> None:

@@ -11,21 +11,23 @@ import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import Cost, content_hash
+from ..costs.opening import open_cost
 from ..engine.current import current_runner
 from ..engine.engine import CostChangedError, Engine
 from ..engine.memory import MemoryPlan, Needs, plan_memory
 from ..engine.placement import find_workdir, stage
 from ..engine.runner import Runner
-from ..engine.sums import Sums
 from ..errors import ConvergenceWarning
-from ..inputs.pointcloud import PointCloud
-from ..inputs.problem import Problem, as_cost, count, open_input, positive
-from ..inputs.stored import open_cost
+from ..io.arguments import count, positive
+from ..io.location import Location, Options, PathLike, is_url
+from ..io.workstore import WorkStore
 from ..solution.coupling import Coupling
 from ..solution.report import Report, Screening, Stop
 from ..solution.solution import Solution
-from ..storage.location import Location, Options, PathLike, is_url
-from ..storage.workstore import WorkStore
+from ..transport.forms import as_cost, open_input
+from ..transport.pointcloud import PointCloud
+from ..transport.problem import Problem
+from ..transport.sums import Sums
 from .checkpoint import Checkpoint, State
 
 Callback: TypeAlias = Callable[[dict[str, Any]], object]

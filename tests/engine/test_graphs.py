@@ -12,7 +12,7 @@ from dask_screenkhorn.engine.engine import DIRECT_TASKS, Engine
 from dask_screenkhorn.engine.layout import square_layout
 from dask_screenkhorn.engine.memory import Needs, plan_memory
 from dask_screenkhorn.engine.runner import Resources
-from dask_screenkhorn.engine.sums import plan_sums
+from dask_screenkhorn.transport.sums import plan_sums
 
 from .. import reference
 from ..support import SOLVERS, store

@@ -13,7 +13,7 @@ from dask_screenkhorn.engine.cluster import ClusterRunner
 from dask_screenkhorn.engine.memory import BASELINE, Needs, plan_memory
 from dask_screenkhorn.engine.placement import find_workdir
 from dask_screenkhorn.engine.runner import Resources
-from dask_screenkhorn.storage.location import Location
+from dask_screenkhorn.io.location import Location
 
 from .. import reference
 from ..support import SOLVERS

@@ -14,8 +14,8 @@ from zarr.storage import LocalStore
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.cli.main import run
-from dask_screenkhorn.storage.location import Location
-from dask_screenkhorn.storage.records import read_header
+from dask_screenkhorn.io.location import Location
+from dask_screenkhorn.io.records import read_header
 
 from .. import reference
 from ..support import SOLVERS, counted, eventually, store, tiles
@@ -112,7 +112,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 def test_screenkhorn_does_not_screen_twice(tmp_path, monkeypatch):
     cost, reads = counted(store(tmp_path / "M.zarr", M, (100, 80)))
     with monkeypatch.context() as patch:
-        patch.setattr("dask_screenkhorn.solvers.screenkhorn.ScreenedDual", lambda *_: 1 / 0)
+        patch.setattr("dask_screenkhorn.solvers.screenkhorn.solver.ScreenedDual", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             solve("screenkhorn", cost, checkpoint=tmp_path / "state")
     assert len(reads) == 9

@@ -4,13 +4,13 @@ import pytest
 from scipy.special import logsumexp
 
 from dask_screenkhorn.engine.engine import OneTile
-from dask_screenkhorn.engine.sums import SketchRequest, plan_sums
 from dask_screenkhorn.kernels import sparse
 from dask_screenkhorn.kernels.hashing import digest
 from dask_screenkhorn.kernels.products import both_products, exponentiate
 from dask_screenkhorn.kernels.scalar import wide_vectors
 from dask_screenkhorn.kernels.sweep import ENTRY
 from dask_screenkhorn.kernels.tiles import BLOCK, readonly
+from dask_screenkhorn.transport.sums import SketchRequest, plan_sums
 
 DTYPES = [(np.float32, 3e-7), (np.float64, 1e-13)]
 

@@ -98,7 +98,7 @@ def test_nothing_is_overwritten_unasked(tmp_path):
 def test_a_failure_at_any_write_leaves_the_earlier_result(tmp_path, monkeypatch, fault):
     first, second = ds.sinkhorn(A, B, M, 0.1), ds.sinkhorn(A, B, M, 0.5)
     first.save(tmp_path / "r")
-    from dask_screenkhorn.storage import records
+    from dask_screenkhorn.io import records
 
     for name, count in (("write_array", 6), ("_write_group", 2)):
         real = getattr(records, name)

@@ -104,7 +104,7 @@ def test_falls_back_when_the_sketch_misleads(monkeypatch):
         rng = np.random.default_rng(0)
         return *(rng.normal(0, 5, len(side)) for side in point.potentials), False
 
-    monkeypatch.setattr("dask_screenkhorn.solvers.steps.sketch_step", nonsense)
+    monkeypatch.setattr("dask_screenkhorn.solvers.sinkhorn.steps.sketch_step", nonsense)
     a, b, M = problem(90, 70)
     solution = ds.sinkhorn(a, b, M, 0.05, tol=1e-8)
     assert l1(solution.plan, reference.sinkhorn(a, b, M, 0.05)) < 1e-6

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array
-from ..storage.location import Location
 from .arrays import finite_array, read_zarr
 from .headers import name_key
+from .location import Location
 from .tables import PARQUET, read_columns
 
 TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")

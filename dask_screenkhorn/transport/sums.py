@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..engine.engine import RunsPasses
+from ..engine.passes import Field, Method, Pass, Results, Side, total
 from ..kernels import sweep as kernels
 from ..kernels.hashing import position_hashes
 from ..kernels.scalar import LN2
 from ..kernels.select import reach
 from ..kernels.sparse import Sparse, compress
 from ..kernels.tiles import BLOCK, Tile, dense, readonly, subtile, transposed
-from .engine import RunsPasses
-from .passes import Field, Method, Pass, Results, Side, total
 
 # The kernel may drop terms this far, in nats, below a tile's mass; a column sum this close to
 # that level is no longer accurate.

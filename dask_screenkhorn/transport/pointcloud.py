@@ -7,14 +7,15 @@ from typing import Any
 import dask.array as da
 
 from ..arrays import Array
-from ..costs.clouds import METRICS, Cloud, Metric
+from ..costs.clouds import Cloud
 from ..costs.cost import Cost
+from ..costs.metrics import METRICS, Metric
 from ..engine.current import current_runner, open_engine
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
-from ..engine.statistics import STATISTICS
 from ..engine.writing import check_target, write_matrix
-from ..storage.location import Location, Options, PathLike
-from .arrays import finite_array
+from ..io.arrays import finite_array
+from ..io.location import Location, Options, PathLike
+from .statistics import STATISTICS
 
 
 class PointCloud:

@@ -8,16 +8,17 @@ import dask.array as da
 import numpy as np
 
 from ..arrays import Array
+from ..costs.opening import open_matrix
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
 from ..engine.passes import Side
-from ..engine.sums import check_entries
 from ..engine.writing import check_target, write_matrix
 from ..errors import AccuracyWarning
+from ..io.arguments import positive
+from ..io.location import Location, Options, PathLike
 from ..kernels.tiles import Tile, dense
-from ..storage.location import Location, Options, PathLike
-from .problem import as_cost, positive
-from .stored import open_matrix
+from .forms import as_cost
+from .sums import check_entries
 
 
 def gibbs_kernel(

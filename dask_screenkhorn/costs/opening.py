@@ -11,16 +11,15 @@ import numpy as np
 import scipy.sparse
 import zarr
 
-from ..costs.cost import Adjustment, Cost, Source
-from ..costs.files import Hdf5Matrix, NpyMatrix
-from ..costs.matrices import Chunked, InMemory, Stored
-from ..engine.layout import TILE
-from ..storage.checked import CheckedArray
-from ..storage.formats import read_stamp
-from ..storage.location import Location, Options, is_url
-from ..storage.opening import SPARSE_ADVICE, find_array, open_node, reopen
-from .arrays import as_array, check_zarr_inputs, is_path, library_of
-from .packing import read_packing, unpack
+from ..io.arrays import as_array, check_zarr_inputs, is_path, library_of
+from ..io.checked import CheckedArray
+from ..io.formats import read_stamp
+from ..io.location import Location, Options, is_url
+from ..io.matrices import Hdf5Matrix, NpyMatrix
+from ..io.opening import SPARSE_ADVICE, find_array, open_node, reopen
+from ..io.packing import read_packing, unpack
+from .cost import TILE, Adjustment, Cost, Source
+from .matrices import Chunked, InMemory, Stored
 
 
 def open_cost(

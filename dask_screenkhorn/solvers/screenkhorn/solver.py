@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engine.memory import Needs
-from ..engine.sums import Sums, log_sum, plan_sums
-from ..errors import AccuracyWarning
-from ..inputs.problem import Problem, make_problem
-from ..solution.report import Screening, Stop
-from ..solution.solution import Solution
-from ..storage.location import Options, PathLike
-from .feasibility import check_reachable, deficit
-from .job import Callback, Job, Settings, running, warn_unconverged
+from ...arrays import Array
+from ...engine.memory import Needs
+from ...errors import AccuracyWarning
+from ...io.location import Options, PathLike
+from ...solution.report import Screening, Stop
+from ...solution.solution import Solution
+from ...transport.problem import Problem, make_problem
+from ...transport.sums import Sums, log_sum, plan_sums
+from ..feasibility import check_reachable, deficit
+from ..job import Callback, Job, Settings, running, warn_unconverged
+from ..sinkhorn.solver import sinkhorn_needs, solve_exactly
+from ..sinkhorn.start import from_init
+from .dual import Point, ScreenedDual
 from .lbfgsb import minimise
-from .screened_dual import Point, ScreenedDual
 from .screening import Screen, budget_count, screen
-from .sinkhorn import sinkhorn_needs, solve_exactly
-from .start import from_init
 
 ACCURACY_LIMIT = 0.1
 

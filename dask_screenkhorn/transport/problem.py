@@ -3,18 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..costs.cost import Cost
-from ..storage.location import Options, is_url
-from .arrays import finite_array
-from .kernel import Kernel
-from .pointcloud import PointCloud
-from .stored import open_cost
+from ..io.arguments import positive
+from ..io.arrays import finite_array
 
 # Totals that differ by less than this share are taken to differ by rounding.
 MASS_TOLERANCE = 1e-5
@@ -71,42 +66,6 @@ def make_problem(
             )
         b = b * (mass_a / mass_b)
     return Problem(a, b, reg, rho)
-
-
-def open_input(M: Any, storage_options: Options = None) -> Cost | PointCloud | Kernel:
-    """`M` as something with a shape, without making a pass."""
-    if isinstance(M, Cost | PointCloud | Kernel):
-        return M
-    return open_cost(M, storage_options=storage_options if is_url(M) else None)
-
-
-def as_cost(M: Any, reg: float, progress: bool | None = None) -> tuple[Cost, float]:
-    """`M` as a cost, and the passes that it took to make it one."""
-    M = open_input(M)
-    if isinstance(M, PointCloud):
-        passes = M._measure(progress)
-        return M._cost(), passes
-    return M._cost(reg) if isinstance(M, Kernel) else M, 0.0
-
-
-def positive(value: Any, name: str, *, finite: bool = True) -> float:
-    """A number above zero."""
-    number = np.asarray(value)
-    if (
-        number.shape
-        or number.dtype.kind not in "iuf"
-        or not number > 0
-        or (finite and number == np.inf)
-    ):
-        raise ValueError(f"{name} must be a {'finite ' * finite}number above 0, not {value!r}")
-    return float(number)
-
-
-def count(value: Any, name: str) -> int:
-    """A whole number, 1 or more."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
-    return int(value)
 
 
 def _penalties(unbalanced: Any) -> tuple[float, float]:

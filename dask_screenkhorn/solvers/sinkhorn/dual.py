@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import exprel
 
-from ..arrays import Array
-from ..engine.engine import RunsPasses
-from ..engine.sums import Sums, faint, log_sum, middle, plan_sums
-from ..inputs.problem import Problem
-from .feasibility import check_reachable
+from ...arrays import Array
+from ...engine.engine import RunsPasses
+from ...transport.problem import Problem
+from ...transport.sums import Sums, faint, log_sum, middle, plan_sums
+from ..feasibility import check_reachable
 from .sampling import Sampler
 
 NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..storage.location import Location
 from .headers import Row, find_delimiter, name_key, named_header, split, unnamed_header
+from .location import Location
 from .numerals import Column, decimal_mark, to_numbers
 
 PARQUET = (".parquet", ".pq")

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from ..arrays import Array
+from ..engine.engine import Engine
+from ..engine.passes import Method, Pass, Results, Side, total
 from ..kernels.tiles import Tile, dense
-from .engine import Engine
-from .passes import Method, Pass, Results, Side, total
 from .sums import check_entries
 
 BINS = 2**14

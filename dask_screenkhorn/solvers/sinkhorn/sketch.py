@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
-from ..kernels.sparse import Sparse, dot, gram, transposed_dot
+from ...arrays import Array
+from ...kernels.sparse import Sparse, dot, gram, transposed_dot
 from .dual import Iterate, pull, softness
 from .sampling import Sampler
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..arrays import Array
-from ..inputs.problem import BALANCED, Problem
-from ..solution.report import Stop
+from ...arrays import Array
+from ...solution.report import Stop
+from ...transport.problem import BALANCED, Problem
+from ..feasibility import deficit
 from .dual import Iterate, Meter
-from .feasibility import deficit
 from .steps import Steps
 
 COOLING = 3.0  # the most by which reg falls in one stage

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from ..arrays import Array
-from ..solution.report import Stop
-from .screened_dual import Point, ScreenedDual
+from ...arrays import Array
+from ...solution.report import Stop
+from .dual import Point, ScreenedDual
 
 REACH = 25.0  # nats that one run may move a variable, so that no trial step overflows
 PATIENCE = 100  # iterations of one run without a better error

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engine.engine import OneTile
-from ..engine.gathered import fetch_rows
-from ..engine.memory import DENSITY
-from ..engine.sums import check_entries, plan_sums
-from ..inputs.arrays import as_array
-from ..inputs.problem import Problem
-from ..solution.solution import Solution
+from ...arrays import Array
+from ...engine.engine import OneTile
+from ...engine.gathered import fetch_rows
+from ...engine.memory import DENSITY
+from ...io.arrays import as_array
+from ...solution.solution import Solution
+from ...transport.problem import Problem
+from ...transport.sums import check_entries, plan_sums
+from ..job import Job
 from .descent import WARM_ERROR, at_reg, cooling
 from .dual import Iterate, Meter, softness
-from .job import Job
 from .sampling import Sampler
 from .steps import screened_steps
 

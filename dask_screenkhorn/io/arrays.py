@@ -9,9 +9,9 @@ import scipy.sparse
 import zarr
 
 from ..arrays import Array
-from ..storage.checked import CheckedArray
-from ..storage.location import Location, Options
-from ..storage.opening import find_array, open_node, read_whole, reopen
+from .checked import CheckedArray
+from .location import Location, Options
+from .opening import find_array, open_node, read_whole, reopen
 from .packing import read_packing, unpack
 
 

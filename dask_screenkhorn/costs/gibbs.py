@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..costs.cost import Adjustment, Cost
-from ..storage.location import Options
-from .stored import open_matrix
+from ..io.location import Options
+from .cost import Adjustment, Cost
+from .opening import open_matrix
 
 
 class Kernel:

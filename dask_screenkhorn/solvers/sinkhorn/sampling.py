@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..arrays import Array
-from ..engine.sums import SketchRequest, log_sum, middle
-from ..kernels.sparse import Sparse, census
+from ...arrays import Array
+from ...kernels.sparse import Sparse, census
+from ...transport.sums import SketchRequest, log_sum, middle
 
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engine.gathered import Gathered
-from ..engine.passes import SUM, Method, Pass, Results, Side
-from ..engine.sums import faint, log_sum, plan_sums
-from ..kernels.products import both_products
-from ..kernels.tiles import Tile
-from ..solution.coupling import plan_tile
-from .job import Job
+from ...arrays import Array
+from ...engine.gathered import Gathered
+from ...engine.passes import SUM, Method, Pass, Results, Side
+from ...kernels.products import both_products
+from ...kernels.tiles import Tile
+from ...solution.coupling import plan_tile
+from ...transport.sums import faint, log_sum, plan_sums
+from ..job import Job
 from .screening import Screen
 
 # Tiles hold K_ij / √(r_i c_j) ≤ 1, so an evaluation needs no exponential. If the variables can

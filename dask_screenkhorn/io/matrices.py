@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..storage.checked import MISSING, unseen
-from ..storage.location import Location
+from .checked import MISSING, unseen
+from .location import Location
 
 
 class NpyMatrix:

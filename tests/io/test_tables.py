@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dask_screenkhorn.inputs.files import FileReader
+from dask_screenkhorn.io.files import FileReader
 
 from ..support import store
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engine.memory import Needs
-from ..engine.sums import Sums
-from ..inputs.problem import BALANCED, make_problem
-from ..solution.report import Stop
-from ..solution.solution import Solution
-from ..storage.location import Options, PathLike
+from ...arrays import Array
+from ...engine.memory import Needs
+from ...io.location import Options, PathLike
+from ...solution.report import Stop
+from ...solution.solution import Solution
+from ...transport.problem import BALANCED, make_problem
+from ...transport.sums import Sums
+from ..job import Callback, Job, Settings, running, warn_unconverged
 from .descent import Watch, at_reg, cooling
 from .dual import Iterate, Meter
-from .job import Callback, Job, Settings, running, warn_unconverged
 from .start import from_init, from_sample
 from .steps import METHODS
 

@@ -1,1 +1,0 @@
-"""Costs, points and weights as users give them, checked at the door."""

@@ -1,0 +1,1 @@
+"""Users' arrays and tables, zarr, and our stored formats. Nothing here makes a pass."""

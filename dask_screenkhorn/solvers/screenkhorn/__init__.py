@@ -1,0 +1,1 @@
+"""Screenkhorn (Alaya, Bérar, Gasso and Rakotomamonjy, NeurIPS 2019)."""

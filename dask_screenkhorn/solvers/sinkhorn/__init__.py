@@ -1,0 +1,1 @@
+"""Converged entropic transport in a few passes."""

@@ -1,1 +1,0 @@
-"""Where bytes live: local paths and URLs, checked zarr matrices, versioned records."""
