@@ -46,7 +46,7 @@ def one_pass(M):
 
 def dual_against_a_read(n=30_000, kept=20_000):
     M, settings = cloud(n), Settings(1e-4, 1)
-    problem = make_problem(None, None, M.shape, 0.1)
+    problem = make_problem(None, None, M, 0.1)
     with running("screenkhorn", M, problem, Needs(kept=(kept, kept)), settings) as job:
         sums = plan_sums(job.engine, np.zeros(n), np.zeros(n), 0.1)
         chosen = screen((-sums.log_rows - np.log(n), -sums.log_cols - np.log(n)), (kept, kept))

@@ -20,7 +20,7 @@ from .problems import colours
 def run(folder, limit, budget):
     cost = ds.open_cost(folder / "cost.zarr")
     reg = 0.1 if budget else 0.01
-    problem = make_problem(None, None, cost.shape, reg)
+    problem = make_problem(None, None, cost, reg)
     needs = (
         screenkhorn_needs(cost, problem, budget, budget) if budget else sinkhorn_needs("screened")
     )

@@ -2,7 +2,6 @@
 
 import io
 import os
-import uuid
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import OutputExistsError
+from ..io.atomic import write_file
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..solution.solution import Solution, load
@@ -66,7 +66,7 @@ def export(**given: Any) -> None:
         raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
     with options.cluster(given):
         table = (_matches if given["top_k"] else _destinations)(solution, given)
-    _write(location, _encode(table, suffix))
+    write_file(location, _encode(table, suffix))
     click.echo(f"wrote {len(next(iter(table.values()))):,} rows to {location}")
 
 
@@ -143,19 +143,3 @@ def _encode(table: dict[str, Any], suffix: str) -> bytes:
 
         pd.DataFrame(table).to_parquet(buffer, index=False)
     return buffer.getvalue()
-
-
-def _write(location: Location, data: bytes) -> None:
-    """All at once, so that a full disk leaves an earlier file whole."""
-    fs, path = location.filesystem()
-    if not location.is_local:
-        with location.discreetly():
-            fs.pipe_file(path, data)
-        return
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = Location(f"{path}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        fs.pipe_file(draft.url, data)
-        os.replace(draft.url, path)
-    finally:
-        draft.remove()

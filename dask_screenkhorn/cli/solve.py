@@ -108,7 +108,7 @@ def solve(**given: Any) -> int:
     a, b = _weights(given, "source", M.shape[0]), _weights(given, "target", M.shape[1])
     if a is None and b is None:
         refuse(given, "is for weights, and none were given; --scale scales a cost", "normalize")
-    problem = make_problem(a, b, M.shape, given["reg"], given["unbalanced"])
+    problem = make_problem(a, b, M, given["reg"], given["unbalanced"])
     solver, needs = _solver(given, M, problem)
     run = {name: given[name] for name in ("tol", "max_iter", "workdir", "checkpoint", "progress")}
     settings = Settings(**run)

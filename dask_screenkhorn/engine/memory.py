@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.matrices import InMemory
 from .layout import Layout, plan_layout
-from .runner import Resources
+from .runner import Resources, driver_memory
 
 log = logging.getLogger("dask_screenkhorn")
 
@@ -93,6 +93,22 @@ class MemoryPlan:
             f"{format_bytes(self.driver_peak)} on the driver",
         }
         return "\n".join(f"{name:12} {text}" for name, text in lines.items() if text)
+
+
+def check_size(shape: tuple[int, int]) -> None:
+    """Refuse a problem whose vectors cannot be held, before any of them is made."""
+    if max(shape) > LARGEST_SIDE:
+        raise ValueError(
+            f"the limit is {LARGEST_SIDE:,} points a side; this problem is "
+            f"{shape[0]:,} × {shape[1]:,}"
+        )
+    needed = 2 * VECTOR_BYTES * sum(shape)
+    if needed > 2**26 and needed > (memory := driver_memory()):
+        raise ValueError(
+            f"the driver needs {format_bytes(needed)} for the {sum(shape):,} points of a "
+            f"{shape[0]:,} × {shape[1]:,} problem, but has {format_bytes(memory)}. Give it more "
+            "memory, or use fewer points"
+        )
 
 
 def plan_memory(

@@ -36,7 +36,7 @@ def sinkhorn_divergence(
     checkpoints.
     """
     cross = PointCloud(X, Y, metric)
-    problem = make_problem(a, b, cross.shape, reg)
+    problem = make_problem(a, b, cross, reg)
     sides = {"x": (cross.X, problem.a), "y": (cross.Y, problem.b)}
     divergence = 0.0
     for pair, weight in (("xy", 1.0), ("xx", -0.5), ("yy", -0.5)):

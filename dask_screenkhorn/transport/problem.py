@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..engine.memory import check_size
 from ..io.arguments import positive
 from ..io.arrays import finite_array
 
@@ -48,11 +49,10 @@ class Problem:
         return out
 
 
-def make_problem(
-    a: Any, b: Any, shape: tuple[int, int], reg: Any, unbalanced: Any = None
-) -> Problem:
+def make_problem(a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None) -> Problem:
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
-    reg, rho = positive(reg, "reg"), _penalties(unbalanced)
+    reg, rho, shape = positive(reg, "reg"), _penalties(unbalanced), M.shape
+    check_size(shape)
     a, b = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
     if (len(a), len(b)) != shape:
         hint = "; M looks transposed" if (len(b), len(a)) == shape else ""

@@ -72,7 +72,7 @@ def screenkhorn(
     """
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     M = settings.open(M)
-    problem = make_problem(a, b, M.shape, reg)
+    problem = make_problem(a, b, M, reg)
     needs = screenkhorn_needs(M, problem, ns_budget, nt_budget)
     start = None if init is None else from_init(init, problem)
     with running("screenkhorn", M, problem, needs, settings) as job:

@@ -78,7 +78,7 @@ def sinkhorn(
     """
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     needs, M = sinkhorn_needs(method), settings.open(M)
-    problem = make_problem(a, b, M.shape, reg, unbalanced)
+    problem = make_problem(a, b, M, reg, unbalanced)
     potentials = None if init is None else from_init(init, problem)
     with running("sinkhorn", M, problem, needs, settings) as job:
         sums, stop, figures = solve_exactly(job, method, potentials)
