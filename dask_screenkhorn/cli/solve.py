@@ -5,23 +5,21 @@ from typing import Any
 
 import click
 import numpy as np
-from dask.utils import format_bytes
 
 from ..arrays import Array
-from ..engine.current import current_runner
-from ..engine.memory import Needs
 from ..io.files import format_of
 from ..io.location import Location
 from ..io.records import check_writable
-from ..solvers.job import Settings, plan_job
-from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_needs
-from ..solvers.sinkhorn.solver import sinkhorn, sinkhorn_needs
+from ..solvers.job import Task
+from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_task
+from ..solvers.settings import Settings
+from ..solvers.sinkhorn.solver import sinkhorn, sinkhorn_task
 from ..transport.problem import Problem, make_problem
 from . import options
+from .dry_run import dry_run
 from .options import refuse
 
 EXACT_METHODS = {"sinkhorn": "screened", "classic": "classic"}
-EXPECTED_PASSES = {"screenkhorn": 3, "sinkhorn": 10, "classic": None}
 
 
 def _budget(_context: Any, _option: Any, text: str | None) -> int | float | None:
@@ -44,7 +42,7 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
 @click.option("--reg", type=float, required=True, help="Regularisation, in the cost's units.")
 @click.option(
     "--method",
-    type=click.Choice(list(EXPECTED_PASSES)),
+    type=click.Choice(["screenkhorn", *EXACT_METHODS]),
     default="screenkhorn",
     show_default=True,
     help="screenkhorn is approximate; sinkhorn is exact; classic is exact and slow.",
@@ -109,14 +107,14 @@ def solve(**given: Any) -> int:
     if a is None and b is None:
         refuse(given, "is for weights, and none were given; --scale scales a cost", "normalize")
     problem = make_problem(a, b, M, given["reg"], given["unbalanced"])
-    solver, needs = _solver(given, M, problem)
+    solver, task = _solver(given, M, problem)
     run = {name: given[name] for name in ("tol", "max_iter", "workdir", "checkpoint", "progress")}
     settings = Settings(**run)
     settings.open(M)
 
     with options.cluster(given):
         if given["dry_run"]:
-            return _dry_run(given, M, problem, needs, settings)
+            return dry_run(given, M, problem, task, settings)
         solution = solver(a, b, M, given["reg"], **run)
     if given["as_json"]:
         options.print_json(solution.summary())
@@ -165,38 +163,15 @@ def _weights(given: dict[str, Any], side: str, size: int) -> Array | None:
     return weights / weights.sum() if given["normalize"] and valid else weights
 
 
-def _solver(given: dict[str, Any], M: Any, problem: Problem) -> tuple[Any, Needs]:
+def _solver(given: dict[str, Any], M: Any, problem: Problem) -> tuple[Any, Task]:
     if method := EXACT_METHODS.get(given["method"]):
         refuse(given, "is for --method screenkhorn", "budget", "ns_budget", "nt_budget")
         solver = partial(sinkhorn, method=method, unbalanced=given["unbalanced"])
-        return solver, sinkhorn_needs(method)
+        return solver, sinkhorn_task(problem, method)
     refuse(given, "needs --method sinkhorn", "unbalanced")
     if given["budget"] is not None:
         refuse(given, "cannot go with --budget", "ns_budget", "nt_budget")
         if not 0 < given["budget"] <= 1:
             raise click.UsageError("--budget is a fraction in (0, 1]; for counts, use --ns-budget")
     budgets = {name: given["budget"] or given[name] for name in ("ns_budget", "nt_budget")}
-    return partial(screenkhorn, **budgets), screenkhorn_needs(M, problem, **budgets)
-
-
-def _dry_run(
-    given: dict[str, Any], M: Any, problem: Problem, needs: Needs, settings: Settings
-) -> int:
-    with current_runner(False) as runner:
-        plan, workdir = plan_job(runner, M, problem, needs, settings)
-    passes = EXPECTED_PASSES["sinkhorn" if needs.sketch else given["method"]]
-    size = passes and passes * plan.pass_bytes
-    if given["as_json"]:
-        extra = {
-            "expected_passes": passes,
-            "bytes_to_read": size,
-            "workdir": workdir and str(workdir),
-        }
-        options.print_json({**plan.summary(), **extra})
-        return 0
-    click.echo(plan)
-    if workdir:
-        click.echo(f"{'work store':12} under {workdir}")
-    if size:
-        click.echo(f"{'to be read':12} about {format_bytes(size)}, in {passes} passes or fewer")
-    return 0
+    return partial(screenkhorn, **budgets), screenkhorn_task(M, problem, **budgets)

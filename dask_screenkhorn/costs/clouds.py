@@ -10,7 +10,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from ..arrays import Array, Pick
-from ..kernels.tiles import ABSOLUTE, ROOT, Points, finish_distances, subtile
+from ..kernels.tiles import ABSOLUTE, ARC, ROOT, Points, finish_distances, subtile
 from .cost import Hold, Source, content_hash, working_dtype
 from .metrics import METRICS, Metric, embed
 
@@ -24,6 +24,7 @@ class Cloud(Source):
         self.shape, self.metric, self.factor = (len(X), len(Y)), metric, 1.0
         self.dtype = np.result_type(working_dtype(X.dtype, "X"), working_dtype(Y.dtype, "Y"))
         self.bytes_per_point = 3 * X.shape[1] * self.dtype.itemsize
+        self.dear = True
         if callable(metric):
             self.x, self.y = X.astype(self.dtype, copy=False), Y.astype(self.dtype, copy=False)
             # Not a digest of all its values, whose last bits may depend on the blocks' shapes.
@@ -36,6 +37,7 @@ class Cloud(Source):
         x, y = embed(X, Y, metric)
         self.x, self.y = (np.ascontiguousarray(p, self.dtype) for p in (x, y))
         self.weightless = self.distance == ABSOLUTE or x.shape[1] <= FUSED_DIMENSIONS
+        self.dear = x.shape[1] > FUSED_DIMENSIONS or self.distance == ARC
         self.identity = content_hash(metric, X, Y)
         self.centre = ((x.mean(0, np.float64) + y.mean(0, np.float64)) / 2).astype(self.dtype)
 
@@ -52,9 +54,17 @@ class Cloud(Source):
 
     def reproducible(self) -> "Cloud":
         """BLAS rounds by a tile's shape, which stops mattering if it works in float64."""
+        if callable(self.metric) or self.weightless:
+            return self
         other = copy.copy(self)
-        if not callable(self.metric):
-            other.centre = self.centre.astype(np.float64)
+        other.centre = self.centre.astype(np.float64)
+        return other
+
+    def moved(self, x: Array, y: Array) -> "Cloud":
+        """The same metric between other points, which are already embedded."""
+        other = copy.copy(self)
+        other.x, other.y = (np.ascontiguousarray(points, self.dtype) for points in (x, y))
+        other.shape, other.dear = (len(x), len(y)), False
         return other
 
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:

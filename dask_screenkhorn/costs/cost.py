@@ -53,12 +53,18 @@ class Source(ABC):
     held_bytes = 0
     #: Scratch bytes that a task needs for each row and column of its region.
     bytes_per_point = 0
+    #: Whether making a tile takes so much longer than visiting it that it is worth keeping.
+    dear = False
     #: A hash that fixes every entry, or None if only reading them can.
     identity: str | None = None
 
     @abstractmethod
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         """A Dask task, or a plain value, that evaluates to a `Reader` of this region."""
+
+    def revision(self) -> Hashable:
+        """A value that changes when the entries do, without reading them; None if there is none."""
+        return self.identity
 
     def reproducible(self) -> "Source":
         """The same source, at whatever price makes its entries the same for every tiling."""
@@ -95,6 +101,18 @@ class Cost:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.source.dtype
+
+    @property
+    def dear(self) -> bool:
+        return self.source.dear
+
+    @property
+    def functions(self) -> tuple[Callable[[Array, Any, Any], Array], ...]:
+        return tuple(adjustment.function for adjustment in self.adjustments)
+
+    def extras(self, axis: int) -> list[Array | None]:
+        """What each adjustment knows about the rows, or the columns."""
+        return [(own.row_data, own.col_data)[axis] for own in self.adjustments]
 
     def adjusted(self, adjustment: Adjustment) -> "Cost":
         return replace(self, adjustments=(*self.adjustments, adjustment), recipe=None)

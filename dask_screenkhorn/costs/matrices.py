@@ -1,15 +1,17 @@
 """Sources that are matrices: in the driver's memory, in a Dask array, or in storage."""
 
 import mmap
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from dask.task_spec import List, Task, TaskRef
+from dask._task_spec import convert_legacy_graph
+from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 
 from ..arrays import Array, Pick
+from ..io.revisions import store_revision, zarr_inputs
 from ..kernels.tiles import dense, subtile
 from .cost import Hold, Source, working_dtype
 
@@ -68,6 +70,17 @@ class Chunked(Source):
         return self._graph
 
     @cached_property
+    def dear(self) -> bool:  # type: ignore[override]
+        """Unless its blocks are in memory already."""
+        nodes = convert_legacy_graph(self._graph).values()
+        return not all(isinstance(node, DataNode | Alias) for node in nodes)
+
+    def revision(self) -> Hashable:
+        """A graph is taken to give the same each time, as Dask assumes, but for its stores."""
+        stores = [store_revision(array) for array in zarr_inputs(self.array)]
+        return (self.array.name, *stores) if self.dear and all(stores) else None
+
+    @cached_property
     def _graph(self) -> dict[Any, Any]:
         array = self.array
         return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
@@ -99,12 +112,21 @@ class Stored(Source):
     """A matrix that each worker reads for itself, in blocks of a given shape."""
 
     def __init__(self, matrix: Matrix, block: tuple[int, ...]) -> None:
-        self.matrix, self.dtype = matrix, working_dtype(matrix.dtype)
+        self.matrix, self.block, self.dtype = matrix, block, working_dtype(matrix.dtype)
         self.shape = n, m = matrix.shape[0], matrix.shape[1]
         self.edges = (np.r_[0 : n : block[0], n], np.r_[0 : m : block[1], m])
 
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
-        return _Window(self.matrix, rows.start, cols.start)
+        return _Window(self.matrix, rows.start, cols.start, self.block[1])
+
+    @property
+    def dear(self) -> bool:  # type: ignore[override]
+        array = getattr(self.matrix, "_array", None)
+        return array is not None and any("Crc" not in type(c).__name__ for c in array.compressors)
+
+    def revision(self) -> Hashable:
+        array = getattr(self.matrix, "_array", None)
+        return None if array is None else store_revision(array)
 
 
 @dataclass(frozen=True)
@@ -112,8 +134,13 @@ class _Window:
     matrix: Matrix
     top: int
     left: int
+    block_width: int
 
     def __call__(self, rows: Pick, cols: Pick) -> Array:
+        if not isinstance(cols, slice):  # leave out the blocks that hold none of them
+            gaps = np.flatnonzero(np.diff((cols + self.left) // self.block_width) > 1)
+            if gaps.size:
+                return np.hstack([self(rows, some) for some in np.split(cols, gaps + 1)])
         (down, rows), (across, cols) = _enclose(rows, self.top), _enclose(cols, self.left)
         return Block(self.matrix.read(down, across))(rows, cols)
 
@@ -122,4 +149,6 @@ def _enclose(pick: Pick, offset: int) -> tuple[slice, Pick]:
     """The stored span that holds a pick, and the pick within that span."""
     if isinstance(pick, slice):
         return slice(offset + pick.start, offset + pick.stop), slice(None)
-    return slice(offset + int(pick[0]), offset + int(pick[-1]) + 1), pick - pick[0]
+    first, last = int(pick[0]), int(pick[-1])
+    within = slice(None) if last - first + 1 == len(pick) else pick - first
+    return slice(offset + first, offset + last + 1), within

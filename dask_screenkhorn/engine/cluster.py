@@ -1,24 +1,26 @@
 """Running graphs on a `distributed` cluster whose workers may come and go."""
 
 import logging
-import socket
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import dask
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, TaskRef
 from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.comm import CommClosedError
 
 from .graph import Graph
-from .layout import balanced
 from .progress import Progress
-from .runner import Resources, Runner, driver_memory
+from .resources import Resources
+from .runner import Runner
+from .workers import await_workers, say_waiting, survey
 
 log = logging.getLogger("dask_screenkhorn")
 T = TypeVar("T")
@@ -35,20 +37,19 @@ class ClusterRunner(Runner):
     """Sends large data ahead of each graph, and starts the graph again if that data is lost."""
 
     def __init__(self, client: Client, progress: Progress) -> None:
-        self.client, self.progress = client, progress
+        self.client, self.progress, self.site = client, progress, client.id
+        self._known: set[str] = set()  # the workers that `resources` last found
         self._held: dict[Hashable, Future[Any]] = {}
-        self._kept: list[Future[Any]] = []
         self._pinned: set[str] = set()  # the workers that kept results were dealt to
         self._unfinished: set[str] = set()  # key prefixes of graphs that may still be running
 
     def resources(self) -> Resources:
-        workers = self._workers().values()
-        hosts = self._retry(lambda: set(self.client.run(socket.gethostname).values()))
-        memory = driver_memory()
-        threads = max(w["nthreads"] for w in workers)
-        limit = min((w["memory_limit"] or memory // len(workers)) / w["nthreads"] for w in workers)
-        local = hosts <= {socket.gethostname()}
-        return Resources(len(workers), threads, int(limit * threads), memory, False, local)
+        found = self._retry(partial(survey, self.client))
+        self._known = {worker.address for worker in found.workers}
+        return found
+
+    def changed(self) -> bool:
+        return self._known != set(await_workers(self.client))
 
     def compute(self, build: Callable[[], Graph]) -> list[Any]:
         # Results skip the scheduler where we know that the workers can be reached.
@@ -60,21 +61,22 @@ class ClusterRunner(Runner):
 
         return self._retry(attempt)
 
-    def keep(self, build: Callable[[], Graph], sizes: Sequence[int]) -> list[Any]:
+    def keep(self, build: Callable[[], Graph], places: Sequence[str]) -> list[Any]:
         def attempt() -> list[Any]:
-            with self._submitted(build(), sizes) as futures:
-                self.client.gather(self.client.map(_nothing, futures, pure=False))
-                kept: list[Future[Any]] = [Future(future.key, self.client) for future in futures]
-                self._kept += kept
-                return kept
+            with self._submitted(build(), places) as futures:
+                for future in futures:  # `distributed.wait` knows only the default client
+                    future.exception()
+                    if future.status != "finished":
+                        future.result()
+                return [Future(future.key, self.client) for future in futures]
 
         return self._retry(attempt)
 
-    def homes(self, handles: Sequence[Any]) -> list[Hashable]:
+    def homes(self, handles: Sequence[Any]) -> list[str | None]:
         live = [h for h in handles if h.status == "finished"]
         for lost in set(handles) - set(live):
             lost.release()  # or the scheduler might rebuild it beside its replacement
-        holders = self.client.who_has(live)  # which raises if given a cancelled future
+        holders = self.client.who_has(live) if live else {}  # it raises on a cancelled future
         found = {h.key: min(holders.get(h.key) or ["unknown"]) for h in live}
         return [found.get(h.key) for h in handles]
 
@@ -82,7 +84,7 @@ class ClusterRunner(Runner):
         self._retry(lambda: self.client.run(check))
 
     def close(self) -> None:
-        for future in (*self._held.values(), *self._kept):
+        for future in self._held.values():
             future.release()
         # A task that has started cannot be stopped, and it may be writing to the work store.
         deadline = time.monotonic() + 30
@@ -102,24 +104,11 @@ class ClusterRunner(Runner):
                     raise
                 log.warning("lost a worker (%s); repeating the step", type(error).__name__)
                 time.sleep(0.1 * 2**number)  # for the scheduler and the client to learn of it
-                self._workers()
+                await_workers(self.client)
         return attempt()
 
-    def _workers(self) -> dict[str, Any]:
-        """The workers, once there is one."""
-        said = False
-        while not (workers := self.client.scheduler_info(n_workers=-1).get("workers")):
-            said = said or self._say_waiting()
-            time.sleep(0.2)
-        return dict(workers)
-
-    def _say_waiting(self) -> bool:
-        address = self.client.scheduler.address if self.client.scheduler else "the scheduler"
-        log.warning("waiting for a worker to join the Dask scheduler at %s", address)
-        return True
-
     @contextmanager
-    def _submitted(self, graph: Graph, sizes: Sequence[int] | None) -> Iterator[list[Future[Any]]]:
+    def _submitted(self, graph: Graph, places: Sequence[str] | None) -> Iterator[list[Future[Any]]]:
         """Futures for the graph's outputs. Leaving the context lets go of all it started."""
         owned: list[Future[Any]] = []
         names = {key[0] for key in graph.work}
@@ -127,20 +116,14 @@ class ClusterRunner(Runner):
         try:
             watched = graph.work if self.progress.shown else []
             marks = [graph.add(_nothing, TaskRef(key), label="done").key for key in watched]
-            tasks = graph.tasks | self._send(graph, owned)
-            groups = {None: graph.outputs} if sizes is None else self._spread(graph, sizes)
-            futures: dict[Any, Future[Any]] = {}
-            for worker, keys in (*groups.items(), (None, marks)):
-                if keys:
-                    pin = {"workers": [worker], "allow_other_workers": True} if worker else {}
-                    with dask.config.set(
-                        {"distributed.admin.large-graph-warning-threshold": 2**40}
-                    ):
-                        started = self.client.get(tasks, keys, sync=False, **pin)
-                    owned += started
-                    futures.update(zip(keys, started, strict=True))
-            with self._watching(graph, owned, [futures[key] for key in marks]):
-                yield [futures[key] for key in graph.outputs]
+            tasks: Any = graph.tasks | self._send(graph, owned)
+            if places:
+                tasks = self._pin(tasks, dict(zip(graph.outputs, places, strict=True)))
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**40}):
+                started = self.client.get(tasks, [*graph.outputs, *marks], sync=False)
+            owned += started
+            with self._watching(graph, owned, started[len(graph.outputs) :]):
+                yield started[: len(graph.outputs)]
             self._unfinished -= names
         finally:
             for future in owned:
@@ -163,7 +146,7 @@ class ClusterRunner(Runner):
                     size = own
                 batches[-1].append(key)
         for keys in filter(None, batches):
-            self._workers()
+            await_workers(self.client)
             try:
                 futures = self.client.scatter([graph.data[key] for key in keys], hash=False)
             except OSError as error:  # its worker has gone, or the last one has
@@ -176,11 +159,17 @@ class ClusterRunner(Runner):
                     owned.append(future)
         return nodes
 
-    def _spread(self, graph: Graph, sizes: Sequence[int]) -> dict[Any, list[Any]]:
-        workers = list(self._workers())
-        self._pinned = set(workers)
-        shares = balanced(sizes, len(workers))
-        return {w: [graph.outputs[k] for k in ks] for w, ks in zip(workers, shares, strict=False)}
+    def _pin(self, tasks: dict[Any, Any], places: dict[Any, str]) -> Any:
+        """The graph, with a loose wish for where these tasks are to run."""
+        present = await_workers(self.client)
+        wishes = {key: [place] for key, place in places.items() if place in present}
+        self._pinned = {place for (place,) in wishes.values()}
+        notes = {"workers": wishes.get, "allow_other_workers": True}
+        layers = {
+            "others": MaterializedLayer({k: v for k, v in tasks.items() if k not in wishes}),
+            "pinned": MaterializedLayer({key: tasks[key] for key in wishes}, annotations=notes),
+        }
+        return HighLevelGraph(layers, {"others": set(), "pinned": {"others"}})
 
     @contextmanager
     def _watching(
@@ -196,7 +185,7 @@ class ClusterRunner(Runner):
                 if (ticks := ticks + 1) % 5 == 0:
                     with suppress(OSError, RuntimeError, AttributeError):  # the client is closing
                         workers = self.client.nthreads()
-                        said = not workers and (said or self._say_waiting())
+                        said = not workers and (said or say_waiting(self.client))
                         # A task that was pinned, even loosely, and then found no worker at all is
                         # never given to a new one. Cancelling makes the step start again.
                         if workers and self._pinned and self._pinned.isdisjoint(workers):

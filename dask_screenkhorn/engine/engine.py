@@ -1,200 +1,206 @@
-"""Turning a pass into a graph: a task for each batch of regions, then a reduction by band."""
+"""Passes over the chosen rows and columns of a cost, on whichever workers there are."""
 
-from collections import defaultdict
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
-from operator import getitem
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
-from dask.task_spec import List, TaskRef
+from dask.task_spec import Task, TaskRef
 
 from ..arrays import Array
+from ..costs.clouds import Cloud
 from ..costs.cost import Cost
 from ..kernels.tiles import readonly
+from .fingerprints import Fingerprint
+from .folding import Cutting, assemble
 from .graph import Graph
-from .layout import Band, Layout
-from .passes import COLS, DIGEST, ROWS, Pass, Results, Side, Strip, Tiles, combine, fold, strips
+from .kept import Kept, SlabReader, make_slab
+from .layout import Band, Layout, task_count
+from .memory import MemoryBudget, Needs, budget_memory
+from .passes import COLS, ROWS, Pass, Results, Side, Vectors
+from .reduction import Region, add_pass
 from .runner import Runner
+from .tiles import Strip, Tiles
 
-Region: TypeAlias = tuple[Band, Band]
-
-# A few small results go straight to the driver, which saves a round of tasks.
-DIRECT_TASKS, DIRECT_BYTES = 16, 2**26
-
-
-class CostChangedError(ValueError):
-    """The cost's entries are not those that a result or a checkpoint was made from."""
+# A streaming tile has this many entries or rows, whichever is more: a short wait for Ctrl-C.
+STREAM_ENTRIES, STREAM_ROWS = 2**27, 2048
 
 
 class RunsPasses(Protocol):
-    """Anything that a solver can make passes over."""
+    """Anything that passes can be made over."""
 
-    def run(self, work: Pass) -> tuple[Results, Results]: ...
+    @property
+    def whole(self) -> int | None:
+        """0 if a streaming pass sees whole rows, and 1 if whole columns."""
+
+    def run(self, work: Pass) -> Results: ...
 
 
 class OneTile:
     """A small matrix in the driver's memory, such as a sample."""
 
+    whole = ROWS
+
     def __init__(self, tile: Array) -> None:
         self.tile = readonly(tile)
 
-    def run(self, work: Pass) -> tuple[Results, Results]:
+    def run(self, work: Pass) -> Results:
         n, m = self.tile.shape
-        rows, cols = Side(0, np.arange(n), work.row_data), Side(0, np.arange(m), work.col_data)
-        return work.method.kernel(self.tile, rows, cols)
+        rows, cols = Side(0, np.arange(n), work.rows), Side(0, np.arange(m), work.cols)
+        return work.visit(self.tile, rows, cols)
 
 
-class Batched:
-    """Runs passes over regions, which a subclass groups into tasks and supplies readers for."""
-
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-
-    def _batches(self, graph: Graph) -> list[list[tuple[Region, Any, Tiles]]]:
-        raise NotImplementedError
-
-    def _strips(self, side: int, band: Band, data: tuple[Array, ...]) -> list[Strip]:
-        return strips(band, data, ())
-
-    def _reduce(self, work: Pass, width: int = 1) -> list[Results]:
-        """The row results, the column results and the digest."""
-        parts = self.runner.compute(partial(self._graph, work, width))
-        merged = combine(work.method, parts)
-        del parts
-        return [
-            work.method.join(side, [merged.pop(key) for key in sorted(merged) if key[0] == side])
-            for side in (ROWS, COLS, DIGEST)
-        ]
-
-    def _graph(self, work: Pass, width: int) -> Graph:
-        graph = Graph(work.name)
-        batches = self._batches(graph)
-        points = sum(len(band.index) for batch in batches for item in batch for band in item[0])
-        direct = len(batches) <= DIRECT_TASKS and 8 * width * points <= DIRECT_BYTES
-        shared: dict[tuple[int, int], Any] = {}
-        sources: dict[tuple[int, int], dict[Any, TaskRef]] = defaultdict(dict)
-
-        def share(side: int, band: Band) -> Any:
-            if (key := (side, band.start)) not in shared:
-                value = self._strips(side, band, (work.row_data, work.col_data)[side])
-                shared[key] = value if direct else graph.share(value)
-            return shared[key]
-
-        for batch in batches:
-            regions = (
-                List(reader, tiles, share(ROWS, rows), share(COLS, cols))
-                for (rows, cols), reader, tiles in batch
-            )
-            task = graph.add(fold, work.method, *regions)
-            if direct:
-                graph.output(task)
-                continue
-            for (rows, cols), _, tiles in batch:
-                for key in ((ROWS, rows.start), (COLS, cols.start), (DIGEST, 0)):
-                    needed = tiles.hashing if key[0] == DIGEST else work.method.fields(key[0])
-                    if needed and task.key not in sources[key]:
-                        sources[key][task.key] = graph.add(getitem, task, key, label="split")
-
-        for key, parts in sources.items():
-            merge = partial(work.method.merge, key[0])
-            result = _tree(graph, merge, list(parts.values()), 8 if width < 16 else 2)
-            graph.output(graph.add(_labelled, key, result, label="band"))
-        return graph
-
-
-def _tree(graph: Graph, merge: Callable[..., Any], parts: list[TaskRef], fan: int) -> TaskRef:
-    while len(parts) > 1:
-        groups = (parts[k : k + fan] for k in range(0, len(parts), fan))
-        parts = [graph.add(merge, *g, label="merge") if len(g) > 1 else g[0] for g in groups]
-    return parts[0]
-
-
-def _labelled(key: tuple[int, int], results: Results) -> dict[tuple[int, int], Results]:
-    return {key: results}
-
-
-class Engine(Batched):
-    """Passes over the chosen rows and columns of a cost.
-
-    The first pass takes the cost's fingerprint, and compares it with `expected` if that is given.
-    """
+class Engine:
+    """The first pass gives `fingerprint` the digests of the cost, unless it has what it needs."""
 
     def __init__(
-        self, runner: Runner, cost: Cost, layout: Layout, expected: str | None = None
+        self,
+        runner: Runner,
+        cost: Cost,
+        chosen: tuple[Array, Array],
+        needs: Needs,
+        fingerprint: Fingerprint,
+        kept: Kept | None = None,
+        budget: MemoryBudget | None = None,
     ) -> None:
-        super().__init__(runner)
-        self.cost, self.layout, self.expected = cost, layout, expected
-        self.shape = layout.rows[-1].place.stop, layout.cols[-1].place.stop
-        self.passes = 0.0
-        self.fingerprint: str | None = None
-        if cost.source.identity:
-            self.identify(0)
+        self.runner, self.cost, self.chosen, self.needs = runner, cost, chosen, needs
+        self.fingerprint, self.shape = fingerprint, (len(chosen[0]), len(chosen[1]))
+        self.kept = kept if kept and kept.site == runner.site else Kept(runner.site)
+        self.entries = 0  # read or computed so far
+        self._adopt(budget or self._divide_memory())
 
-    def run(self, work: Pass, width: int = 1) -> tuple[Results, Results]:
-        """Make a pass. `width` is about how many numbers it holds for each row or column."""
-        rows, cols, digest = self._reduce(work, width)
-        self.count_read(*(np.ones(size, bool) for size in self.shape))
-        if self.fingerprint is None:
-            self.identify(digest[0])
-        return rows, cols
+    @property
+    def layout(self) -> Layout:
+        return self.budget.layout
 
-    def identify(self, digest: int) -> None:
-        self.fingerprint = self.cost.fingerprint(digest)
-        if self.expected not in (None, self.fingerprint):
-            raise CostChangedError(
-                "the cost has changed, or is another one: its fingerprint is not the one recorded. "
-                "Give the original cost, or solve again"
-            )
+    @property
+    def whole(self) -> int | None:
+        return self.layout.whole
 
-    def count_read(self, rows: Array, cols: Array) -> None:
-        """Add to `passes` what was read to get some of the chosen rows and columns."""
-        shares = []
-        for axis, (bands, wanted) in enumerate(
-            ((self.layout.rows, rows), (self.layout.cols, cols))
-        ):
-            if self.cost.source.edges is None:
-                read = int(wanted.sum())
+    def follow_workers(self) -> None:
+        """Cut the cost anew if workers have come or gone. Call it between passes."""
+        if self.runner.changed():
+            self._adopt(self._divide_memory())
+
+    def run(self, work: Pass) -> Results:
+        parts = self.runner.compute(partial(self.graph, work))
+        results = assemble(work.fields, self.shape, parts)
+        self.account(results.pop("entries read"), results.pop("digests"))
+        return results
+
+    def account(self, entries: int, digests: Counter[tuple[int, int]]) -> None:
+        self.entries += entries
+        if self.fingerprint.pending:
+            self.fingerprint.take(digests)
+
+    def graph(self, work: Pass) -> Graph:
+        graph, layout = Graph(work.name), self.layout
+        bands = [(rows, cols) for rows in layout.rows for cols in layout.cols]
+        regions = self.regions(graph, bands, self.fingerprint.pending, work)
+        add_pass(
+            graph, work, regions, partial(self.tasks_at, regions=regions),
+            lambda axis, band: self.strip(axis, band, (work.rows, work.cols)[axis]),
+        )  # fmt: skip
+        return graph
+
+    def tasks_at(self, home: Hashable, regions: list[Region]) -> int:
+        """How many tasks share the regions with this home."""
+        if home is None:
+            return len(regions) if self.layout.loads_regions else self.layout.tasks
+        resources = self.budget.resources
+        threads = next((w.threads for w in resources.workers if w.address == home), 1)
+        tasks = task_count(math.prod(self.shape), resources.threads)
+        return -(-tasks * threads // resources.threads)
+
+    def strip(self, axis: int, band: Band, vectors: Vectors) -> Strip:
+        return Strip.of(band, vectors, self.cost.extras(axis))
+
+    def regions(
+        self, graph: Graph, bands: list[tuple[Band, Band]], hashing: bool, work: Pass | None = None
+    ) -> list[Region]:
+        """How to read these regions: from memory if they are kept, and not at all if unwanted."""
+        homes, regions = self._keep(), []
+        for rows, cols in bands:
+            cover = work.cover.within(rows.place, cols.place) if work and work.cover else None
+            if cover and not cover.wanted.any() and not hashing:
+                continue
+            if key := self.kept.holding(rows, cols):
+                region = self._from_slab(key, rows, cols, hashing)._replace(home=homes[key])
+                free = self.kept.regions[key][1].place == cols.place
             else:
-                edges = self.cost.source.edges[axis]
-                read = sum(self._read(band, wanted[band.place], edges) for band in bands)
-            shares.append(read / self.cost.shape[axis])
-        self.passes += shares[0] * shares[1]
+                region = self._from_source(graph, rows, cols, hashing)
+                free = self.layout.weightless and not self.cost.adjustments
+            narrows = not key and isinstance(self.cost.source, Cloud)
+            cutting = replace(region.cutting, cover=cover, narrows=narrows)
+            if free and work and work.streams:
+                cutting = _streaming(cutting)
+            regions.append(region._replace(cutting=cutting))
+        return regions
 
-    def _read(self, band: Band, wanted: Array, edges: Array) -> int:
-        """The length of the blocks from each tile's first wanted position to its last."""
-        if self.layout.loads_regions:
-            return int(band.span.stop - band.span.start) if wanted.any() else 0
-        index = band.index[wanted]
-        cuts = np.unique(np.r_[0, np.cumsum(wanted)][band.cuts])
-        first = np.searchsorted(edges, index[cuts[:-1]], "right") - 1
-        last = np.searchsorted(edges, index[cuts[1:] - 1], "right")
-        return int((edges[last] - edges[first]).sum())
+    def _divide_memory(self) -> MemoryBudget:
+        divide = partial(budget_memory, self.cost, self.chosen, self.runner.resources(), self.needs)
+        budget = divide(self.kept.breaks)
+        if sum(self.kept.sizes(self.cost.dtype.itemsize).values()) > sum(budget.spare.values()):
+            self.kept.release()  # the workers that had room for them have left
+            return divide()
+        return budget
 
-    def region(self, graph: Graph, rows: Band, cols: Band, hashing: bool) -> tuple[Any, Tiles]:
-        """A region's reader, and how to make its tiles."""
+    def _adopt(self, budget: MemoryBudget) -> None:
+        self.budget = budget
+        if budget.kept:
+            entries = budget.kept // self.cost.dtype.itemsize
+            self.kept.choose(self.layout.rows, self.layout.cols, entries)
+
+    def _from_source(self, graph: Graph, rows: Band, cols: Band, hashing: bool) -> Region:
         source = self.cost.source
-        reader = source.reader(
-            rows.span, cols.span, lambda name, value: graph.hold((id(source), name), value)
-        )
+        reader = graph.reader(source, rows.span, cols.span)
         shape = rows.span.stop - rows.span.start, cols.span.stop - cols.span.start
-        preload = shape if self.layout.loads_regions and not source.preloaded else None
-        adjustments = tuple(adjustment.function for adjustment in self.cost.adjustments)
-        return reader, Tiles(None, adjustments, preload, hashing)  # type: ignore[arg-type]
+        tiles = Tiles(
+            self.cost.functions,
+            preload=shape if self.layout.loads_regions else None,
+            edges=source.edges and (_within(source.edges[0], rows), _within(source.edges[1], cols)),
+            hashing=self.fingerprint.grid if hashing else None,
+        )
+        return Region(rows, cols, reader, Cutting(tiles, rows.cuts, cols.cuts))
 
-    def tile_strips(
-        self, side: int, band: Band, data: tuple[Array, ...], whole: bool = False
-    ) -> list[Strip]:
-        extras = [(a.row_data, a.col_data)[side] for a in self.cost.adjustments]
-        return strips(band, data, extras, whole=whole)
+    def _from_slab(self, key: tuple[int, int], rows: Band, cols: Band, hashing: bool) -> Region:
+        (down, across), handle = self.kept.regions[key], self.kept.handles[key]
+        own = down.index - rows.span.start, across.index - cols.span.start
+        # Of the regions within a slab, the first one hands in its digests.
+        tiles = Tiles(digested=hashing and (rows.start, cols.start) == (down.start, across.start))
+        reader = Task(None, SlabReader, handle, *own)
+        return Region(rows, cols, reader, Cutting(tiles, rows.cuts, cols.cuts))
 
-    def _strips(self, side: int, band: Band, data: tuple[Array, ...]) -> list[Strip]:
-        return self.tile_strips(side, band, data, self.layout.streams and not self.cost.adjustments)
+    def _keep(self) -> dict[tuple[int, int], Any]:
+        """Make the slabs that are not there, and say where each one is.
 
-    def _batches(self, graph: Graph) -> list[list[tuple[Region, Any, Tiles]]]:
-        graph.include(self.cost.source.graph())
-        return [
-            [((rows, cols), *self.region(graph, rows, cols, self.fingerprint is None))]
-            for rows in self.layout.rows
-            for cols in self.layout.cols
-        ]
+        The pass that first reads a slab accounts for its entries, as if it had made them.
+        """
+        if not self.kept.regions:
+            return {}
+
+        def make(graph: Graph, keys: list[tuple[int, int]]) -> list[TaskRef]:
+            tasks = []
+            for rows, cols in (self.kept.regions[key] for key in keys):
+                region = self._from_source(graph, rows, cols, not self.cost.source.identity)
+                strips = self.strip(ROWS, rows, {}), self.strip(COLS, cols, {})
+                tasks.append(
+                    graph.add(make_slab, region.reader, region.cutting, *strips, self.cost.dtype)
+                )
+            return tasks
+
+        sizes = self.kept.sizes(self.cost.dtype.itemsize)
+        return self.kept.ensure(self.runner, self.budget, sizes, make)[0]
+
+
+def _within(edges: Array, band: Band) -> Array:
+    return edges[edges.searchsorted(band.span.start) : edges.searchsorted(band.span.stop, "right")]
+
+
+def _streaming(cutting: Cutting) -> Cutting:
+    n, m = int(cutting.rows[-1]), int(cutting.cols[-1])
+    rows = np.append(np.arange(0, n, max(STREAM_ENTRIES // m, STREAM_ROWS)), n)
+    return replace(cutting, rows=rows, cols=cutting.cols[[0, -1]], streams=True)

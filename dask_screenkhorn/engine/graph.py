@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 from dask.task_spec import Task, TaskRef
 
+from ..costs.cost import Source
+
 Key: TypeAlias = tuple[str, int]
 
 
@@ -22,6 +24,7 @@ class Graph:
         self.lasting: dict[Hashable, Key] = {}  # data that later graphs will need again
         self.work: list[Key] = []  # the tasks that progress is measured in
         self.outputs: list[Key] = []
+        self._sources: set[int] = set()
 
     def include(self, tasks: Mapping[Any, Any]) -> None:
         self.tasks.update(tasks)
@@ -44,6 +47,13 @@ class Graph:
         if name not in self.lasting:
             self.lasting[name] = self.share(value).key  # type: ignore[assignment]
         return TaskRef(self.lasting[name])
+
+    def reader(self, source: Source, rows: slice, cols: slice) -> Any:
+        """A task that gives the `Reader` of a region, with all that it depends on."""
+        if id(source) not in self._sources:
+            self._sources.add(id(source))
+            self.include(source.graph())
+        return source.reader(rows, cols, lambda name, value: self.hold((id(source), name), value))
 
     def output(self, task: TaskRef) -> None:
         self.outputs.append(task.key)  # type: ignore[arg-type]

@@ -1,21 +1,21 @@
-"""How a cost is cut into regions, one for each task, and each region into tiles."""
+"""How a cost is cut into regions, and each region into tiles."""
 
-import heapq
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import TILE, Source
 
-REGION = 2**27  # entries in a task: about a second, so that a lost worker or Ctrl-C costs little
-LEAST_REGION = 2**20  # below this, scheduling a task costs more than running it
-MANY_REGIONS, MOST_REGIONS = 2**11, 2**14  # past the first, more are made only to feed threads
+TASKS_PER_THREAD = 4  # enough to even out slow workers, and to feed those that join
+LEAST_TASK = 2**21  # entries that take about as long as scheduling a task does
 LEAST_HEIGHT = 128  # rows needed to repay the work that a tile does once per column
-WIDEST_STREAM = 2**19  # columns beyond which a task of whole rows is too flat
+MOVABLE = 2**27  # bytes in a region that is sent to a worker, or kept on one
+WIDEST_STREAM = 2**21  # columns beyond which a task of whole rows is too flat
+SHORT_SIDE = 512  # fewer points than this, against many, make a short side
 
 
 @dataclass(frozen=True)
@@ -39,112 +39,188 @@ class Layout:
 
     rows: list[Band]
     cols: list[Band]
+    tasks: int
     tile_entries: int  # the most in one tile
     block_entries: int  # the most read at once
-    loads_regions: bool  # a task reads all of its region first
-    streams: bool  # tiles take no memory, so a region can be handled as one
+    loads_regions: bool = False  # a task reads all of its region first
+    weightless: bool = False  # a tile of whole rows takes no memory
+    whole: int | None = None  # 0 if a streaming pass sees whole rows, and 1 if whole columns
 
     @property
-    def whole_rows(self) -> bool:
-        """Whether every tile spans all the columns."""
-        return len(self.cols) == 1 and len(self.cols[0].cuts) == 2
+    def shape(self) -> tuple[int, int]:
+        return self.rows[-1].place.stop, self.cols[-1].place.stop
 
 
-def plan_layout(
-    source: Source,
-    chosen: tuple[Array, Array],
-    threads: int,
-    tile_limit: int,
-    side_limit: int,
-    prefer_whole_rows: bool,
-) -> Layout:
+class Limits(NamedTuple):
+    """What a layout must keep to, and what it should aim for."""
+
+    threads: int
+    tile: int  # entries
+    side: int  # rows or columns of a region
+    whole_lines: bool = False  # tiles that span a whole side are worth having
+    kept: float = 0.0  # the share of the regions that will be kept in memory
+    breaks: tuple[Array, Array] | None = None  # where regions must end
+
+
+class _Grain(NamedTuple):
+    """One axis of a source: the boundaries of its blocks, if it has any, and the largest block."""
+
+    size: int
+    edges: Array | None = None
+    block: int = 1
+
+    @property
+    def blocks(self) -> int:
+        return self.size if self.edges is None else len(self.edges) - 1
+
+    def grouped(self, longest: int, parts: int = 1, span: slice | None = None) -> Array:
+        """Even boundaries of `parts` groups or more, each of one block or at most `longest`."""
+        first, last = (span.start, span.stop) if span else (0, self.size)
+        if self.edges is not None:
+            first, last = self.edges.searchsorted((first, last)).tolist()
+        blocks = last - first
+        parts = min(blocks, max(parts, -(-blocks // max(1, longest // self.block))))
+        chosen = first + np.arange(parts + 1) * blocks // parts
+        return chosen if self.edges is None else self.edges[chosen]
+
+
+def _grains(source: Source) -> list[_Grain]:
+    if source.edges is None:
+        return [_Grain(size) for size in source.shape]
+    return [_Grain(int(edges[-1]), edges, int(np.diff(edges).max())) for edges in source.edges]
+
+
+def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layout:
     """Cut along the source's own blocks, so that a pass reads each of them once."""
-    n, m = source.shape
-    down, across = source.edges or (np.arange(n + 1), np.arange(m + 1))
-    height, width = int(np.diff(down).max()), int(np.diff(across).max())
+    (n, m), (down, across) = source.shape, _grains(source)
+    tasks = task_count(n * m, limits.threads)
+    regions = max(tasks, _movable_regions(source, limits))
     weightless = source.weightless and tuple(map(len, chosen)) == source.shape
+    aim = min(TILE, limits.tile, -(-n * m // regions))
 
-    tasks = max(min(4 * threads, n * m // LEAST_REGION), min(n * m // REGION, MANY_REGIONS), 1)
-    if source.held_bytes > n * m:  # a matrix travels to workers region by region
-        tasks = max(tasks, source.held_bytes // 2**27)
-    tasks = min(tasks if tasks < threads else threads * -(-tasks // threads), MOST_REGIONS)
-
-    least = max(height, min(n, LEAST_HEIGHT))
-    whole = (
-        prefer_whole_rows
-        and m <= min(side_limit, tile_limit)
-        and (least * m <= tile_limit or (weightless and m <= WIDEST_STREAM))
-        and n // least >= min(tasks, threads)
-    )
-    aim = min(TILE, tile_limit, -(-n * m // tasks))
-    if whole:
-        tile = (min(max(aim // m, least), tile_limit // m), m)
-        grid = (min(tasks, n // least), 1)
+    whole = _whole_axis(down, across, limits, tasks, weightless)
+    if whole is None:
+        tile, grid = _square_tile(down, across, aim), _square_grid(down, across, regions)
+    elif whole == 0:
+        tile, grid = _line_tile(down, across, aim, limits.tile), (regions, 1)
     else:
-        wide = max(width, min(m, max(math.isqrt(aim), aim // n), aim // height))
-        tile = (max(height, aim // wide), wide)
-        columns = min(max(1, round(math.sqrt(tasks * m / n))), tasks, len(across) - 1)
-        columns = max(columns, -(-tasks // (len(down) - 1)))
-        grid = (-(-tasks // columns), columns)
+        tile, grid = _line_tile(across, down, aim, limits.tile)[::-1], (1, regions)
 
-    loads = source.preloaded or height * width > tile_limit
+    loads = source.preloaded or down.block * across.block > limits.tile
+    longest = [min(side, limits.side) if loads else limits.side for side in tile]
+    if whole is not None:
+        longest[1 - whole] = limits.side
+    edges = [down.grouped(longest[0], grid[0]), across.grouped(longest[1], grid[1])]
+    if limits.breaks:
+        edges = [np.union1d(*pair) for pair in zip(edges, limits.breaks, strict=True)]
+    region = [int(np.diff(own).max()) for own in edges]
+    if loads:  # tiles are then cut from memory, wherever suits
+        wide = min(region[1], limits.tile)
+        tile, down, across = (limits.tile // wide, wide), _Grain(n), _Grain(m)
+    rows, tall = _bands(edges[0], down, tile[0], chosen[0])
+    cols, wide = _bands(edges[1], across, tile[1], chosen[1])
+    layout = Layout(rows, cols, tasks, tall * wide, tall * wide, loads, weightless and whole == 0)
     if loads:
-        regions = _group(down, min(tile[0], side_limit)), _group(across, min(tile[1], side_limit))
-        block = math.prod(int(np.diff(edges).max()) for edges in regions)
-        wide = min(int(np.diff(regions[1]).max()), tile_limit)
-        tile, down, across = (tile_limit // wide, wide), np.arange(n + 1), np.arange(m + 1)
-    else:
-        regions = _group(down, side_limit, grid[0]), _group(across, side_limit, grid[1])
-    rows, tall = _bands(regions[0], down, tile[0], chosen[0])
-    cols, wide = _bands(regions[1], across, tile[1], chosen[1])
-    return Layout(
-        rows, cols, tall * wide, block if loads else tall * wide, loads, whole and weightless
+        layout = replace(layout, tasks=len(rows) * len(cols), block_entries=math.prod(region))
+    return replace(layout, whole=_whole_in(layout, whole, weightless or limits.kept == 1))
+
+
+def task_count(entries: int, threads: int) -> int:
+    """A few for each thread, but no more than repay the scheduler's time.
+
+    k tasks take about entries/k to work through and k × LEAST_TASK to schedule.
+    """
+    worthwhile = max(math.isqrt(entries // LEAST_TASK), min(entries // LEAST_TASK, 16), 1)
+    tasks = min(TASKS_PER_THREAD * threads, worthwhile)
+    return tasks if tasks < threads else threads * (tasks // threads)
+
+
+def _movable_regions(source: Source, limits: Limits) -> int:
+    """A matrix in the driver's memory travels region by region, and tiles are kept so."""
+    entries = math.prod(source.shape)
+    if source.held_bytes > entries:
+        return source.held_bytes // MOVABLE
+    if not limits.kept:
+        return 0
+    return max(
+        entries * source.dtype.itemsize // MOVABLE,
+        min(int(8 / limits.kept), 64) * (limits.kept < 1),
     )
 
 
-def square_layout(source: Source, shape: tuple[int, int] | None) -> Layout:
-    """Regions of one tile each, of this shape where the source's own blocks allow it."""
+def _whole_axis(
+    down: _Grain, across: _Grain, limits: Limits, tasks: int, weightless: bool
+) -> int | None:
+    """0 if regions are to hold whole rows, 1 if whole columns, and None if neither."""
+
+    def possible(lines: _Grain, along: _Grain, streams: bool) -> bool:
+        least = max(lines.block, min(lines.size, LEAST_HEIGHT))
+        return (
+            along.size <= min(limits.side, limits.tile)
+            and (least * along.size <= limits.tile or (streams and along.size <= WIDEST_STREAM))
+            and lines.size // least >= min(tasks, limits.threads)
+        )
+
+    if not limits.whole_lines:
+        return None
+    flat = down.size < SHORT_SIDE and across.size > 16 * down.size and tasks > 1
+    if flat and possible(across, down, False):
+        return 1
+    return 0 if possible(down, across, weightless or limits.kept == 1) else None
+
+
+def _whole_in(layout: Layout, axis: int | None, streams: bool) -> int | None:
+    """The axis, if its lines did come out whole."""
+    if axis is None:
+        return None
+    along = (layout.cols, layout.rows)[axis]
+    return axis if len(along) == 1 and (len(along[0].cuts) == 2 or (streams and not axis)) else None
+
+
+def _line_tile(lines: _Grain, along: _Grain, aim: int, most: int) -> tuple[int, int]:
+    """Whole lines if enough of them fit in a tile."""
+    least = max(lines.block, min(lines.size, LEAST_HEIGHT))
+    if least * along.size > most:
+        return _square_tile(lines, along, aim)
+    return max(aim // along.size, least), along.size
+
+
+def _square_tile(down: _Grain, across: _Grain, aim: int) -> tuple[int, int]:
+    wide = min(across.size, max(math.isqrt(aim), aim // down.size), aim // down.block)
+    wide = max(wide, across.block)
+    return max(down.block, aim // wide), wide
+
+
+def _square_grid(down: _Grain, across: _Grain, regions: int) -> tuple[int, int]:
+    columns = round(math.sqrt(regions * across.size / down.size))
+    columns = max(min(max(columns, 1), regions, across.blocks), -(-regions // down.blocks))
+    return -(-regions // columns), columns
+
+
+def block_edges(source: Source, shape: tuple[int, int] | None = None) -> tuple[Array, Array]:
+    """Boundaries of blocks of this shape, where the source's own blocks allow it."""
     n, m = source.shape
     if shape is None:
-        side = max(
-            math.isqrt(TILE), min(2**13, 2 ** math.ceil(math.log2(math.sqrt(n * m / 2**15))))
-        )
+        side = 2 ** math.ceil(math.log2(math.sqrt(n * m / 2**15)))
+        side = max(math.isqrt(TILE), min(2**13, side))
         shape = (max(side, side * side // m), max(side, side * side // n))
-    if source.edges:
-        down, across = map(_group, source.edges, shape)
-    else:
-        down, across = np.r_[0 : n : shape[0], n], np.r_[0 : m : shape[1], m]
-    rows, tall = _bands(down, down, n, np.arange(n))
-    cols, wide = _bands(across, across, m, np.arange(m))
-    return Layout(rows, cols, tall * wide, tall * wide, False, False)
+    down, across = (
+        np.append(np.arange(0, own.size, side), own.size)
+        if own.edges is None
+        else own.grouped(side)
+        for own, side in zip(_grains(source), shape, strict=True)
+    )
+    return down, across
 
 
-def _group(edges: Array, size: int, parts: int = 1) -> Array:
-    """Every so many of `edges`, evenly: `parts` groups or more, of one block or at most `size`."""
-    blocks = len(edges) - 1
-    most = max(1, size // int(np.diff(edges).max()))
-    parts = min(blocks, max(parts, -(-blocks // most)))
-    return edges[np.arange(parts + 1) * blocks // parts]
-
-
-def _bands(regions: Array, edges: Array, side: int, chosen: Array) -> tuple[list[Band], int]:
+def _bands(regions: Array, grain: _Grain, side: int, chosen: Array) -> tuple[list[Band], int]:
     """The bands that hold something chosen, and the longest side of a tile."""
     bands, longest = [], 0
     for begin, end in pairwise(regions.tolist()):
-        first, last = np.searchsorted(edges, (begin, end))
-        tiles = _group(edges[first : last + 1], side)
-        cuts = np.unique(np.searchsorted(chosen, tiles))
+        tiles = grain.grouped(side, span=slice(begin, end))
+        cuts = tiles if len(chosen) == grain.size else np.unique(chosen.searchsorted(tiles))
         longest = max(longest, int(np.diff(tiles).max()))
         if len(cuts) > 1:
             index = chosen[cuts[0] : cuts[-1]]
             bands.append(Band(slice(begin, end), index, int(cuts[0]), cuts - cuts[0]))
     return bands, longest
-
-
-def balanced(sizes: Sequence[int], count: int) -> list[list[int]]:
-    """Deal items, by position, into at most `count` groups of nearly equal total size."""
-    groups: list[tuple[int, int, list[int]]] = [(0, k, []) for k in range(min(count, len(sizes)))]
-    for item in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
-        load, k, items = groups[0]
-        heapq.heapreplace(groups, (load + sizes[item], k, [*items, item]))
-    return [sorted(items) for _, _, items in sorted(groups, key=lambda group: group[1]) if items]

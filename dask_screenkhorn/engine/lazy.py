@@ -2,51 +2,76 @@
 
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task
 
 from ..arrays import Array
 from ..costs.cost import Cost, Reader
-from ..kernels.tiles import Tile, dense
-from .engine import Engine
+from ..kernels.hashing import digest
+from ..kernels.tiles import Tile, dense, subtile
+from .fingerprints import CostChangedError, Fingerprint
 from .graph import Graph
-from .layout import square_layout
-from .passes import COLS, ROWS, Side, Strip, Tiles
+from .layout import Band, block_edges
+from .passes import Side, Vectors
+from .tiles import Strip, Tiles, spans
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 Blockwise = Callable[[Tile, Side, Side], Array]
 Chunks = int | tuple[int, int] | None
 
 
+class _Check(NamedTuple):
+    """What a block's chosen entries hashed to, and where the first lies among all chosen."""
+
+    digest: int
+    row: int
+    col: int
+
+
 def lazy_matrix(
     cost: Cost,
     function: Blockwise | None = None,
-    row_data: tuple[Array, ...] = (),
-    col_data: tuple[Array, ...] = (),
+    rows: Vectors | None = None,
+    cols: Vectors | None = None,
     *,
     dtype: Any = None,
     chunks: Chunks = None,
-) -> da.Array:
-    """The cost, or `function(tile, rows, cols)` of each of its tiles."""
-    layout = square_layout(cost.source, chunk_shape(chunks))
-    engine, graph = Engine(None, cost, layout), Graph("matrix")  # type: ignore[arg-type]
-    graph.include(cost.source.graph())
+    fingerprint: Fingerprint | None = None,
+) -> "da.Array":
+    """The cost, or `function(tile, rows, cols)` of each of its blocks.
+
+    With a `fingerprint` that holds digests, each block checks that it is unchanged.
+    """
+    import dask.array as da
+
+    checked = fingerprint if fingerprint and fingerprint.digests else None
+    graph, name = Graph("matrix"), f"screenkhorn-matrix-{uuid.uuid4().hex}"
+    edges = block_edges(cost.source, None if checked else chunk_shape(chunks))
+    sides = [dict(rows or {}), dict(cols or {})]
+    for axis, vectors in enumerate(sides if checked else ()):
+        vectors["chosen"] = np.isin(np.arange(cost.shape[axis]), checked.chosen[axis])  # type: ignore[union-attr]
     down, across = (
-        [graph.share(engine.tile_strips(side, band, data, whole=True)[0]) for band in bands]
-        for side, bands, data in ((ROWS, layout.rows, row_data), (COLS, layout.cols, col_data))
+        [
+            (span, graph.share(Strip.of(_band(span), sides[axis], cost.extras(axis))))
+            for span in spans(edges[axis])
+        ]
+        for axis in (0, 1)
     )
-    name = f"screenkhorn-matrix-{uuid.uuid4().hex}"
-    for i, rows in enumerate(layout.rows):
-        for j, cols in enumerate(layout.cols):
-            region = engine.region(graph, rows, cols, hashing=False)
-            key = (name, i, j)
-            graph.tasks[key] = Task(key, _block, function, *region, down[i], across[j])
+    for i, (row_span, row_strip) in enumerate(down):
+        for j, (col_span, col_strip) in enumerate(across):
+            reader, key = graph.reader(cost.source, row_span, col_span), (name, i, j)
+            check = checked and _Check(
+                checked.digests[i, j], checked.grid[0][i], checked.grid[1][j]
+            )
+            arguments = function, reader, Tiles(cost.functions), row_strip, col_strip, check
+            graph.tasks[key] = Task(key, _block, *arguments)
     tasks = graph.tasks | {key: DataNode(key, value) for key, value in graph.data.items()}
-    sizes = [tuple(len(band.index) for band in bands) for bands in (layout.rows, layout.cols)]
-    array = da.Array(tasks, name, tuple(sizes), meta=np.empty((0, 0), dtype or cost.dtype))
+    sizes = tuple(tuple(np.diff(own).tolist()) for own in edges)
+    array = da.Array(tasks, name, sizes, meta=np.empty((0, 0), dtype or cost.dtype))
     return array if chunks is None else array.rechunk(chunk_shape(chunks))
 
 
@@ -61,8 +86,24 @@ def chunk_shape(chunks: Any) -> tuple[int, int] | None:
     return height, width
 
 
+def _band(span: slice) -> Band:
+    index = np.arange(span.start, span.stop)
+    return Band(span, index, span.start, np.array([0, len(index)]))
+
+
 def _block(
-    function: Blockwise | None, reader: Reader, template: Tiles, rows: Strip, cols: Strip
+    function: Blockwise | None,
+    reader: Reader,
+    recipe: Tiles,
+    rows: Strip,
+    cols: Strip,
+    check: _Check | None,
 ) -> Array:
-    tile = replace(template, reader=reader).load(rows, cols)
+    raw = reader(rows.pick, cols.pick)
+    if check:
+        i, j = (np.flatnonzero(strip.side["chosen"]) for strip in (rows, cols))
+        chosen = dense(raw if (len(i), len(j)) == raw.shape else subtile(raw, i, j))
+        if (digest(chosen, check.row, check.col) - check.digest) % 2**64:
+            raise CostChangedError
+    tile = recipe.reading(lambda *_: raw).load(rows, cols)
     return function(tile, rows.side, cols.side) if function else np.array(dense(tile))

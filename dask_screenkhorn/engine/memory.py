@@ -1,94 +1,77 @@
-"""The memory plan: what goes where, decided from the workers' limits before any work."""
+"""The memory budget: what goes where, decided from the workers' limits before any work."""
 
 import logging
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import dask
-import numpy as np
 from dask.utils import format_bytes
 
 from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.matrices import InMemory
-from .layout import Layout, plan_layout
-from .runner import Resources, driver_memory
+from .layout import Layout, Limits, lay_out
+from .resources import Resources, Worker, driver_memory
 
 log = logging.getLogger("dask_screenkhorn")
 
-BASELINE = 320 * 2**20  # a Python process with Dask, zarr, SciPy and compiled kernels
+BASELINE = 320 * 2**20  # a Python process with Dask, zarr, SciPy and compiled code
 CALM = 0.7  # of a worker's limit: above it Dask spills, and at 0.8 it pauses the worker
-RESIDENT = 0.5  # of a worker's limit: the most that kept tiles may take
+RESIDENT = 0.5  # of a worker's limit: the most that tiles in memory may take
+UNEVEN = 1.25  # regions are dealt out whole, so a worker may get this much more than its share
 LARGEST_TILE = 2**24
-TILE_COPIES = 5  # stored bytes, decoded, converted, selected, and a kernel's output
+TILE_COPIES = 5  # stored bytes, decoded, converted, selected, and a visit's output
 BLOCK_COPIES = 3  # stored bytes, decoded, and assembled
-VECTOR_BYTES = 160  # per row or column: potentials, sums and scratch in a task; twice on the driver
-OPTIMISER_BYTES = 700  # per variable of SciPy's L-BFGS-B, with its lists of bounds
-# Per sketch entry on the driver: in a scheduler there, as records, and by rows for two iterates.
-ENTRY_BYTES = 64
-# Sketch entries for each row and each column. Without whole rows the sketch must steer both
-# potentials, and twice the density saves a pass.
-DENSITY, LEAST_DENSITY = 32, 4
-SAMPLE = 500
-LARGEST_SIDE = 2**31 - 1  # positions in a sketch have 32 bits
-MOST_VARIABLES = 2**31 // 26  # L-BFGS-B indexes its workspace with 32 bits
+VECTOR_BYTES = 160  # per row or column: vectors, results and scratch in a task; twice on the driver
+LARGEST_SIDE = 2**31 - 1  # compiled code holds positions in 32 bits
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What a job asks for, beyond the tiles of a pass."""
+    """What a caller asks for, beyond the tiles of a pass. Sizes are in bytes."""
 
-    whole_rows: bool = False  # it gains from tiles that span all columns
-    width: int = 1  # numbers held for each row and column, as when features are pushed
-    kept: tuple[int, int] | None = None  # the shape of K_IJ
-    sketch: bool = False
-    workdir: bool = False  # the user named a work store
+    whole_lines: bool = False  # it gains from tiles that span a whole side
+    revisits: bool = False  # it makes several passes, so dear tiles are worth keeping
+    width: int = 1  # numbers held for each row and column
+    gathered: int = 0  # entries that it copies out of the cost, to memory or a work store
+    prefers_store: bool = False  # the user named a work store
+    driver: int = 0
+    #: The least and the most that it can use, on the driver, for what its passes send back.
+    returned: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
-class MemoryPlan:
+class MemoryBudget:
     """Sizes in bytes, unless named otherwise."""
 
     resources: Resources
     layout: Layout
     tile_limit: int  # entries
-    pass_bytes: int
-    kept_bytes: int
-    kept_in_store: bool
-    staged_bytes: int  # of a matrix in the driver's memory that has to go through the work store
-    density: int  # sketch entries for each row and each column
-    sketch_bytes: int
-    sample: int  # rows
-    worker_peak: int
-    driver_peak: int
-
-    def summary(self) -> dict[str, int | str | None]:
-        """The plan as plain values."""
-        home = "work store" if self.kept_in_store else "memory"
-        return {
-            "workers": self.resources.workers,
-            "threads_per_worker": self.resources.threads_per_worker,
-            "worker_limit_bytes": self.resources.worker_bytes,
-            "tasks_per_pass": len(self.layout.rows) * len(self.layout.cols),
-            "tile_entries": self.layout.tile_entries,
-            "pass_bytes": self.pass_bytes,
-            "k_ij_bytes": self.kept_bytes,
-            "k_ij_in": home if self.kept_bytes else None,
-            "staged_bytes": self.staged_bytes,
-            "sketch_bytes": self.sketch_bytes,
-            "worker_peak_bytes": self.worker_peak,
-            "driver_peak_bytes": self.driver_peak,
-        }
+    spare: dict[str, int]  # by worker, for tiles that stay in memory
+    cost: int
+    staged: int = 0  # of a matrix in the driver's memory that has to go through the work store
+    gathered: int = 0
+    gathered_in_store: bool = False
+    returned: int = 0
+    kept: int = 0
+    worker_peak: int = 0  # on the smallest
+    driver_peak: int = 0
 
     def __str__(self) -> str:
-        s, r = self.summary(), self.resources
-        where = "this process" if r.in_driver else f"{r.workers} workers"
+        workers, threads = self.resources.workers, self.resources.threads
+        where = "this process" if self.resources.in_driver else f"{len(workers)} workers"
+        limits = sorted({worker.limit for worker in workers})
+        each = " to ".join(map(format_bytes, sorted({limits[0], limits[-1]})))
+        home = "work store" if self.gathered_in_store else "memory"
         lines = {
-            "workers": f"{where}, {r.threads} threads, {format_bytes(r.worker_bytes)} each",
-            "a pass": f"{format_bytes(self.pass_bytes)} read or computed, in "
-            f"{s['tasks_per_pass']:,} tasks, in tiles of up to {s['tile_entries']:,} entries",
-            "K_IJ": self.kept_bytes and f"{format_bytes(self.kept_bytes)} in {s['k_ij_in']}",
-            "cost": self.staged_bytes and f"{format_bytes(self.staged_bytes)} copied to work store",
-            "sketch": self.sketch_bytes and f"up to {format_bytes(self.sketch_bytes)}",
+            "workers": f"{where}, {threads} threads, {each} each",
+            "a pass": f"{format_bytes(self.cost)} read or computed, in {self.layout.tasks:,} "
+            f"tasks, in tiles of up to {self.layout.tile_entries:,} entries",
+            "kept": self.kept and f"{format_bytes(self.kept)} of the cost, made once",
+            "gathered": self.gathered and f"{format_bytes(self.gathered)} in {home}",
+            "cost": self.staged and f"{format_bytes(self.staged)} copied to work store",
+            "sent back": self.returned and f"up to {format_bytes(self.returned)}",
             "peak memory": f"{format_bytes(self.worker_peak)} a worker, "
             f"{format_bytes(self.driver_peak)} on the driver",
         }
@@ -102,87 +85,159 @@ def check_size(shape: tuple[int, int]) -> None:
             f"the limit is {LARGEST_SIDE:,} points a side; this problem is "
             f"{shape[0]:,} × {shape[1]:,}"
         )
-    needed = 2 * VECTOR_BYTES * sum(shape)
-    if needed > 2**26 and needed > (memory := driver_memory()):
-        raise ValueError(
-            f"the driver needs {format_bytes(needed)} for the {sum(shape):,} points of a "
-            f"{shape[0]:,} × {shape[1]:,} problem, but has {format_bytes(memory)}. Give it more "
-            "memory, or use fewer points"
-        )
+    if (needed := 2 * VECTOR_BYTES * sum(shape)) > 2**26:
+        _check_driver(needed, driver_memory(), shape)
 
 
-def plan_memory(
-    cost: Cost, chosen: tuple[Array, Array], resources: Resources, needs: Needs
-) -> MemoryPlan:
+def budget_memory(
+    cost: Cost,
+    chosen: tuple[Array, Array],
+    resources: Resources,
+    needs: Needs,
+    breaks: tuple[Array, Array] | None = None,
+) -> MemoryBudget:
     """Size everything to fit, or raise a `ValueError` with the sizes and the mend."""
-    source, item, points = cost.source, cost.dtype.itemsize, sum(map(len, chosen))
-    limit, threads = resources.worker_bytes, resources.threads_per_worker
-    room = int(CALM * limit) - BASELINE
+    ask = _Request(cost, chosen, resources, needs)
+    limits = ask.limits()._replace(breaks=breaks)
+    budget = ask.divide(limits)
+    if budget.kept:  # tiles that are kept are best cut otherwise
+        share = budget.kept / ask.chosen_bytes
+        other = ask.divide(limits._replace(kept=share))
+        fits = other.kept >= budget.kept and ask.fits(other)
+        budget = other if fits else ask.divide(limits._replace(kept=min(share, 0.99)))
+    ask.check(budget)
+    log.info("memory plan for a %d × %d cost\n%s", *cost.shape, budget)
+    return budget
 
-    # Tasks get at most two thirds of a worker's room; the rest is for results and kept tiles.
-    share = max(2 * room // (3 * threads), 2**22)
-    tile_limit = min(LARGEST_TILE, share // (TILE_COPIES * item))
-    tile_limit = min(tile_limit, int(dask.config.get("screenkhorn.tile-entries", tile_limit)))
-    per_point = VECTOR_BYTES + source.bytes_per_point + 32 * needs.width
-    side_limit = max(1, min(share // 2, 2**27) // per_point)
-    # Whole rows of a matrix in memory can be used where they lie; a square tile must be copied.
-    whole_rows = needs.whole_rows or bool(needs.kept and source.weightless)
-    layout = plan_layout(source, chosen, resources.threads, tile_limit, side_limit, whole_rows)
-    sides = sum(max(len(band.index) for band in bands) for bands in (layout.rows, layout.cols))
-    tiles = TILE_COPIES * max(layout.tile_entries, tile_limit // 2 if needs.kept else 0)
-    if layout.loads_regions:
-        tiles = max(tiles, BLOCK_COPIES * layout.block_entries)
-    scratch = threads * (tiles * item + sides * per_point)
-    if BASELINE + scratch > 0.95 * limit:
-        raise ValueError(
-            f"a worker needs {format_bytes(BASELINE + scratch)} ({format_bytes(BASELINE)} for "
-            f"Python and {threads} × {format_bytes(scratch // threads)} for tasks that read blocks "
-            f"of {format_bytes(layout.block_entries * item)}), but its limit is "
-            f"{format_bytes(limit)}. Give workers more memory or fewer threads, or store the cost "
-            "in smaller chunks"
+
+class _Request(NamedTuple):
+    """The arithmetic of one budget."""
+
+    cost: Cost
+    chosen: tuple[Array, Array]
+    resources: Resources
+    needs: Needs
+
+    @property
+    def points(self) -> int:
+        return sum(map(len, self.chosen))
+
+    @property
+    def chosen_bytes(self) -> int:
+        return self.cost.dtype.itemsize * math.prod(map(len, self.chosen))
+
+    @property
+    def bytes_per_point(self) -> int:
+        return VECTOR_BYTES + self.cost.source.bytes_per_point + 32 * self.needs.width
+
+    def limits(self) -> Limits:
+        """Tasks get at most two thirds of a worker's room; the rest is for results and tiles."""
+        share = max(min(2 * _room(w) // (3 * w.threads) for w in self.resources.workers), 2**22)
+        tile = min(LARGEST_TILE, share // (TILE_COPIES * self.cost.dtype.itemsize))
+        tile = min(tile, int(dask.config.get("screenkhorn.tile-entries", tile)))
+        side = max(
+            1, min(share // 2, 2**29 if self.needs.width == 1 else 2**27) // self.bytes_per_point
         )
+        # Whole rows of a matrix in memory can be used where they lie; a square tile must be copied.
+        lines = self.needs.whole_lines or bool(self.needs.gathered and self.cost.source.weightless)
+        return Limits(self.resources.threads, tile, side, lines)
 
-    spare = max(0, min(int(RESIDENT * limit), room - scratch)) * resources.workers
-    held = 0 if resources.in_driver else source.held_bytes
-    staged = held if held > spare and isinstance(source, InMemory) else 0
-    kept = item * needs.kept[0] * needs.kept[1] if needs.kept else 0
-    in_store = bool(kept) and (needs.workdir or kept > spare - (held - staged))
-
-    variables = sum(needs.kept or ())
-    mapped = isinstance(source, InMemory) and source.mapped
-    driver = BASELINE + (0 if mapped else source.held_bytes) + OPTIMISER_BYTES * variables
-    driver += points * (2 * VECTOR_BYTES + 16 * needs.width)
-    density = sample = 0
-    if needs.sketch:  # it passes through the workers on its way to the driver
-        free = 0.8 * resources.driver_bytes - driver - scratch * resources.in_driver
-        free = min(free, max(spare - (held - staged), 2**26) * 4)
-        most = DENSITY if layout.whole_rows else 2 * DENSITY
-        density = int(np.clip(free // (ENTRY_BYTES * points), LEAST_DENSITY, most))
-        sample = min(SAMPLE, ENTRY_BYTES * density * points // (3 * item * len(chosen[1])))
-    sketch = ENTRY_BYTES * density * points
-    driver += sketch
-
-    resident = held - staged + (0 if in_store else kept)
-    results = sketch // 3 + points * (VECTOR_BYTES + 16 * needs.width)
-    if resources.in_driver:
-        worker = driver = driver + scratch + resident
-    else:  # regions are dealt out whole, so one worker may have more than its share
-        worker = BASELINE + scratch + int(1.25 * (resident + results) / resources.workers)
-    if max(source.shape) > LARGEST_SIDE or variables > MOST_VARIABLES:
-        raise ValueError(
-            f"the limits are {LARGEST_SIDE:,} points a side and {MOST_VARIABLES:,} for the sum of "
-            f"the budgets; this problem is {source.shape[0]:,} × {source.shape[1]:,}"
+    def task_bytes(self, layout: Layout, tile_limit: int) -> int:
+        entries = TILE_COPIES * max(
+            layout.tile_entries, tile_limit // 2 * bool(self.needs.gathered)
         )
-    if driver > resources.driver_bytes:
-        raise ValueError(
-            f"the driver needs {format_bytes(driver)} for {points:,} points, but has "
-            f"{format_bytes(resources.driver_bytes)}. Give it more memory, or use fewer points, "
-            "smaller budgets or fewer columns at a time"
+        if layout.loads_regions:
+            entries = max(entries, BLOCK_COPIES * layout.block_entries)
+        sides = sum(max(len(band.index) for band in bands) for bands in (layout.rows, layout.cols))
+        return entries * self.cost.dtype.itemsize + sides * self.bytes_per_point
+
+    def divide(self, limits: Limits) -> MemoryBudget:
+        """Serve the tasks, then the source, what is gathered, what is sent back, and last the
+        tiles that are only worth keeping."""
+        source, needs, resources = self.cost.source, self.needs, self.resources
+        layout, item = lay_out(source, self.chosen, limits), self.cost.dtype.itemsize
+        task = self.task_bytes(layout, limits.tile)
+        spare = {w.address: _spare(w, task) for w in resources.workers}
+        free = sum(spare.values())
+
+        sent = 0 if resources.in_driver else source.held_bytes
+        staged = sent if sent > free and isinstance(source, InMemory) else 0
+        resident, gathered = sent - staged, item * needs.gathered
+        in_store = bool(gathered) and (needs.prefers_store or gathered > free - resident)
+        resident += 0 if in_store else gathered
+
+        driver = self.driver_base() + task * resources.threads * resources.in_driver
+        room = min(int(0.8 * resources.driver_bytes) - driver, 4 * max(free - resident, 2**26))
+        returned = min(max(room, needs.returned[0]), needs.returned[1])
+        results = returned // 3 + self.points * (VECTOR_BYTES + 16 * needs.width)
+
+        kept = 0
+        if needs.revisits and self.cost.dear and not staged:
+            left = free - resident - sum(worker.used for worker in resources.workers)
+            if resources.in_driver:
+                kept = min(left, int(CALM * resources.driver_bytes) - driver - returned - resident)
+            else:
+                kept = int(left / UNEVEN) - results
+            kept = min(max(kept, 0), self.chosen_bytes)
+
+        driver += returned + (resident + kept) * resources.in_driver
+        worker = (
+            driver
+            if resources.in_driver
+            else self.worker_peak(task, spare, resident + kept + results)
         )
-    whole = item * source.shape[0] * source.shape[1]
-    plan = MemoryPlan(
-        resources, layout, tile_limit, whole, kept, in_store, staged, density, sketch, sample,
-        worker, driver,
-    )  # fmt: skip
-    log.info("memory plan for a %d × %d cost\n%s", *source.shape, plan)
-    return plan
+        return MemoryBudget(
+            resources, layout, limits.tile, spare, item * math.prod(source.shape), staged=staged,
+            gathered=gathered, gathered_in_store=in_store, returned=returned, kept=kept,
+            worker_peak=worker, driver_peak=driver,
+        )  # fmt: skip
+
+    def driver_base(self) -> int:
+        source = self.cost.source
+        held = 0 if isinstance(source, InMemory) and source.mapped else source.held_bytes
+        vectors = self.points * (2 * VECTOR_BYTES + 16 * self.needs.width)
+        return BASELINE + held + vectors + self.needs.driver
+
+    def worker_peak(self, task: int, spare: dict[str, int], resident: int) -> int:
+        smallest = self.resources.smallest
+        share = min(resident * smallest.threads // self.resources.threads, resident)
+        share = max(share, resident - sum(spare.values()) + spare[smallest.address])
+        return BASELINE + task * smallest.threads + int(UNEVEN * share)
+
+    def fits(self, budget: MemoryBudget) -> bool:
+        return self._overloaded(budget) is None
+
+    def _overloaded(self, budget: MemoryBudget) -> Worker | None:
+        task = self.task_bytes(budget.layout, budget.tile_limit)
+        workers = self.resources.workers
+        return next((w for w in workers if BASELINE + w.threads * task > 0.95 * w.limit), None)
+
+    def check(self, budget: MemoryBudget) -> None:
+        if worker := self._overloaded(budget):
+            task = self.task_bytes(budget.layout, budget.tile_limit)
+            block = budget.layout.block_entries * self.cost.dtype.itemsize
+            raise ValueError(
+                f"a worker needs {format_bytes(BASELINE + worker.threads * task)} "
+                f"({format_bytes(BASELINE)} for Python and {worker.threads} × {format_bytes(task)} "
+                f"for tasks that read blocks of {format_bytes(block)}), but its limit is "
+                f"{format_bytes(worker.limit)}. Give workers more memory or fewer threads, or "
+                "store the cost in smaller chunks"
+            )
+        _check_driver(budget.driver_peak, self.resources.driver_bytes, self.cost.shape)
+
+
+def _room(worker: Worker) -> int:
+    return int(CALM * worker.limit) - BASELINE
+
+
+def _spare(worker: Worker, task: int) -> int:
+    return max(0, min(int(RESIDENT * worker.limit), _room(worker) - worker.threads * task))
+
+
+def _check_driver(needed: int, memory: int, shape: tuple[int, int]) -> None:
+    if needed > memory:
+        raise ValueError(
+            f"the driver needs {format_bytes(needed)} for {sum(shape):,} points ({shape[0]:,} × "
+            f"{shape[1]:,}), but has {format_bytes(memory)}. Give it more memory, or use fewer "
+            "points, smaller budgets or fewer columns at a time"
+        )

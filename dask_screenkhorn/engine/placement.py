@@ -2,28 +2,28 @@
 
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 
 import dask
 from dask.utils import format_bytes
 
 from ..costs.cost import Cost
+from ..costs.opening import open_cost
 from ..io.location import Location
 from .lazy import lazy_matrix
-from .memory import MemoryPlan
-from .progress import Progress
+from .memory import MemoryBudget
 from .runner import LocalRunner
-from .writing import write_matrix
 
 
-def find_workdir(plan: MemoryPlan, workdir: Location | None) -> Location | None:
-    """The folder for a work store, if the plan needs one: the user's, else a temporary one."""
-    size, resources = plan.staged_bytes + plan.kept_bytes * plan.kept_in_store, plan.resources
+def find_workdir(budget: MemoryBudget, workdir: Location | None) -> Location | None:
+    """The folder for a work store, if the budget needs one: the user's, else a temporary one."""
+    size, resources = budget.staged + budget.gathered * budget.gathered_in_store, budget.resources
     if size and not workdir:
         if not resources.on_driver_host:
             raise ValueError(
-                f"{format_bytes(size)} of tiles do not fit beside the work of {resources.workers} "
-                f"workers of {format_bytes(resources.worker_bytes)}. Pass a workdir that they all "
-                "can see, add workers, or lower the budgets"
+                f"{format_bytes(size)} of tiles do not fit beside the work of "
+                f"{len(resources.workers)} workers of {format_bytes(resources.smallest.limit)}. "
+                "Pass a workdir that they all can see, add workers, or lower the budgets"
             )
         workdir = Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
     if workdir:
@@ -31,7 +31,11 @@ def find_workdir(plan: MemoryPlan, workdir: Location | None) -> Location | None:
     return workdir if size else None
 
 
-def stage(cost: Cost, location: Location) -> None:
-    """Write a matrix in the driver's memory to zarr, without sending it to any worker."""
-    with closing(LocalRunner(None, Progress(False))) as runner:
+def stage(cost: Cost, location: Location) -> Cost:
+    """Copy a matrix from the driver's memory to zarr, without sending it to any worker."""
+    from .writing import write_matrix
+
+    with closing(LocalRunner()) as runner:
         write_matrix(runner, lazy_matrix(Cost(cost.source)), location, holds="cost")
+    stored = open_cost(location.url, storage_options=location.options)
+    return replace(stored, adjustments=cost.adjustments)

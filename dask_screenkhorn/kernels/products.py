@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from .jit import kernel
-from .scalar import LOG2E, exp2, like
+from .scalar import LOG2E, exp2, like, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
 RUN = 4096  # terms summed in the vectors' precision before they are carried in float64
@@ -14,6 +14,7 @@ STRIP = 32  # the same, down a column
 @kernel
 def exponentiate(tile: Tile, scratch: Array, f: Array, g: Array, reg: float, out: Array) -> None:
     """Fill `out` with exp(f + g - C/reg), which must not overflow. Tiny entries become 0."""
+    wide_vectors()
     g2, slope = g * LOG2E, LOG2E / reg
     for i in range(f.size):
         f2 = f[i] * LOG2E

@@ -38,10 +38,10 @@ def exp2(_: Any, z: Any) -> Any:
         strict = ("contract",)  # numba lets the compiler reorder any instruction left unflagged
         rounded = builder.fadd(args[0], magic, flags=strict)
         rest = builder.fsub(args[0], builder.fsub(rounded, magic, flags=strict), flags=strict)
-        fused = _declare(builder, "fmuladd", real, 3)
+        multiply_add = _declare(builder, "fmuladd", real, 3)
         value, *others = map(real, _polynomial(6 if info.bits == 32 else 11))
         for coefficient in others:
-            value = builder.call(fused, [value, rest, coefficient])
+            value = builder.call(multiply_add, [value, rest, coefficient])
         power = builder.shl(builder.bitcast(rounded, integer), integer(info.nmant))
         result = builder.fmul(value, builder.bitcast(power, real), flags=strict)
         small = builder.fcmp_ordered("<", args[0], real(CUTOFF[info.bits // 8]))
@@ -59,6 +59,16 @@ def larger(_: Any, x: Any, y: Any) -> Any:
         return builder.call(maximum, args, fastmath=("nnan", "nsz"))
 
     return x(x, x), generate
+
+
+@intrinsic
+def fused(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """x * y + z with one rounding, which the compiler may not rearrange."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(_declare(builder, "fma", args[0].type, 3), args, fastmath=("contract",))
+
+    return x(x, x, x), generate
 
 
 @intrinsic

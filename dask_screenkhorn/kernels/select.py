@@ -18,7 +18,7 @@ def best_matches(
 ) -> None:
     """Leave in each row of `out`, as a heap, the least values of C/reg - g and their columns.
 
-    `out` starts as (inf, -1). Ties go to the earlier column.
+    `out` starts as (inf, -1). Ties go to the lower name.
     """
     slope = 1 / reg
     for start in range(0, g.size, BLOCK):
@@ -27,7 +27,7 @@ def best_matches(
             gs, worst = g[start:], out[i, 0]["loss"]
             for j in range(costs.size):
                 loss = slope * costs[j] - gs[j]
-                if loss < worst:
+                if loss <= worst and _worse(out[i, 0], loss, names[start + j]):
                     worst = _replace_worst(out[i], loss, names[start + j])
 
 

@@ -17,8 +17,13 @@ class Sparse(NamedTuple):
     width: int
 
 
-def compress(pieces: list[Array], n: int, m: int) -> Sparse:
-    """Sort (row, col, value) records into rows, emptying `pieces` to free them as it goes."""
+def compress(groups: list[list[Array]], n: int, m: int, flipped: bool = False) -> Sparse:
+    """Sort (row, col, value) records into rows, emptying `groups` to free them as it goes."""
+    pieces = [piece for group in groups for piece in group]
+    for group in groups:
+        group.clear()
+    for piece in pieces if flipped else ():
+        piece["row"], piece["col"] = piece["col"].copy(), piece["row"].copy()
     starts = np.zeros(n + 1, np.uint64)
     for piece in pieces:
         _count(piece, starts[1:])

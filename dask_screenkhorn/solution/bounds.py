@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from ..engine.passes import Field, Method, Pass, Results, Side
-from ..kernels.select import c_transform
-from ..kernels.tiles import BLOCK, Tile
+from ..transport.pricing import c_transform
 from .coupling import Coupling
 from .rounding import round_plan
 
@@ -17,15 +15,8 @@ def cost_bounds(coupling: Coupling, progress: bool | None) -> tuple[float, float
     problem = coupling.problem
     a, b = problem.weights
     psi = problem.reg * (coupling.potentials[1] - problem.log_weights[1])
-    method = Method(_c_transform, (Field(np.minimum),))
-    with coupling.reproducible().engine(progress) as engine:
-        (phi,), _ = engine.run(Pass("c-transform", method, (), (psi - np.median(psi),)))
-        _, (psi,) = engine.run(Pass("c-transform", method, (), (phi,)).transposed())
+    with coupling.reproducible().passes(progress, reorder=False) as passes:
+        phi = c_transform(passes, psi - np.median(psi), 0)
+        psi = c_transform(passes, phi, 1)
     slack = SLACK * float(a @ np.abs(phi) + b @ np.abs(psi))
     return float(a @ phi + b @ psi) - slack, upper + slack + SLACK * abs(upper)
-
-
-def _c_transform(tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
-    out = np.full(tile.shape[0], np.inf)
-    c_transform(tile, np.empty(BLOCK, tile.dtype), cols.data[0].copy(), out)
-    return (out,), ()

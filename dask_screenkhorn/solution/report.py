@@ -28,6 +28,10 @@ class Stop(Enum):
     STALLED = (
         "the {measure} has stopped falling at {error:.2g}, above tol={tol:g}. Raise reg or tol"
     )
+    OVERFLOW = (
+        "the plan's mass or value is beyond the range of float64. Add a constant to the cost, or "
+        "raise reg or the penalties"
+    )
     INFEASIBLE = (
         "no feasible plan avoids the forbidden pairs: some sources hold {deficit:.3g} of the mass "
         "more than the targets they may reach. Allow more pairs, or use unbalanced="
@@ -73,3 +77,4 @@ class Report:
     value_linear: float
     entropy: float
     history: list[dict[str, Any]]
+    skipped: float = 0.0

@@ -6,18 +6,21 @@ pass makes Q's entries in the same way and in float64, so rounding in them canno
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 
 from ..arrays import Array
-from ..engine.lazy import lazy_matrix
-from ..engine.passes import SUM, Method, Pass, Results, Side, total
-from ..kernels.tiles import Tile, dense, subtile
+from ..engine.passes import Side
+from ..kernels.tiles import Tile
+from ..transport.pricing import rank_one_cost, scaled_sums
 from ..transport.problem import BALANCED
-from .coupling import Coupling, plan_tile
-from .mapping import features, product
+from ..transport.products import plan_tile, product
+from .coupling import Coupling
+from .mapping import features
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 NOISE = 1e-14  # a shortfall below this share of a weight is rounding in the sums
 
@@ -35,19 +38,18 @@ class RoundedPlan:
     value_linear: float
 
     @cached_property
-    def plan(self) -> da.Array:
+    def plan(self) -> "da.Array":
         """As a lazy float64 Dask array."""
-        problem, potentials = self._coupling.problem, self._coupling.conditional(0)
+        problem, plan = self._coupling.problem, self._coupling.conditional(0)
         rows, cols = (
-            (
-                problem.spread(axis, potentials[axis], -np.inf),
-                problem.spread(axis, self._scalings[axis], 0.0),
-                problem.spread(axis, self._rank_one[axis], 0.0),
-            )
-            for axis in (0, 1)
+            {
+                name: problem.spread(axis, getattr(plan, name), -np.inf),
+                "scale": problem.spread(axis, self._scalings[axis], 0.0),
+                "extra": problem.spread(axis, self._rank_one[axis], 0.0),
+            }
+            for axis, name in enumerate("fg")
         )
-        block = partial(_block, problem.reg)
-        return lazy_matrix(self._coupling.cost, block, rows, cols, dtype=np.float64)
+        return self._coupling.blockwise(partial(_block, problem.reg), rows, cols, dtype=np.float64)
 
     def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
         """As `Solution.push`."""
@@ -61,7 +63,8 @@ class RoundedPlan:
         coupling, problem = self._coupling, self._coupling.problem
         matrix, shape = features(coupling, values, axis)
         scaled = matrix * self._scalings[1 - axis][:, None]
-        out = product(coupling, coupling.conditional(0), scaled, axis, progress)
+        with coupling.passes(progress, matrix.shape[1], reorder=False) as passes:
+            out = product(passes, coupling.conditional(0), scaled, axis, skip=False).values
         out *= self._scalings[axis][:, None]
         out += np.outer(self._rank_one[axis], self._rank_one[1 - axis] @ matrix)
         if normalize:
@@ -72,49 +75,26 @@ class RoundedPlan:
 
 def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
     """Scale down the rows that are too heavy, then the columns, and spread what is missing."""
-    problem, (f, g) = coupling.problem, coupling.conditional(0)
+    problem, plan = coupling.problem, coupling.conditional(0)
     if problem.rho != BALANCED:
         raise ValueError("an unbalanced plan is not meant to have marginals a and b")
-    coupling = coupling.reproducible()
-    (a, b), summing = problem.weights, Method(partial(_sums, problem.reg), (SUM, SUM), (SUM,))
-    with coupling.engine(progress) as engine:
-
-        def sums(x: Array, y: Array) -> tuple[Array, Array, float]:
-            (rows, costs), (cols,) = engine.run(Pass("round", summing, (f, x), (g, y)))
-            return rows, cols, float(costs.sum())
-
+    coupling, (a, b) = coupling.reproducible(), problem.weights
+    with coupling.passes(progress, reorder=False) as passes:
         x, y = np.exp(coupling.log_marginals[0]), np.ones(len(b))
-        x = x * (a / np.maximum(sums(x, y)[0], a))
-        y = b / np.maximum(sums(x, y)[1], b)
-        rows, cols, value = sums(x, y)
-        left, right = _shortfall(a, rows), _shortfall(b, cols)
+        x = x * (a / np.maximum(scaled_sums(passes, plan, x, y).rows, a))
+        y = b / np.maximum(scaled_sums(passes, plan, x, y).cols, b)
+        scaled = scaled_sums(passes, plan, x, y)
+        left, right = _shortfall(a, scaled.rows), _shortfall(b, scaled.cols)
         right /= right.sum() or 1
-        spreading = Pass("round", Method(_bilinear, (total(np.add),)), (left,), (right,))
-        (spread,), _ = engine.run(spreading)
-    return RoundedPlan(coupling, (x, y), (left, right), value + float(spread))
+        value = scaled.cost + rank_one_cost(passes, left, right)
+    return RoundedPlan(coupling, (x, y), (left, right), value)
 
 
 def _shortfall(weights: Array, marginal: Array) -> Array:
     return np.where(weights - marginal > NOISE * weights, weights - marginal, 0)
 
 
-def _sums(reg: float, tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
-    x, y, Q = rows.data[1], cols.data[1], plan_tile(reg, tile, rows, cols, np.float64)
-    by_row, by_col = x * (Q @ y), y * (x @ Q)
-    np.multiply(Q, dense(tile), out=Q, where=Q > 0)
-    return (by_row, x * (Q @ y)), (by_col,)
-
-
-def _bilinear(tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
-    i, j = np.flatnonzero(rows.data[0]), np.flatnonzero(cols.data[0])
-    costs = dense(subtile(tile, i, j))
-    if costs.max(initial=0) == np.inf:
-        return (np.inf,), ()
-    return (rows.data[0][i] @ costs @ cols.data[0][j],), ()
-
-
 def _block(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
-    (f, x, left), (g, y, right) = rows.data, cols.data
     block = plan_tile(reg, tile, rows, cols, np.float64)
-    block[f == -np.inf] = block[:, g == -np.inf] = 0  # whatever their costs are
-    return block * x[:, None] * y + np.outer(left, right)
+    block[rows["f"] == -np.inf] = block[:, cols["g"] == -np.inf] = 0  # whatever their costs are
+    return block * rows["scale"][:, None] * cols["scale"] + np.outer(rows["extra"], cols["extra"])

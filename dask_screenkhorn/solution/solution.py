@@ -72,7 +72,7 @@ class Solution:
     def marginal_error(self) -> float:
         """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) / Σa, measured on this plan."""
         missed = np.abs(self.marginal_a - self.a).sum() + np.abs(self.marginal_b - self.b).sum()
-        return float(missed / self.a.sum())
+        return float((missed + 2 * self._report.skipped) / self.a.sum())
 
     @cached_property
     def value(self) -> float:

@@ -12,6 +12,7 @@ from ..costs.opening import open_cost
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
 from ..transport.forms import as_cost, open_input
+from ..transport.operator import Operator
 from ..transport.pointcloud import PointCloud
 from ..transport.problem import Problem
 from .coupling import Coupling
@@ -48,7 +49,9 @@ def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening
     first, second = map(float, header["unbalanced"])
     problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second))
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
-    source = _reopen(recipe, location.options) if M is None else open_input(M, location.options)
+    source: Any = (
+        _reopen(recipe, location.options) if M is None else open_input(M, location.options)
+    )
     if not isinstance(source, str):
         if source.shape != (shape := (len(problem.a), len(problem.b))):
             raise ValueError(f"{location} is for a cost of shape {shape}, not {source.shape}")
@@ -56,6 +59,8 @@ def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening
     rows, cols = problem.support
     potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
     recipe = source.recipe if isinstance(source, Cost) else recipe
+    if not isinstance(source, str):
+        source = Operator(source, problem.support, header["fingerprint"])
     coupling = Coupling(problem, source, header["fingerprint"], potentials, marginals, recipe)
     screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
     return coupling, Report(**header["report"]), screening

@@ -9,7 +9,7 @@ from ..io.location import Location, Options, PathLike
 from ..solution.solution import Solution
 from ..transport.pointcloud import PointCloud
 from ..transport.problem import make_problem
-from .job import Callback
+from .settings import Callback
 from .sinkhorn.solver import sinkhorn
 
 

@@ -1,178 +1,171 @@
-"""What surrounds either solver: checks, the memory plan, history, checkpoints and clean-up."""
+"""What surrounds any solver: the operator, history, checkpoints and clean-up."""
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import Cost, content_hash
-from ..costs.opening import open_cost
 from ..engine.current import current_runner
-from ..engine.engine import CostChangedError, Engine
-from ..engine.memory import MemoryPlan, Needs, plan_memory
+from ..engine.fingerprints import CostChangedError
+from ..engine.gathered import Gathered, Transform
+from ..engine.memory import MemoryBudget, Needs, budget_memory
+from ..engine.passes import Vectors
 from ..engine.placement import find_workdir, stage
 from ..engine.runner import Runner
 from ..errors import ConvergenceWarning
-from ..io.arguments import count, positive
-from ..io.location import Location, Options, PathLike, is_url
+from ..io.location import Location
 from ..io.workstore import WorkStore
 from ..solution.coupling import Coupling
 from ..solution.report import Report, Screening, Stop
 from ..solution.solution import Solution
-from ..transport.forms import as_cost, open_input
+from ..transport.forms import as_cost
+from ..transport.logs import log_sum
+from ..transport.operator import Operator
 from ..transport.pointcloud import PointCloud
 from ..transport.problem import Problem
 from ..transport.sums import Sums
 from .checkpoint import Checkpoint, State
-
-Callback: TypeAlias = Callable[[dict[str, Any]], object]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How to run a solve, as against what to solve."""
-
-    tol: float
-    max_iter: int
-    workdir: PathLike | None = None
-    checkpoint: PathLike | None = None
-    progress: bool | None = None
-    callback: Callback | None = None
-    storage_options: Options = None
-
-    def open(self, M: Any) -> Any:
-        """Check the settings, and open the cost without making a pass."""
-        positive(self.tol, "tol")
-        count(self.max_iter, "max_iter")
-        if not (self.callback is None or callable(self.callback)):
-            raise ValueError(f"callback must be a function of one record, not {self.callback!r}")
-        if self.storage_options and not any(map(is_url, (M, self.workdir, self.checkpoint))):
-            raise ValueError(
-                "storage_options were given, but M, workdir and checkpoint are no URLs"
-            )
-        return open_input(M, self.storage_options)
-
-    def locate(self, path: PathLike | None) -> Location | None:
-        return None if path is None else Location.of(path, self.storage_options)
+from .settings import Settings
 
 
-def plan_job(
-    runner: Runner, M: Any, problem: Problem, needs: Needs, settings: Settings
-) -> tuple[MemoryPlan, Location | None]:
-    """The memory plan, and the folder for a work store if the plan needs one. Reads nothing."""
+class Task(NamedTuple):
+    """What a solver asks of a job."""
+
+    solver: str
+    needs: Needs
+    budgets: tuple[int, int] | None = None  # Screenkhorn's, whose variables follow the cost's order
+
+
+def prepare(
+    runner: Runner, task: Task, M: Any, problem: Problem, settings: Settings
+) -> tuple[MemoryBudget, Location | None]:
+    """The memory budget, and the folder for a work store if that needs one. Reads nothing."""
     cost = Cost(M._source) if isinstance(M, PointCloud) else as_cost(M, problem.reg)[0]
-    workdir, resources = settings.locate(settings.workdir), runner.resources()
-    plan = plan_memory(cost, problem.support, resources, replace(needs, workdir=bool(workdir)))
-    return plan, find_workdir(plan, workdir)
+    workdir = settings.locate(settings.workdir)
+    needs = replace(task.needs, prefers_store=bool(workdir))
+    budget = budget_memory(cost, problem.support, runner.resources(), needs)
+    return budget, find_workdir(budget, workdir)
 
 
 class Job:
-    """One solve in progress."""
+    """One solve in progress. `problem` is the `given` one, in the order that its passes use."""
 
-    def __init__(
-        self, solver: str, problem: Problem, settings: Settings, checkpoint: Checkpoint | None
-    ) -> None:
-        self.solver, self.problem, self.settings = solver, problem, settings
-        self._checkpoint, self._began = checkpoint, time.monotonic()
-        self.resumed = checkpoint.found if checkpoint else None
+    def __init__(self, task: Task, given: Problem, settings: Settings) -> None:
+        self.task, self.given, self.settings = task, given, settings
+        self.checkpoint, self._began = None, time.monotonic()
+        if location := settings.locate(settings.checkpoint):
+            identity = content_hash(given.a, given.b, given.reg, given.rho, task.budgets)
+            self.checkpoint = Checkpoint(location, task.solver, identity)
+        self.resumed = self.checkpoint.found if self.checkpoint else None
         self.history = list(self.resumed.history) if self.resumed else []
-        self._last_iteration = len(self.history) + settings.max_iter
-        self.store: WorkStore | None = None
+        self._store: WorkStore | None = None
 
-    def set_up(self, M: Any, needs: Needs, stack: ExitStack) -> None:
+    def set_up(self, M: Any, stack: ExitStack) -> None:
+        task, settings, self._stack = self.task, self.settings, stack
         cleanup = stack.enter_context(ExitStack())  # runs after the runner has stopped its tasks
-        runner = stack.enter_context(current_runner(self.settings.progress))
-        self.plan, workdir = plan_job(runner, M, self.problem, needs, self.settings)
+        runner = stack.enter_context(current_runner(settings.progress))
+        budget, workdir = prepare(runner, task, M, self.given, settings)
         if workdir:
-            self.store = WorkStore(workdir)
-            cleanup.callback(self.store.remove)
-            runner.everywhere(self.store.check_visible)
-        self.cost, passes = as_cost(M, self.problem.reg, self.settings.progress)
-        cost = self.cost
-        if self.store and self.plan.staged_bytes:
-            cost, passes = _stage(cost, self.store), passes + 1
-            self.plan, _ = plan_job(runner, cost, self.problem, needs, self.settings)
+            self._store = WorkStore(workdir)
+            cleanup.callback(self._store.remove)
+            runner.everywhere(self._store.check_visible)
+        cost, self._earlier_passes = as_cost(M, self.given.reg, settings.progress)
+        copy = None
+        if self._store and budget.staged:
+            copy = stage(cost, self._store.location / "cost")
+            self._earlier_passes += 1
         expected = self.resumed.fingerprint if self.resumed else None
-        self.engine = Engine(runner, cost, self.plan.layout, expected)
-        self.engine.passes += passes
+        self.operator = operator = Operator(cost, self.given.support, expected)
+        stack.push(lambda failure, *_: operator.release() if failure else None)
+        needs = replace(task.needs, prefers_store=settings.workdir is not None)
+        self.passes = operator.on(runner, needs, reorder=not task.budgets, copy=copy, budget=budget)
+        self.problem = self.passes.reordered(self.given)
 
     @property
-    def out_of_iterations(self) -> bool:
-        return len(self.history) >= self._last_iteration
+    def passes_made(self) -> float:
+        return self._earlier_passes + self.passes.count
 
-    def remember(self, arrays: dict[str, Array], **scalars: Any) -> None:
+    def gather(self, rows: Vectors, cols: Vectors, transform: Transform | None) -> Gathered:
+        """Dense tiles of the rows and columns that are "wanted", which last as long as the job."""
+        engine = self.passes.engine
+        store = self._store if engine.budget.gathered_in_store else None
+        return self._stack.enter_context(closing(Gathered(engine, rows, cols, transform, store)))
+
+    def remember(self, arrays: dict[str, Array], scalars: dict[str, Any]) -> None:
         """Offer the solver's state to the checkpoint."""
-        if self._checkpoint and self.engine.fingerprint:
-            state = State(self.engine.fingerprint, arrays, scalars, list(self.history))
-            self._checkpoint.offer(state)
+        if self.checkpoint and (fingerprint := self.operator.fingerprint.value):
+            self.checkpoint.offer(State(fingerprint, arrays, scalars, list(self.history)))
 
     def record(
-        self, step: str, error: float, reg: float, arrays: dict[str, Array], **scalars: Any
+        self, step: str, error: float, reg: float, arrays: dict[str, Array], scalars: dict[str, Any]
     ) -> None:
         """Close an iteration."""
         record = {"iteration": len(self.history) + 1, "step": step, "error": error, "reg": reg}
-        record |= {"passes": self.engine.passes, "seconds": time.monotonic() - self._began}
+        record |= {"passes": self.passes_made, "seconds": time.monotonic() - self._began}
         self.history.append(record)
-        self.engine.runner.progress.note(f"iteration {len(self.history)}, error {error:.1e}")
-        self.remember(arrays, reg=reg, **scalars)
+        self.passes.engine.runner.progress.note(f"iteration {len(self.history)}, error {error:.1e}")
+        self.remember(arrays, {"reg": reg, **scalars})
         if self.settings.callback:
             self.settings.callback(record)
+
+    def outward(self, sums: Sums) -> Sums:
+        """The same sums, in the given problem's order."""
+        names = {"f": 0, "g": 1, "log_rows": 0, "log_cols": 1}
+        moved: Any = {k: self.passes.outward(axis, getattr(sums, k)) for k, axis in names.items()}
+        return replace(sums, **moved)
 
     def finish(
         self, sums: Sums, stop: Stop, screening: Screening | None = None, **figures: Any
     ) -> Solution:
-        """The solution whose plan has these sums."""
-        rows = np.exp(sums.log_rows)
-        entropy = -float(rows @ (sums.mean_log + np.where(rows > 0, sums.log_rows, 0)))
-        status = stop.status(tol=self.settings.tol, max_iter=self.settings.max_iter, **figures)
-        report = Report(
-            self.solver, stop is Stop.CONVERGED, status, self.engine.passes,
-            float(rows @ sums.mean_cost), entropy, self.history,
-        )  # fmt: skip
+        """The solution whose plan has these sums. One that is not finite has not converged."""
+        sums, log_mass = self.outward(sums), log_sum(sums.log_rows)
         coupling = Coupling(
-            self.problem, self.cost, str(self.engine.fingerprint), (sums.f, sums.g),
-            (sums.log_rows, sums.log_cols), self.cost.recipe,
+            self.given, self.operator, str(self.operator.fingerprint.value), (sums.f, sums.g),
+            (sums.log_rows, sums.log_cols), self.operator.cost.recipe,
         )  # fmt: skip
-        return Solution(coupling, report, screening)
+
+        def solution(stop: Stop) -> Solution:
+            status = stop.status(tol=self.settings.tol, max_iter=self.settings.max_iter, **figures)
+            mass, skipped = np.exp([log_mass, sums.log_skipped]).tolist()
+            report = Report(
+                self.task.solver, stop is Stop.CONVERGED, status, self.passes_made,
+                value_linear=mass * sums.mean_cost, history=self.history, skipped=skipped,
+                entropy=-mass * (sums.mean_log + log_mass) if mass else 0.0,
+            )  # fmt: skip
+            return Solution(coupling, report, screening)
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            found = solution(stop)
+            if not np.isfinite(found.value + found.marginal_error):
+                found = solution(Stop.OVERFLOW)
+                _ = found.value, found.marginal_error  # made here, where overflow is expected
+        return found
 
 
 @contextmanager
-def running(
-    solver: str, M: Any, problem: Problem, needs: Needs, settings: Settings
-) -> Iterator[Job]:
+def running(task: Task, M: Any, problem: Problem, settings: Settings) -> Iterator[Job]:
     """However a job ends, its checkpoint is written, and its tasks and work store are removed."""
-    checkpoint = None
-    if location := settings.locate(settings.checkpoint):
-        identity = content_hash(problem.a, problem.b, problem.reg, problem.rho, needs.kept)
-        checkpoint = Checkpoint(location, solver, identity)
-    job = Job(solver, problem, settings, checkpoint)
+    job = Job(task, problem, settings)
     with ExitStack() as stack:
         try:
-            job.set_up(M, needs, stack)
+            job.set_up(M, stack)
             yield job
         except CostChangedError:
-            if checkpoint:
-                raise checkpoint.foreign("the cost's entries differ") from None
+            if job.checkpoint:
+                raise job.checkpoint.foreign("the cost's entries differ") from None
             raise
         finally:
-            if checkpoint:
-                checkpoint.flush()
+            if job.checkpoint:
+                job.checkpoint.flush()
 
 
 def warn_unconverged(solution: Solution) -> None:
     """Call from a public function, so that the warning points at its caller."""
     if not solution.converged:
         warnings.warn(solution.status, ConvergenceWarning, stacklevel=3)
-
-
-def _stage(cost: Cost, store: WorkStore) -> Cost:
-    """Copy a matrix that is too large for the workers from the driver's memory to the store."""
-    location = store.location / "cost"
-    stage(cost, location)
-    stored = open_cost(location.url, storage_options=location.options)
-    return replace(stored, adjustments=cost.adjustments)

@@ -18,7 +18,7 @@ from ..io.arguments import positive
 from ..io.location import Location, Options, PathLike
 from ..kernels.tiles import Tile, dense
 from .forms import as_cost
-from .sums import check_entries
+from .summing import check_entries
 
 
 def gibbs_kernel(

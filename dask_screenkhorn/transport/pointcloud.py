@@ -10,12 +10,12 @@ from ..arrays import Array
 from ..costs.clouds import Cloud
 from ..costs.cost import Cost
 from ..costs.metrics import METRICS, Metric
-from ..engine.current import current_runner, open_engine
+from ..engine.current import current_runner
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
 from ..engine.writing import check_target, write_matrix
 from ..io.arrays import finite_array
 from ..io.location import Location, Options, PathLike
-from .statistics import STATISTICS
+from .statistics import STATISTICS, statistic
 
 
 class PointCloud:
@@ -88,12 +88,11 @@ class PointCloud:
         """Find the divisor if it is not yet known, and return the passes that this took."""
         if self._divisor is not None:
             return 0.0
-        with open_engine(Cost(self._source), progress=progress) as engine:
-            value = STATISTICS[str(self.scale)](engine)
+        value, passes = statistic(Cost(self._source), str(self.scale), progress)
         if not value >= 0:
             raise ValueError(f"cannot scale the cost by its {self.scale}, which is {value}")
         self._divisor = value or 1.0  # all points coincide
-        return engine.passes
+        return passes
 
     def _cost(self) -> Cost:
         recipe = {"X": self.X, "Y": self.Y, "metric": self.metric, "scale": self.divisor}

@@ -1,7 +1,7 @@
 """Checking a problem's cost, weights and parameters before any work."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,14 @@ class Problem:
     @cached_property
     def log_weights(self) -> tuple[Array, Array]:
         return np.log(self.weights[0]), np.log(self.weights[1])
+
+    def rescaled(self, f: Array, g: Array, reg: float) -> tuple[Array, Array]:
+        """Potentials for another `reg`, made ours. They keep their value in units of cost."""
+        (log_a, log_b), ratio = self.log_weights, reg / self.reg
+        return log_a + ratio * (f - log_a), log_b + ratio * (g - log_b)
+
+    def with_reg(self, reg: float) -> "Problem":
+        return self if reg == self.reg else replace(self, reg=reg)
 
     def spread(self, axis: int, values: Array, fill: float) -> Array:
         """Values on one side's support, placed among all of that side's points."""

@@ -6,55 +6,70 @@ from functools import partial
 import numpy as np
 
 from ..arrays import Array
-from ..engine.engine import Engine
-from ..engine.passes import Method, Pass, Results, Side, total
+from ..costs.boxes import Boxes
+from ..costs.cost import Cost
+from ..engine.memory import Needs
+from ..engine.passes import WHOLE, Field, Pass, Results, Side, summed
+from ..kernels.cover import Cover
 from ..kernels.tiles import Tile, dense
-from .sums import check_entries
+from .operator import Operator, Passes
+from .summing import check_entries
 
 BINS = 2**14
 
 
-def _summarise(tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
+def statistic(cost: Cost, name: str, progress: bool | None) -> tuple[float, float]:
+    """One of `STATISTICS`, and the passes that it took."""
+    needs = Needs(revisits=name == "median")
+    with Operator(cost).open(needs, progress, reorder=name == "max") as passes:
+        return STATISTICS[name](passes), passes.count
+
+
+def _summarise(tile: Tile, rows: Side, cols: Side) -> Results:
     values = dense(tile)
     if not np.isfinite(whole := values.sum(dtype=np.float64)):
         check_entries(values, rows.index, cols.index)
         values = values[np.isfinite(values)]
         whole = values.sum(dtype=np.float64)
-    return (values.min(initial=np.inf), values.max(initial=-np.inf), whole, values.size), ()
+    least, most = values.min(initial=np.inf), values.max(initial=-np.inf)
+    return {"least": least, "most": most, "sum": whole, "count": values.size}
 
 
-def _summary(engine: Engine) -> Results:
-    fields = (total(min), total(max), total(np.add), total(np.add))
-    return engine.run(Pass("scale", Method(_summarise, fields)))[0]
+def _summary(passes: Passes, cover: Cover | None = None) -> Results:
+    fields = {"least": Field(WHOLE, min), "most": Field(WHOLE, max)}
+    fields |= {"sum": summed(WHOLE), "count": summed(WHOLE)}
+    return passes.run(Pass("scale", _summarise, fields, cover=cover))
 
 
-def maximum(engine: Engine) -> float:
+def maximum(passes: Passes) -> float:
+    """In one pass at most."""
+    boxes = passes.bounds
+    cover = Cover(*boxes.edges, boxes.may_hold_the_largest()) if isinstance(boxes, Boxes) else None
+    return float(_summary(passes, cover)["most"])
+
+
+def mean(passes: Passes) -> float:
     """In one pass."""
-    return float(_summary(engine)[1])
+    found = _summary(passes)
+    return float(found["sum"] / max(found["count"], 1))
 
 
-def mean(engine: Engine) -> float:
-    """In one pass."""
-    *_, whole, count = _summary(engine)
-    return float(whole / max(count, 1))
-
-
-def _count(edges: Array, tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
+def _count(edges: Array, tile: Tile, rows: Side, cols: Side) -> Results:
     values = np.sort(dense(tile), axis=None).astype(np.float64, copy=False)
-    return (np.searchsorted(values, edges, "right"),), ()
+    return {"below": np.searchsorted(values, edges, "right")}
 
 
-def median(engine: Engine) -> float:
+def median(passes: Passes) -> float:
     """In four passes, to 1e-12 of the range: each narrows a bracket on the two middle entries."""
-    least, most, _, count = _summary(engine)
-    middle = np.array([[(count + 1) // 2], [count // 2 + 1]])
-    low, high = np.full(2, float(least)), np.full(2, float(most))
+    found = _summary(passes)
+    middle = np.array([[(found["count"] + 1) // 2], [found["count"] // 2 + 1]])
+    low, high = np.full(2, float(found["least"])), np.full(2, float(found["most"]))
     for _ in range(3):
         edges = np.linspace(low, high, BINS + 1, axis=1)
-        (below,), _ = engine.run(Pass("scale", Method(partial(_count, edges), (total(np.add),))))
+        below = passes.run(Pass("scale", partial(_count, edges), {"below": summed(WHOLE)}))["below"]
         at = np.argmax(below >= middle, axis=1)
         low, high = edges[[0, 1], np.maximum(at - 1, 0)], edges[[0, 1], at]
     return float(high.mean())
 
 
-STATISTICS: dict[str, Callable[[Engine], float]] = {"max": maximum, "mean": mean, "median": median}
+STATISTICS: dict[str, Callable[[Passes], float]] = {"max": maximum, "mean": mean, "median": median}

@@ -1,210 +1,185 @@
 """The pass that every solver lives on: the sums of P = exp(f + g - C/reg), in the log domain."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
+from ..costs.bounds import Peaks
 from ..engine.engine import RunsPasses
-from ..engine.passes import Field, Method, Pass, Results, Side, total
-from ..kernels import sweep as kernels
-from ..kernels.hashing import position_hashes
-from ..kernels.scalar import LN2
-from ..kernels.select import reach
+from ..engine.passes import COLS, ROWS, WHOLE, Field, Pass, Results
 from ..kernels.sparse import Sparse, compress
-from ..kernels.tiles import BLOCK, Tile, dense, readonly, subtile, transposed
+from .logs import finite_or_zero, log_sum
+from .operator import Passes
+from .skipping import Negligible, Skipped
+from .summing import DROPPED, MARGIN, Moments, SumTile, merge_entries
 
-# The kernel may drop terms this far, in nats, below a tile's mass; a column sum this close to
-# that level is no longer accurate.
-DROPPED, MARGIN = -kernels.LIFT * LN2, 24.0
-
-_RATES, _HASHES = np.empty(0, np.float32), np.empty(0, np.uint32)
-_NO_SAMPLING = kernels.Sampling(_RATES, _RATES, _HASHES, _HASHES, 0.0, np.empty(0, kernels.ENTRY))
+LOST = np.log(0.1)  # a row whose bound is more than this share of its sum was skipped too boldly
 
 
 class SketchRequest(NamedTuple):
     """Keep entry (i, j) with probability min(1, P_ij (row_rate_i + col_rate_j) / exp(log_unit))."""
 
-    row_rate: Array
-    col_rate: Array
-    quota: Array  # each row's part of the most entries that may come back
+    rates: tuple[Array, Array]
+    quotas: tuple[Array, Array]  # each point's part of the most entries that may come back
     log_unit: float
     seed: int
 
 
+class Fit(NamedTuple):
+    """A potential that is `base - strength × log(the line's sum without it)`."""
+
+    base: Array
+    strength: float
+
+
+@dataclass(frozen=True)
+class Request:
+    """The plan to sum, and what else to find on the way."""
+
+    f: Array
+    g: Array
+    reg: float
+    name: str = "sweep"
+    #: For the rows and for the columns. The pass makes one of them, if that costs nothing.
+    fits: tuple[Fit, Fit] | None = None
+    #: Lines with a tiny share of the mass cost more to sum; those not marked get an upper bound.
+    exact: tuple[Array, Array] | None = None
+    sketch: SketchRequest | None = None
+    negligible: Negligible | None = None
+    rank: Array | None = None  # of the rows, to find `Sums.reach`
+    double: bool = False  # exponentiate a float32 cost in float64
+
+    def transposed(self) -> "Request":
+        sketch = self.sketch and self.sketch._replace(
+            rates=_swap(self.sketch.rates), quotas=_swap(self.sketch.quotas)
+        )
+        return replace(
+            self, f=self.g, g=self.f, fits=self.fits and _swap(self.fits), sketch=sketch,
+            exact=self.exact and _swap(self.exact),
+            negligible=self.negligible and self.negligible.transposed(),
+        )  # fmt: skip
+
+
 @dataclass(frozen=True)
 class Sums:
-    """The marginals of P, and what each row contributes to its cost and its entropy."""
+    """The marginals of P, and what gives its cost and its entropy."""
 
     f: Array
     g: Array
     log_rows: Array
     log_cols: Array
-    mean_cost: Array  # of each row, under P
-    mean_log: Array  # of P_ij over the row's sum, under P
+    mean_cost: float  # under P
+    mean_log: float  # of P_ij over the whole mass, under P
     forbids: bool  # whether some cost is infinite
+    fitted: int | None = None  # the side whose potential the pass set
+    log_skipped: float = -np.inf  # a bound on the mass that the marginals leave out
     sketch: Sparse | None = None
     reach: Array | None = None  # the highest rank among the rows that may send to each column
 
 
-def plan_sums(
-    engine: RunsPasses,
-    f: Array,
-    g: Array,
-    reg: float,
-    *,
-    name: str = "sweep",
-    fit: float = 0.0,
-    exact: Array | bool = True,
-    sketch: SketchRequest | None = None,
-    rank: Array | None = None,
-    double: bool = False,
-) -> Sums:
-    """Sum P by rows and by columns, in one pass.
+def _swap(pair: tuple) -> tuple:  # type: ignore[type-arg]
+    return pair[1], pair[0]
 
-    With `fit`, which needs tiles of whole rows, f first becomes f - fit * log Σ_j exp(g_j - C/reg).
-    Columns with a tiny share of the mass cost more to sum; those not marked `exact` get an upper
-    bound instead. `double` exponentiates a float32 cost in float64.
-    """
-    kernel = _Kernel(reg, fit, double, rank is not None, sketch and (sketch.log_unit, sketch.seed))
-    rows: tuple[Array, ...] = (f, f if rank is None else rank)
-    cols: tuple[Array, ...] = (g, np.broadcast_to(exact, g.shape).copy())
-    if sketch:
-        rows += (sketch.row_rate.astype(np.float32), sketch.quota)
-        cols += (sketch.col_rate.astype(np.float32),)
-    row_fields = (Field(_merge_rows), total(bool.__or__), Field(_merge_entries, _join_entries))
-    col_fields = (Field(np.logaddexp), Field(np.maximum))[: 1 + (rank is not None)]
-    work = Pass(name, Method(kernel, row_fields, col_fields), rows, cols)
-    (by_row, forbids, entries), (log_cols, *reached) = engine.run(work)
 
-    log_sums, mean_cost, mean_log = np.ascontiguousarray(by_row.T)
-    if fit:
-        f = f - fit * np.where(np.isfinite(log_sums), log_sums, 0)
+def measure(passes: RunsPasses, request: Request) -> Sums:
+    """Sum P by rows and by columns, in one pass."""
+    whole = passes.whole if request.fits else None
+    flipped = whole == COLS and request.rank is None
+    if not (flipped or whole == ROWS):
+        request = replace(request, fits=None)
+    skipped = None
+    if isinstance(passes, Passes) and request.rank is None and not flipped:
+        skipped = passes.skip(request.f, request.g, request.reg, request.negligible)
+    sums = _sum(passes, request, skipped, flipped)
+    if skipped is None:
+        return sums
+    lost = skipped.log_lines(ROWS, sums.f - request.f)
+    if request.negligible and (lost > sums.log_rows + LOST).any():
+        # The potentials were far from those expected. What was found is a floor to go by.
+        assert isinstance(passes, Passes)
+        floors = request.negligible._replace(log_rows=sums.log_rows)
+        request = replace(request, f=sums.f)
+        skipped = passes.skip(request.f, request.g, request.reg, floors)
+        sums = _sum(passes, request, skipped, False)
+        if skipped is None:
+            return sums
+        lost = skipped.log_lines(ROWS, sums.f - request.f)
+    # A column that lies mostly in skipped cells gets its bound, which makes a cautious step.
+    log_cols = np.maximum(sums.log_cols, skipped.log_lines(COLS, sums.f - request.f))
+    return replace(sums, log_cols=log_cols, log_skipped=log_sum(lost))
+
+
+def faint(log_lines: Array) -> Array:
+    """The lines that should be marked `exact` when their sums are about these."""
+    return np.asarray(log_lines < log_sum(log_lines) + DROPPED + MARGIN + 5)
+
+
+def _sum(passes: RunsPasses, request: Request, skipped: Skipped | None, flipped: bool) -> Sums:
+    """A `flipped` pass works on the transposed cost, where whole columns are whole rows."""
+    asked = request.transposed() if flipped else request
+    peaks = getattr(passes, "bounds", None) if not flipped else None
+    peaks = peaks if isinstance(peaks, Peaks) else None
+    work = _work(asked, peaks, skipped, flipped)
+    found = passes.run(work.transposed() if flipped else work)
+
+    f, g, log_sums = asked.f, asked.g, found["log sums"]
+    if asked.fits:
+        f = asked.fits[0].base - asked.fits[0].strength * finite_or_zero(log_sums)
     log_rows = f + log_sums
-    log_cols = np.maximum(log_cols, np.where(cols[1], -np.inf, log_sum(log_rows) + DROPPED))
-    matrix = compress(entries.pieces, len(f), len(g)) if sketch else None
-    return Sums(f, g, log_rows, log_cols, mean_cost, mean_log, forbids, matrix, *reached)
+    floor = np.where(work.cols["exact"], -np.inf, log_sum(log_rows) + DROPPED)
+    lines = log_rows, np.maximum(found["log cols"], floor)
+    if peaks:
+        peaks.record(f, g, asked.reg, _peak_table(peaks, found), skipped and skipped.cover.wanted)
+    groups = [pieces for pieces, _ in found.pop("entries", {}).values()]
+    moments: Moments = found["moments"]
+    (f, g), lines = map(_swap, ((f, g), lines)) if flipped else ((f, g), lines)
+    return Sums(
+        f, g, *lines, mean_cost=moments.mean_cost, mean_log=moments.mean_log,
+        forbids=found["forbids"], fitted=int(flipped) if asked.fits else None,
+        sketch=compress(groups, len(f), len(g), flipped) if asked.sketch else None,
+        reach=found.get("reach"),
+    )  # fmt: skip
 
 
-def faint(log_cols: Array) -> Array:
-    """The columns that should be marked `exact` when their sums are about these."""
-    return np.asarray(log_cols < log_sum(log_cols) + DROPPED + MARGIN + 5)
+def _work(request: Request, peaks: Peaks | None, skipped: Skipped | None, flipped: bool) -> Pass:
+    (n, m), fit, sketch = (len(request.f), len(request.g)), request.fits, request.sketch
+    exact = request.exact[1] if request.exact else np.ones(m, bool)
+    if skipped and not request.exact:  # the bounds serve the faint columns
+        exact = np.zeros(m, bool)
+    rows: dict[str, Array] = {"base": fit[0].base if fit else request.f}
+    cols: dict[str, Array] = {"g": request.g, "exact": exact}
+    fields = {
+        "log sums": Field(ROWS, np.logaddexp, -np.inf),
+        "log cols": Field(COLS, np.logaddexp, -np.inf),
+        "moments": Field(WHOLE, Moments.merge),
+        "forbids": Field(WHOLE, bool.__or__),
+    }
+    if sketch:
+        rows |= _sketching(n, sketch.rates[0]) | {"quota": sketch.quotas[0].astype(np.float32)}
+        cols |= _sketching(m, sketch.rates[1])
+        fields["entries"] = Field(ROWS, merge_entries)
+    if request.rank is not None:
+        rows["rank"], fields["reach"] = request.rank, Field(COLS, np.maximum, -np.inf)
+    if peaks:
+        rows["cell"], cols["cell"] = peaks.cell_of
+        fields["peaks"] = Field(WHOLE, list.__add__)
+    visit = SumTile(
+        request.reg, fit[0].strength if fit else 0.0, request.double,
+        sketch and (sketch.log_unit, sketch.seed), flipped,
+    )  # fmt: skip
+    return Pass(
+        request.name, visit, fields, rows, cols, cover=skipped and skipped.cover, streams=True
+    )
 
 
-def log_sum(logs: Array) -> float:
-    """log Σ exp. SciPy's takes longer than a whole pass over a small problem."""
-    top = float(logs.max())
-    return top + float(np.log(np.exp(logs - top).sum())) if np.isfinite(top) else top
+def _sketching(size: int, rates: Array) -> dict[str, Array]:
+    return {"rate": rates.astype(np.float32), "place": np.arange(size, dtype=np.int32)}
 
 
-def middle(values: Array) -> float:
-    """A median, without the overhead of NumPy's."""
-    return float(np.partition(values, len(values) // 2)[len(values) // 2])
-
-
-def check_entries(tile: Array, rows: Array, cols: Array) -> None:
-    """Name the first entry that is no cost."""
-    if (bad := ~(tile > -np.inf)).any():
-        i, j = np.unravel_index(np.argmax(bad), bad.shape)
-        what = "NaN" if np.isnan(tile[i, j]) else "-inf"
-        raise ValueError(
-            f"M[{rows[i]}, {cols[j]}] is {what} (row {rows[i]}, column {cols[j]}). A cost must be "
-            "a number, or inf for a forbidden pair"
-        )
-
-
-class _Entries(NamedTuple):
-    pieces: list[Array]
-    quota: int
-
-
-@dataclass(frozen=True)
-class _Kernel:
-    reg: float
-    fit: float
-    double: bool
-    ranks: bool
-    sketch: tuple[float, int] | None
-
-    def __call__(self, tile: Tile, rows: Side, cols: Side) -> tuple[Results, Results]:
-        if self.double and tile.dtype != np.float64:
-            tile = readonly(dense(tile).astype(np.float64))
-        (f, rank), (g, exact) = rows.data[:2], cols.data[:2]
-        sampling = self._sampling(rows, cols)
-        *by_row, log_cols, forbids, kept = self._sweep(tile, f, g, self.fit, sampling)
-        if np.isnan(log_sums := by_row[0]).any():
-            i = int(np.argmax(np.isnan(log_sums)))
-            check_entries(
-                dense(subtile(tile, slice(i, i + 1), slice(None))), rows.index[i:], cols.index
-            )
-            raise ValueError(f"row {rows.index[i]} of M / reg overflows; rescale M or raise reg")
-
-        f = f - self.fit * np.where(np.isfinite(log_sums), log_sums, 0)
-        lost = np.flatnonzero(exact & (log_cols < log_sum(f + log_sums) + DROPPED + MARGIN))
-        for start in range(0, lost.size, step := max(1, 2**19 // len(f))):
-            some = lost[start : start + step]
-            again = readonly(transposed(readonly(subtile(tile, slice(None), some))))
-            log_cols[some] = g[some] + self._sweep(again, g[some], f, 0.0, _NO_SAMPLING)[0]
-
-        by_col = [log_cols]
-        if self.ranks:
-            by_col.append(np.full(len(g), -np.inf))
-            reach(tile, np.empty(BLOCK, tile.dtype), _plain(rank), by_col[1])
-        # NumPy copies bytes many times faster than it copies records.
-        entries = sampling.out[:kept].view(np.uint8).copy().view(kernels.ENTRY)
-        entries["row"] += rows.start
-        entries["col"] += cols.start
-        quota = int(rows.data[3].sum()) if self.sketch else 0
-        found = _Entries([entries] if kept else [], quota)
-        return (np.column_stack(by_row), bool(forbids), found), tuple(by_col)
-
-    def _sweep(
-        self, tile: Tile, f: Array, g: Array, fit: float, sampling: kernels.Sampling
-    ) -> Results:
-        scratch = np.zeros((kernels.STRIP, len(g)), tile.dtype)
-        return kernels.sweep(tile, scratch, _plain(f), _plain(g), self.reg, fit, sampling)
-
-    def _sampling(self, rows: Side, cols: Side) -> kernels.Sampling:
-        if not self.sketch:
-            return _NO_SAMPLING
-        log_unit, seed = self.sketch
-        n, m = len(rows.index), len(cols.index)
-        return kernels.Sampling(
-            _plain(rows.data[2]),
-            _plain(cols.data[2]),
-            position_hashes(rows.start, rows.start + n, 2 * seed + 3),
-            position_hashes(cols.start, cols.start + m, 2 * seed + 4),
-            log_unit,
-            np.empty(min(n * m, int(rows.data[3].sum()) + 1), kernels.ENTRY),
-        )
-
-
-def _plain(vector: Array) -> Array:
-    """Vectors arrive read-only over a network, and numba would compile for those apart."""
-    return np.require(vector, requirements=["C", "W", "A"])
-
-
-def _merge_rows(x: Array, y: Array) -> Array:
-    """Columns are the log of a sum, and two means under the distribution that it normalises."""
-    out = np.zeros_like(x)
-    out[:, 0] = np.logaddexp(x[:, 0], y[:, 0])
-    whole = np.where(np.isfinite(out[:, 0]), out[:, 0], 0)
-    for part in (x, y):
-        log_share = np.maximum(part[:, 0] - whole, -1e4)
-        share = np.exp(log_share)
-        out[:, 1] += share * part[:, 1]
-        out[:, 2] += share * (part[:, 2] + log_share)
-    return out
-
-
-def _merge_entries(x: _Entries, y: _Entries) -> _Entries:
-    """Past the quota, entries are dropped: a poorer sketch slows a solve but cannot spoil it."""
-    fits = sum(map(len, x.pieces)) < x.quota
-    return _Entries(x.pieces + y.pieces if fits else x.pieces, x.quota)
-
-
-def _join_entries(parts: Sequence[_Entries]) -> _Entries:
-    pieces = [piece for part in parts for piece in part.pieces]
-    return _Entries(pieces, sum(part.quota for part in parts))
+def _peak_table(peaks: Peaks, found: Results) -> Array:
+    table = np.full([len(edges) - 1 for edges in peaks.edges], -np.inf)
+    for rows, cols, values in found["peaks"]:
+        np.maximum.at(table, (rows, cols), values)
+    return table

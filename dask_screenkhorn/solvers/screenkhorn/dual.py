@@ -4,19 +4,15 @@ Its variables are x = (u_I - log ε/κ, v_J - log εκ), so that x ≥ 0. Everyt
 logarithm until it has been divided by its target.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
-from ...engine.gathered import Gathered
-from ...engine.passes import SUM, Method, Pass, Results, Side
-from ...kernels.products import both_products
-from ...kernels.tiles import Tile
-from ...solution.coupling import plan_tile
-from ...transport.sums import faint, log_sum, plan_sums
+from ...transport.logs import capped_exp, log_sum
+from ...transport.products import both_ways, plan_tile
+from ...transport.sums import Request, faint, measure
 from ..job import Job
 from .screening import Screen
 
@@ -51,20 +47,23 @@ class ScreenedDual:
         self._log_unit = log_sum(log_a) + abs(screen.log_kappa)
         self.targets = np.exp(self._log_targets - self._log_unit)
         self.upper = np.maximum(self._log_targets - self._at_floor, 0)
-        self._exact = faint(np.r_[self._log_targets[self.split :], self._log_unit])[:-1]
+        self._exact = (
+            np.ones(self.split, bool),
+            faint(np.r_[self._log_targets[self.split :], self._log_unit])[:-1],
+        )
 
         span = sum(side.max() for side in self._sides(self.upper)) / 2 + abs(screen.log_kappa)
         span += np.ptp(log_weights) / 2
-        self._linear = span < LINEAR_RANGE[job.cost.dtype.itemsize]
-        self.dtype = job.cost.dtype if job.settings.tol >= SINGLE_TOL else np.dtype(np.float64)
-        self._tiles = Gathered(
-            job.engine, (rows, -log_r / 2), (cols, -log_c / 2), job.plan.resources,
-            job.plan.tile_limit // 2, partial(_absorb, self._reg) if self._linear else None,
-            job.store if job.plan.kept_in_store else None,
-        )  # fmt: skip
+        self._linear = span < LINEAR_RANGE[job.passes.dtype.itemsize]
+        self.dtype = job.passes.dtype if job.settings.tol >= SINGLE_TOL else np.dtype(np.float64)
+        self._tiles = job.gather(
+            {"wanted": rows, "f": -log_r / 2},
+            {"wanted": cols, "g": -log_c / 2},
+            partial(plan_tile, self._reg) if self._linear else None,
+        )
 
         # What each kept point exchanges with the screened ones, per unit of its own scaling.
-        inside = self._inside(np.zeros_like(self.upper), exact=True)
+        inside = self._inside(np.zeros_like(self.upper), exact=None)
         with np.errstate(divide="ignore"):
             self._outside = self._at_floor + np.log(
                 -np.expm1(np.minimum(inside - self._at_floor, 0))
@@ -74,11 +73,11 @@ class ScreenedDual:
         """One map-reduce over the tiles."""
         outside = x + self._outside
         log_sums = np.logaddexp(self._inside(x, self._exact), outside)
-        sums = np.exp(np.minimum(log_sums - self._log_unit, 300))
+        sums = capped_exp(log_sums - self._log_unit)
         mass = sums[: self.split].sum() + np.exp(outside[self.split :] - self._log_unit).sum()
         excess = np.maximum(log_sums - self._log_targets, -1e6)
         best = np.clip(x - excess, 0, self.upper)
-        moved = np.exp(np.minimum(excess + np.maximum(best - x, 0), 300)) * np.expm1(-abs(best - x))
+        moved = capped_exp(excess + np.maximum(best - x, 0)) * np.expm1(-abs(best - x))
         return Point(
             x, mass - self.targets @ x, sums - self.targets, best, -float(self._shares @ moved)
         )
@@ -98,38 +97,23 @@ class ScreenedDual:
         rows, cols = self._screen.kept
         return np.clip(np.r_[u[rows] - u.min(), v[cols] - v.min()], 0, self.upper)
 
-    def _inside(self, x: Array, exact: Array | bool) -> Array:
+    def _inside(self, x: Array, exact: tuple[Array, Array] | None) -> Array:
         """Logs of the row and column sums of B over I×J."""
         if not self._linear:
             u, v = (
                 side + low for side, low in zip(self._sides(x), self._screen.floors, strict=True)
             )
             double = self.dtype == np.float64
-            sums = plan_sums(self._tiles, u, v, self._reg, name="dual", exact=exact, double=double)
+            sums = measure(
+                self._tiles, Request(u, v, self._reg, "dual", exact=exact, double=double)
+            )
             return np.r_[sums.log_rows, sums.log_cols]
         logs = x + self._at_floor / 2
         tops = [side.max() for side in self._sides(logs)]
         p, q = (np.exp(s - top) for s, top in zip(self._sides(logs), tops, strict=True))
-        work = Pass(
-            "dual",
-            Method(_products, (SUM,), (SUM,)),
-            (p.astype(self.dtype),),
-            (q.astype(self.dtype),),
-        )
-        (rows,), (cols,) = self._tiles.run(work)
+        rows, cols = both_ways(self._tiles, p.astype(self.dtype), q.astype(self.dtype))
         with np.errstate(divide="ignore"):
             return logs + np.r_[np.log(rows) + tops[1], np.log(cols) + tops[0]]
 
     def _sides(self, vector: Array) -> tuple[Array, Array]:
         return vector[: self.split], vector[self.split :]
-
-
-def _absorb(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
-    return plan_tile(
-        reg, tile, replace(rows, data=rows.data[1:]), replace(cols, data=cols.data[1:])
-    )
-
-
-def _products(tile: Any, rows: Side, cols: Side) -> tuple[Results, Results]:
-    by_row, by_col = both_products(tile, rows.data[0].copy(), cols.data[0].copy())
-    return (by_row,), (by_col,)

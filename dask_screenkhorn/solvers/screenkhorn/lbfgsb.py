@@ -1,9 +1,8 @@
-"""Minimising the screened dual with SciPy's L-BFGS-B, on our own stopping rule."""
+"""Minimising the screened dual with SciPy's L-BFGS-B, as the solver loop directs."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
 
 from ...arrays import Array
 from ...solution.report import Stop
@@ -13,41 +12,30 @@ REACH = 25.0  # nats that one run may move a variable, so that no trial step ove
 PATIENCE = 100  # iterations of one run without a better error
 
 
-class _FinishedError(Exception):
-    """Carries the reason for stopping out through SciPy."""
+def minimise(dual: ScreenedDual, start: Array, take: Callable[[str, Point], None]) -> Stop:
+    """Alternate projected Sinkhorn sweeps with runs of L-BFGS-B, until `take` raises.
 
-
-def minimise(
-    dual: ScreenedDual, start: Array, tol: float, report: Callable[[str, Point], bool]
-) -> tuple[Point, Stop]:
-    """Alternate projected Sinkhorn sweeps with runs of L-BFGS-B until the error is within `tol`.
-
-    The sweeps settle variables whose weight is too small for a line search to see. `report` is
-    called once an iteration, and returns whether to give up. Returns the best point.
+    The sweeps settle variables whose weight is too small for a line search to see. It returns only
+    if rounding keeps it from going on.
     """
-    best = point = dual.at(start)
-    noise = 8 * np.finfo(dual.dtype).eps
+    point = dual.at(start)
+    noise, least = 8 * np.finfo(dual.dtype).eps, point.error
 
     def advance(step: str, new: Point) -> None:
-        nonlocal best, point
-        point, best = new, new if new.error < best.error else best
-        give_up = report(step, new)
-        if new.error <= tol or give_up:
-            raise _FinishedError
+        nonlocal point, least
+        point, least = new, min(least, new.error)
+        take(step, new)
 
-    try:
-        while True:
-            before, error = point, best.error
-            advance("sinkhorn", once := _sweep(dual, point))
-            advance("sinkhorn", _sweep(dual, once))
-            for leap in _leaps(dual, before, once, point):
-                advance("leap", leap)
-            _run(dual, point, noise, advance)
-            level = before.value - point.value < noise * abs(point.value)
-            if level and best.error > 0.9 * error and np.abs(point.x - before.x).max() < 0.01:
-                return best, Stop.FLOAT32 if dual.dtype == np.float32 else Stop.PRECISION
-    except _FinishedError:
-        return best, Stop.CONVERGED if best.error <= tol else Stop.MAX_ITER
+    while True:
+        before, error = point, least
+        advance("sinkhorn", once := _sweep(dual, point))
+        advance("sinkhorn", _sweep(dual, once))
+        for leap in _leaps(dual, before, once, point):
+            advance("leap", leap)
+        _run(dual, point, noise, advance)
+        level = before.value - point.value < noise * abs(point.value)
+        if level and least > 0.9 * error and np.abs(point.x - before.x).max() < 0.01:
+            return Stop.FLOAT32 if dual.dtype == np.float32 else Stop.PRECISION
 
 
 def _sweep(dual: ScreenedDual, point: Point) -> Point:
@@ -82,6 +70,8 @@ def _run(
     dual: ScreenedDual, start: Point, noise: float, advance: Callable[[str, Point], None]
 ) -> None:
     """One run of L-BFGS-B on √weight × x, which makes the Hessian's diagonal about 1."""
+    from scipy.optimize import Bounds, minimize
+
     scale = np.sqrt(np.maximum(dual.targets, 1e-200))
     low, high = np.maximum(start.x - REACH, 0), np.minimum(start.x + REACH, dual.upper)
     anchor = trial = (start, 0.0)

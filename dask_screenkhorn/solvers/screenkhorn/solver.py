@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,22 @@ from ...errors import AccuracyWarning
 from ...io.location import Options, PathLike
 from ...solution.report import Screening, Stop
 from ...solution.solution import Solution
+from ...transport.logs import log_sum
 from ...transport.problem import Problem, make_problem
-from ...transport.sums import Sums, log_sum, plan_sums
+from ...transport.sums import Request, Sums, measure
 from ..feasibility import check_reachable, deficit
-from ..job import Callback, Job, Settings, running, warn_unconverged
-from ..sinkhorn.solver import sinkhorn_needs, solve_exactly
-from ..sinkhorn.start import from_init
+from ..init import from_init
+from ..job import Job, Task, running, warn_unconverged
+from ..loop import Loop, Standing
+from ..settings import Callback, Settings
+from ..sinkhorn.solver import converge, sinkhorn_task
 from .dual import Point, ScreenedDual
 from .lbfgsb import minimise
 from .screening import Screen, budget_count, screen
 
 ACCURACY_LIMIT = 0.1
+OPTIMISER_BYTES = 700  # for each variable of SciPy's L-BFGS-B, with its lists of bounds
+MOST_VARIABLES = 2**31 // 26  # it indexes its workspace with 32 bits
 
 
 def screenkhorn(
@@ -73,27 +79,37 @@ def screenkhorn(
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     M = settings.open(M)
     problem = make_problem(a, b, M, reg)
-    needs = screenkhorn_needs(M, problem, ns_budget, nt_budget)
+    task = screenkhorn_task(M, problem, ns_budget, nt_budget)
     start = None if init is None else from_init(init, problem)
-    with running("screenkhorn", M, problem, needs, settings) as job:
-        solution = _solve(job, needs.kept, start) if needs.kept else _solve_unscreened(job, start)
+    with running(task, M, problem, settings) as job:
+        solution = (
+            _solve(job, task.budgets, start) if task.budgets else _solve_unscreened(job, start)
+        )
     warn_unconverged(solution)
     if solution.marginal_error > ACCURACY_LIMIT:
         warnings.warn(
             f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is "
-            "far from a transport of a to b. Use sinkhorn for the exact plan",
+            "far from a transport of a to b. Use sinkhorn for the converged plan",
             AccuracyWarning,
             stacklevel=2,
         )
     return solution
 
 
-def screenkhorn_needs(M: Any, problem: Problem, ns_budget: Any, nt_budget: Any) -> Needs:
-    """What the memory plan must provide for these budgets."""
+def screenkhorn_task(M: Any, problem: Problem, ns_budget: Any, nt_budget: Any) -> Task:
+    """What these budgets ask of a job."""
     n, m = map(len, problem.support)
     rows = budget_count(ns_budget, "ns_budget", M.shape[0], n)
     cols = budget_count(nt_budget, "nt_budget", M.shape[1], m)
-    return sinkhorn_needs("screened") if (rows, cols) == (n, m) else Needs(kept=(rows, cols))
+    if (rows, cols) == (n, m):
+        return sinkhorn_task(problem, "screened")._replace(solver="screenkhorn")
+    if rows + cols > MOST_VARIABLES:
+        raise ValueError(
+            f"the limit is {MOST_VARIABLES:,} for the sum of the budgets, which are {rows:,} and "
+            f"{cols:,}"
+        )
+    needs = Needs(revisits=True, gathered=rows * cols, driver=OPTIMISER_BYTES * (rows + cols))
+    return Task("screenkhorn", needs, (rows, cols))
 
 
 def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None) -> Solution:
@@ -104,16 +120,17 @@ def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None)
     kept = screen(log_ratios, budgets)
     dual = ScreenedDual(job, kept, state["log_r"], state["log_c"])  # pass 2
 
-    def report(step: str, point: Point) -> bool:
-        job.record(step, point.error, problem.reg, {**state, "x": point.x}, forbids=forbids)
-        return job.out_of_iterations
+    def standing(point: Point) -> Standing:
+        return Standing(point.error, problem.reg, {**state, "x": point.x}, {"forbids": forbids})
 
     x = dual.variables(*init) if init and not job.resumed else state["x"]
-    point, stop = minimise(dual, x, job.settings.tol, report)
+    loop = Loop(job, standing)
+    stop = loop.run(partial(minimise, dual, x))
+    point = loop.best or loop.last
 
     u, v = dual.potentials(point.x)
     rank = u + np.minimum(log_ratios[0] - log_ratios[0][kept.kept[0]].min(), 0) if forbids else None
-    sums = plan_sums(job.engine, u, v, problem.reg, name="marginals", rank=rank)  # pass 3
+    sums = measure(job.passes, Request(u, v, problem.reg, "marginals", rank=rank))  # pass 3
     missing = 0.0 if rank is None or sums.reach is None else deficit(problem, rank, sums.reach)
     stop = Stop.INFEASIBLE if missing > job.settings.tol else stop
     shift = log_sum(log_a) - log_sum(sums.log_rows)
@@ -130,18 +147,18 @@ def _kernel_sums(job: Job, variables: int) -> tuple[dict[str, Array], bool]:
     """log r(K), log c(K) and a starting point, and whether any pair is forbidden."""
     if job.resumed:
         return job.resumed.arrays, job.resumed.scalars["forbids"]
-    f, g = map(np.zeros, job.engine.shape)
-    sums = plan_sums(job.engine, f, g, job.problem.reg, name="screening")
+    f, g = map(np.zeros, job.passes.shape)
+    sums = measure(job.passes, Request(f, g, job.problem.reg, "screening"))
     check_reachable(job.problem, sums)
     state = {"log_r": sums.log_rows, "log_c": sums.log_cols, "x": np.zeros(variables)}
-    job.remember(state, forbids=sums.forbids)
+    job.remember(state, {"forbids": sums.forbids})
     return state, sums.forbids
 
 
 def _solve_unscreened(job: Job, init: tuple[Array, Array] | None) -> Solution:
-    sums, stop, figures = solve_exactly(job, "screened", init)
+    sums, stop, figures = converge(job, "screened", init)
     everything = Screen((np.ones(len(sums.f), bool), np.ones(len(sums.g), bool)), -np.inf, 0.0)
-    return job.finish(sums, stop, _describe(job.problem, everything, sums), **figures)
+    return job.finish(sums, stop, _describe(job.given, everything, job.outward(sums)), **figures)
 
 
 def _describe(problem: Problem, kept: Screen, sums: Sums) -> Screening:

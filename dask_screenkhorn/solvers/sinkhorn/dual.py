@@ -1,23 +1,19 @@
-"""The dual of entropic transport, balanced or with KL penalties, and the passes that measure it.
+"""The dual of entropic transport, balanced or with KL penalties.
 
 With softness λ = reg/ρ on each side (0 for an exact marginal), the optimum has
 log P1 = log a - λ (f - log a), and likewise for the columns. The right-hand side is the *target*.
 """
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import exprel
 
 from ...arrays import Array
-from ...engine.engine import RunsPasses
+from ...transport.logs import capped_exp, log_sum, middle
 from ...transport.problem import Problem
-from ...transport.sums import Sums, faint, log_sum, middle, plan_sums
-from ..feasibility import check_reachable
-from .sampling import Sampler
-
-NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
+from ...transport.sums import Sums
 
 
 @dataclass(frozen=True)
@@ -48,15 +44,27 @@ class Iterate:
     def gradients(self) -> tuple[Array, Array]:
         """Marginals less their targets, as shares of the mass."""
         rows, cols = (
-            np.exp(np.minimum(found - self.log_unit, 300)) - np.exp(wanted - self.log_unit)
+            capped_exp(found - self.log_unit) - np.exp(wanted - self.log_unit)
             for found, wanted in zip(self.log_marginals, self.log_targets, strict=True)
         )
         return rows, cols
 
     @cached_property
     def error(self) -> float:
-        """For a balanced problem, the marginal error."""
-        return float(sum(np.abs(gradient).sum() for gradient in self.gradients))
+        """For a balanced problem, the marginal error. What was skipped counts against it."""
+        skipped = capped_exp(self.sums.log_skipped - self.log_unit)
+        return float(sum(np.abs(gradient).sum() for gradient in self.gradients) + 2 * skipped)
+
+    @property
+    def loose(self) -> int:
+        """The side that the pass did not make exact; the columns if it made neither so."""
+        return 1 - (self.sums.fitted or 0)
+
+    def without_sketch(self) -> "Iterate":
+        """The same iterate, fit to be kept. What has been worked out of it carries over."""
+        _, light = self.error, copy.copy(self)
+        vars(light)["sums"] = replace(self.sums, sketch=None)
+        return light
 
     def sinkhorn_step(self, axis: int) -> Array:
         """The change to one potential that makes its side exact."""
@@ -72,24 +80,24 @@ class Iterate:
     def gain(self, axis: int) -> float:
         """How much that step would lower the dual, as a share of the mass."""
         step, soft = self.sinkhorn_step(axis), softness(self.problem)[axis]
-        found = np.exp(np.minimum(self.log_marginals[axis] - self.log_unit, 300))
-        after = np.exp(np.minimum(self.log_marginals[axis] + step - self.log_unit, 300))
+        found = capped_exp(self.log_marginals[axis] - self.log_unit)
+        after = capped_exp(self.log_marginals[axis] + step - self.log_unit)
         return float(
-            (found - after).sum() + pull(self.log_targets[axis] - self.log_unit, soft, step)
+            (found - after).sum() + reward(self.log_targets[axis] - self.log_unit, soft, step)
         )
 
     def rise_to(self, other: "Iterate", noise: float) -> float:
-        """How much higher the dual is at `other`, once the rows of both have been made exact."""
+        """How much higher the dual is at `other`, once one side of both has been made exact."""
         steps = [new - old for new, old in zip(other.potentials, self.potentials, strict=True)]
-        scale = np.exp(min(other.log_unit - self.log_unit, 300))
-        masses = [np.exp(min(log_sum(x.sums.log_rows) - self.log_unit, 300)) for x in (self, other)]
+        scale = capped_exp(other.log_unit - self.log_unit)
+        masses = [capped_exp(log_sum(x.sums.log_rows) - self.log_unit) for x in (self, other)]
         sides = list(zip(self.log_targets, softness(self.problem), steps, strict=True))
-        rise = masses[1] - masses[0] - sum(pull(t - self.log_unit, s, d) for t, s, d in sides)
+        rise = masses[1] - masses[0] - sum(reward(t - self.log_unit, s, d) for t, s, d in sides)
         # Near the optimum that difference is all rounding, but the gradients are still accurate.
         ends = zip(self.gradients, other.gradients, steps, strict=True)
         integral = sum((x + scale * y) @ step for x, y, step in ends) / 2
         rise = integral if abs(rise - integral) < noise else rise
-        return float(rise + self.gain(0) - scale * other.gain(0))
+        return float(rise + self.gain(1 - self.loose) - scale * other.gain(1 - self.loose))
 
 
 def softness(problem: Problem) -> tuple[float, float]:
@@ -101,13 +109,13 @@ def log_targets(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     return log_a - first * (f - log_a), log_b - second * (g - log_b)
 
 
-def pull(log_target: Array, soft: float, step: Array) -> float:
+def reward(log_target: Array, soft: float, step: Array) -> float:
     """How much the dual's marginal term falls over a step: ⟨target, step⟩ if the side is exact."""
     if not soft:
         return float(np.exp(log_target) @ step)
     # target · (1 - exp(-λ step)) / λ, from whichever end of the step has the larger target
-    larger = np.exp(np.minimum(log_target + np.maximum(-soft * step, 0), 300))
-    return float(larger @ (step * exprel(-soft * np.abs(step))))
+    larger = capped_exp(log_target + np.maximum(-soft * step, 0))
+    return float(larger @ (np.sign(step) * np.expm1(-soft * np.abs(step)))) / -soft
 
 
 def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
@@ -119,47 +127,3 @@ def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
         shift = middle(g - problem.log_weights[1])
         shift *= abs(shift) > 100
     return f + shift, g - shift
-
-
-class Meter:
-    """Makes the passes of one solve, and tunes each from what the last one found."""
-
-    def __init__(
-        self, engine: RunsPasses, problem: Problem, whole_rows: bool, density: int
-    ) -> None:
-        self._engine, self.whole_rows = engine, whole_rows
-        n, m = map(len, problem.support)
-        self.sampler = Sampler((n, m), density) if density else None
-        self._exact: Array | bool = True
-        self.rank: Array | None = None  # if set, the next pass also tests feasibility with it
-
-    def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
-        """Measure at (f, g). Where tiles hold whole rows, the pass first makes the rows exact."""
-        sampler = self.sampler if sketch else None
-        request = sampler.request(log_targets(problem, f, g)) if sampler else None
-        fit = 1 / (1 + softness(problem)[0]) if self.whole_rows else 0.0
-        sums = plan_sums(
-            self._engine, problem.log_weights[0] if fit else f, g, problem.reg,
-            fit=fit, exact=self._exact, sketch=request, rank=self.rank,
-        )  # fmt: skip
-        check_reachable(problem, sums)
-        sums = _park(problem, sums)
-        self._exact = faint(sums.log_cols)
-        if sampler and request and sums.sketch:
-            sampler.learn(request, sums.sketch)
-        f, g = recentred(problem, sums.f, sums.g)
-        return Iterate(problem, replace(sums, f=f, g=g))
-
-
-def _park(problem: Problem, sums: Sums) -> Sums:
-    """Give a target of nothing to each point on a soft side that has no allowed pair."""
-    if not sums.forbids:
-        return sums
-    potentials, marginals = [sums.f, sums.g], [sums.log_rows, sums.log_cols]
-    for axis, (logs, soft) in enumerate(zip(problem.log_weights, softness(problem), strict=True)):
-        if (stranded := marginals[axis] == -np.inf).any():
-            potentials[axis] = np.where(stranded, logs + NO_MASS / soft, potentials[axis])
-            marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
-    return replace(
-        sums, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1]
-    )

@@ -4,8 +4,13 @@ import numpy as np
 
 from ...arrays import Array
 from ...kernels.sparse import Sparse, census
-from ...transport.sums import SketchRequest, log_sum, middle
+from ...transport.logs import log_sum, middle
+from ...transport.sums import SketchRequest
 
+# Entries for each row and each column. Where a pass makes neither side exact, the sketch must steer
+# both potentials, and twice the density saves a pass.
+DENSITY, LEAST_DENSITY = 32, 4
+ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows for two iterates
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 HIGHEST_RATE = 1e18
@@ -51,16 +56,16 @@ class Sampler:
         rows, cols = (
             r / np.maximum(w, LIGHTEST / len(w)) for r, w in zip(self._rates, (a, b), strict=True)
         )
-        quota = OVERSHOOT * (self._wanted[0] + self._wanted[0].mean()) / 2
+        down, across = (OVERSHOOT * (own + own.mean()) / 2 for own in self._wanted)
         self._seed += 1
         self.in_use = rows, cols
         self.depth = max(float(np.log(middle(self._rates[0]) / self.density)), 0.0)
-        return SketchRequest(rows, cols, quota, log_sum(log_targets[1]), self._seed)
+        return SketchRequest((rows, cols), (down, across), log_sum(log_targets[1]), self._seed)
 
     def learn(self, request: SketchRequest, sketch: Sparse) -> None:
         """Move each point's rate toward the number of entries that it should have."""
         if not self._keeps_all:
-            counts = census(sketch, request.row_rate, request.col_rate)
+            counts = census(sketch, *request.rates)
             self._rates = list(map(self._adjusted, self._rates, counts, self._wanted))
 
     def _adjusted(self, rates: Array, counts: Array, wanted: Array | float) -> Array:

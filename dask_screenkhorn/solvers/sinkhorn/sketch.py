@@ -6,7 +6,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...kernels.sparse import Sparse, dot, gram, transposed_dot
-from .dual import Iterate, pull, softness
+from ...transport.logs import capped_exp
+from .dual import Iterate, reward, softness
 from .sampling import Sampler
 
 RESCALE_SWEEPS = 2
@@ -92,8 +93,8 @@ class _SketchProblem:
         sums = self.model.dot(ey := np.exp(y))
         x = (log_a - np.log(sums)) / (1 + first)
         rows, cols = np.exp(x) * sums, ey * self.model.transposed_dot(np.exp(x))
-        value = rows.sum() - pull(log_a, first, x) - pull(log_b, second, y)
-        return _Trial(x, y, rows, cols, np.exp(np.minimum(log_b - second * y, 300)), value)
+        value = rows.sum() - reward(log_a, first, x) - reward(log_b, second, y)
+        return _Trial(x, y, rows, cols, capped_exp(log_b - second * y), value)
 
     def sinkhorn(self, trial: _Trial) -> Array:
         wanted = self.log_targets[1] - self.soft[1] * trial.y

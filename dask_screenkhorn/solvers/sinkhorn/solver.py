@@ -1,6 +1,6 @@
-"""Exact entropic transport."""
+"""Entropic transport, solved to convergence."""
 
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,21 @@ from ...engine.memory import Needs
 from ...io.location import Options, PathLike
 from ...solution.report import Stop
 from ...solution.solution import Solution
-from ...transport.problem import BALANCED, make_problem
+from ...transport.problem import BALANCED, Problem, make_problem
 from ...transport.sums import Sums
-from ..job import Callback, Job, Settings, running, warn_unconverged
-from .descent import Watch, at_reg, cooling
-from .dual import Iterate, Meter
-from .start import from_init, from_sample
-from .steps import METHODS
+from ..init import from_init
+from ..job import Job, Task, running, warn_unconverged
+from ..loop import Loop, Standing, Take
+from ..settings import Callback, Settings
+from .dual import Iterate
+from .meter import Meter
+from .sampling import DENSITY, ENTRY_BYTES, LEAST_DENSITY, Sampler
+from .scaling import epsilon_scaling
+from .start import from_sample
+from .steps import classic_steps, screened_steps
+from .verdict import Watch
 
+METHODS = ("screened", "classic")
 POOR_INIT = 0.5  # an error above which a sample gives a better start than `init` does
 
 
@@ -38,7 +45,7 @@ def sinkhorn(
     callback: Callback | None = None,
     storage_options: Options = None,
 ) -> Solution:
-    """Exact entropic transport, in a few passes over the cost::
+    """Entropic transport, converged in a few passes over the cost::
 
         minimise ⟨P, M⟩ + reg KL(P | abᵀ)   subject to   P1 = a,  Pᵀ1 = b
 
@@ -77,60 +84,72 @@ def sinkhorn(
     Warns with `ConvergenceWarning` if `tol` was not reached.
     """
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    needs, M = sinkhorn_needs(method), settings.open(M)
+    M = settings.open(M)
     problem = make_problem(a, b, M, reg, unbalanced)
+    task = sinkhorn_task(problem, method)
     potentials = None if init is None else from_init(init, problem)
-    with running("sinkhorn", M, problem, needs, settings) as job:
-        sums, stop, figures = solve_exactly(job, method, potentials)
+    with running(task, M, problem, settings) as job:
+        sums, stop, figures = converge(job, method, potentials)
         solution = job.finish(sums, stop, **figures)
     warn_unconverged(solution)
     return solution
 
 
-def sinkhorn_needs(method: str) -> Needs:
-    """What the memory plan must provide for a method."""
+def sinkhorn_task(problem: Problem, method: str) -> Task:
+    """What a method asks of a job."""
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
-    return Needs(whole_rows=True, sketch=method == "screened")
+    size = ENTRY_BYTES * sum(map(len, problem.support)) * (method == "screened")
+    sketches = LEAST_DENSITY * size, 2 * DENSITY * size
+    return Task("sinkhorn", Needs(whole_lines=True, revisits=True, returned=sketches))
 
 
-def solve_exactly(
+def converge(
     job: Job, method: str, init: tuple[Array, Array] | None
 ) -> tuple[Sums, Stop, dict[str, Any]]:
     """The best plan's sums, why the iteration stopped, and the figures for the status."""
-    problem, dtype = job.problem, job.cost.dtype
-    meter = Meter(job.engine, problem, job.plan.layout.whole_rows, job.plan.density)
-    watch = Watch(problem, meter, job.settings.tol, single=dtype == np.float32)
-    noise = 8 * float(np.finfo(dtype).eps)
+    problem, passes, tol = job.problem, job.passes, job.settings.tol
+    meter = Meter(passes, _sampler(job) if method == "screened" else None, tol)
+    watch = Watch(problem, meter, tol, single=passes.dtype == np.float32)
+    noise = 8 * float(np.finfo(passes.dtype).eps)
+    steps = (
+        partial(screened_steps, meter, noise) if meter.sampler else partial(classic_steps, meter)
+    )
 
-    first = _begin(job, meter, method, init)
-    for step, point in cooling(METHODS[method], meter, first, problem, noise):
-        stop = watch.verdict(point)
-        job.record(step, point.error, point.problem.reg, {"f": point.sums.f, "g": point.sums.g})
-        if stop or job.out_of_iterations:
-            break
+    def iterate(take: Take[Iterate]) -> Stop:
+        for step, point in epsilon_scaling(steps, meter, _begin(job, meter, init), problem, noise):
+            take(step, point.without_sketch())
+        raise AssertionError("the steps never end")
 
-    cooled = at_reg(problem, *point.potentials, point.problem.reg, problem.reg)
-    best = watch.best or _with_exact_rows(meter, meter.at(problem, *cooled, sketch=False))
+    def standing(point: Iterate) -> Standing:
+        state = {"f": passes.outward(0, point.sums.f), "g": passes.outward(1, point.sums.g)}
+        return Standing(point.error, point.problem.reg, state, {}, watch.verdict(point))
+
+    loop = Loop(job, standing)
+    stop, last = loop.run(iterate), loop.last
+    best = loop.best or meter.balanced(
+        problem, *problem.rescaled(*last.potentials, last.problem.reg), sketch=False
+    )
     measure = "marginal error" if problem.rho == BALANCED else "optimality residual"
-    figures = {"measure": measure, "error": best.error, "deficit": watch.deficit}
-    return best.sums, stop or Stop.MAX_ITER, figures
+    return best.sums, stop, {"measure": measure, "error": best.error, "deficit": watch.deficit}
 
 
-def _begin(job: Job, meter: Meter, method: str, init: tuple[Array, Array] | None) -> Iterate:
-    problem = job.problem
+def _sampler(job: Job) -> Sampler:
+    affordable = job.passes.engine.budget.returned // (ENTRY_BYTES * sum(job.passes.shape))
+    wanted = 2 * DENSITY if job.passes.whole is None else DENSITY
+    return Sampler(job.passes.shape, min(affordable, wanted))
+
+
+def _begin(job: Job, meter: Meter, init: tuple[Array, Array] | None) -> Iterate:
+    problem, inward = job.problem, job.passes.inward
     if state := job.resumed:
-        return meter.at(
-            replace(problem, reg=state.scalars["reg"]), state.arrays["f"], state.arrays["g"]
-        )
+        f, g = inward(0, state.arrays["f"]), inward(1, state.arrays["g"])
+        return meter.at(problem.with_reg(state.scalars["reg"]), f, g)
     if init:
-        point = meter.at(problem, *init)
-        point = point if point.error < POOR_INIT else _with_exact_rows(meter, point)
-        if point.error < POOR_INIT or method == "classic":
+        point = meter.at(problem, inward(0, init[0]), inward(1, init[1]))
+        point = point if point.error < POOR_INIT else meter.settled(point)
+        if point.error < POOR_INIT or not meter.sampler:
             return point
-    start = from_sample(job, meter.sampler) if meter.sampler else (problem, *problem.log_weights)
-    return _with_exact_rows(meter, meter.at(*start, sketch=meter.whole_rows))
-
-
-def _with_exact_rows(meter: Meter, point: Iterate) -> Iterate:
-    return point if meter.whole_rows else meter.at(point.problem, *point.fitted(0))
+    if not meter.sampler:
+        return meter.balanced(problem, *problem.log_weights)
+    return meter.balanced(*from_sample(job.passes, problem, meter.sampler))

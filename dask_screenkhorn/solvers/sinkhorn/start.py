@@ -1,25 +1,23 @@
-"""Where the exact solver starts: a solve on a sample, or potentials that the user has."""
+"""A start from a solve on a sample of the cost."""
 
-from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
 from ...engine.engine import OneTile
-from ...engine.gathered import fetch_rows
-from ...engine.memory import DENSITY
-from ...io.arrays import as_array
-from ...solution.solution import Solution
+from ...transport.operator import Passes
 from ...transport.problem import Problem
-from ...transport.sums import check_entries, plan_sums
-from ..job import Job
-from .descent import WARM_ERROR, at_reg, cooling
-from .dual import Iterate, Meter, softness
-from .sampling import Sampler
+from ...transport.summing import check_entries
+from ...transport.sums import Request, measure
+from .dual import Iterate, softness
+from .meter import Meter
+from .sampling import DENSITY, Sampler
+from .scaling import ROUGH_ERROR, epsilon_scaling
 from .steps import screened_steps
 
+SAMPLE = 500  # rows
 # In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
 COLD_SPREAD, WARM_SPREAD = 25.0, 1200.0
 UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
@@ -27,20 +25,20 @@ SAMPLE_STEPS = 40
 PARTNERS = 15.0  # columns that a row of the sample must still spread its mass over
 
 
-def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:
+def from_sample(passes: Passes, problem: Problem, sampler: Sampler) -> tuple[Problem, Array, Array]:
     """The problem at a reg to start from, and potentials for it. Only g is of any use.
 
     Solve on a few hundred rows and columns, and fit every column to those rows.
     """
-    problem, (n, m) = job.problem, job.engine.shape
-    size = max(min(job.plan.sample, int(np.sqrt(n * m)) // 8), 32)
+    (n, m), room = passes.shape, passes.engine.budget.returned // (3 * passes.dtype.itemsize)
+    size = max(min(SAMPLE, room // m, int(np.sqrt(n * m)) // 8), 32)
     (rows, a), (cols, b) = (
         _draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights)
     )
     wanted = np.isin(np.arange(n), rows)
-    costs = fetch_rows(job.engine, wanted, job.plan.resources, job.plan.tile_limit)
+    costs = passes.entries(wanted, np.ones(m, bool))
     if not float(costs.max()) - float(costs.min()) <= UNREACHABLE * problem.reg:
-        check_entries(costs, problem.support[0][rows], problem.support[1])
+        check_entries(costs, passes.names(0)[rows], passes.names(1))
         _allow_all(costs, problem.reg)
 
     square = np.ascontiguousarray(costs[:, cols])
@@ -49,9 +47,12 @@ def from_sample(job: Job, sampler: Sampler) -> tuple[Problem, Array, Array]:
     small = _solve_small(Problem(a, b, reg, problem.rho), square, max(reg, spread / COLD_SPREAD))
 
     log_a, log_b = problem.log_weights
-    log_sums = plan_sums(OneTile(costs), small.sums.f, np.zeros(m), small.problem.reg).log_cols
+    log_sums = measure(
+        OneTile(costs), Request(small.sums.f, np.zeros(m), small.problem.reg)
+    ).log_cols
     g = log_b - log_sums / (1 + softness(small.problem)[1])
-    problem, g = replace(problem, reg=reg), at_reg(problem, log_a, g, small.problem.reg, reg)[1]
+    problem = problem.with_reg(reg)
+    g = problem.rescaled(log_a, g, small.problem.reg)[1]
     # Fitting the columns to these rows has made them look more diffuse than others, which errs
     # toward a small sketch.
     sampler.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
@@ -84,37 +85,19 @@ def _spread(costs: Array) -> float:
 
 
 def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
-    """Solve a problem in memory, cooling from `reg`, but not so far that the plan overfits.
+    """Solve a problem in memory, scaling down from `reg`, but not so far that the plan overfits.
 
     Once each row has only a few partners, their potentials say more about the sample than about
     the points left out of it.
     """
-    meter = Meter(OneTile(costs), problem, whole_rows=True, density=DENSITY // 2)
-    first = meter.at(replace(problem, reg=reg), *problem.log_weights)
+    meter = Meter(OneTile(costs), Sampler(costs.shape, DENSITY // 2))
+    first = meter.at(problem.with_reg(reg), *problem.log_weights)
     noise = 8 * float(np.finfo(costs.dtype).eps)
-    for _, point in islice(cooling(screened_steps, meter, first, problem, noise), SAMPLE_STEPS):
-        partners = np.exp(-np.median(point.sums.mean_log))
-        if point.error < WARM_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
+    for _, point in islice(
+        epsilon_scaling(partial(screened_steps, meter, noise), meter, first, problem, noise),
+        SAMPLE_STEPS,
+    ):
+        partners = np.exp(-point.sums.mean_log) / len(costs)
+        if point.error < ROUGH_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
             break
     return point
-
-
-def from_init(init: Any, problem: Problem) -> tuple[Array, Array]:
-    """Potentials on the support, from a `Solution` at any reg or from a pair for this reg."""
-    given = init.potentials if isinstance(init, Solution) else init
-    if not isinstance(given, tuple | list | np.ndarray) or len(given) != 2:
-        raise ValueError("init must be a Solution or a pair (log_u, log_v)")
-    sides = []
-    for axis, weights in enumerate((problem.a, problem.b)):
-        values = as_array(given[axis], "init").astype(np.float64)
-        if values.shape != weights.shape:
-            shapes = f"{values.shape}, but {'ab'[axis]} has shape {weights.shape}"
-            raise ValueError(f"init[{axis}] has shape {shapes}")
-        if not (values < np.inf).all():
-            raise ValueError(f"init[{axis}] holds NaN or +inf")
-        values, logs = values[problem.support[axis]], problem.log_weights[axis]
-        known = np.isfinite(values)  # the others had no weight when `init` was solved
-        typical = np.median((values - logs)[known]) if known.any() else 0.0
-        sides.append(np.where(known, values, logs + typical))
-    old = init.reg if isinstance(init, Solution) else problem.reg
-    return at_reg(problem, sides[0], sides[1], old, problem.reg)

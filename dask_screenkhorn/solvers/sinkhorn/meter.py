@@ -1,0 +1,70 @@
+"""The passes of one solve, each tuned by what the last one found."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...arrays import Array
+from ...engine.engine import RunsPasses
+from ...transport.problem import Problem
+from ...transport.skipping import Negligible
+from ...transport.sums import Fit, Request, Sums, faint, measure
+from ..feasibility import check_reachable
+from .dual import Iterate, log_targets, recentred, softness
+from .sampling import Sampler
+
+NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
+SKIPPED, MOST_SKIPPED = 0.01, 1e-6  # of a point's mass: as a share of `tol`, and at all
+
+
+class Meter:
+    """Without a `sampler` it makes no sketches, and without a `tol` it skips nothing."""
+
+    def __init__(self, passes: RunsPasses, sampler: Sampler | None, tol: float = 0.0) -> None:
+        self.passes, self.sampler = passes, sampler
+        self._share = min(SKIPPED * tol, MOST_SKIPPED)
+        self._exact: tuple[Array, Array] | None = None
+        self.rank: Array | None = None  # if set, the next pass also tests feasibility with it
+
+    def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
+        """Measure at (f, g), after making one side exact if the pass can do that for nothing."""
+        targets, sampler = log_targets(problem, f, g), self.sampler if sketch else None
+        rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in softness(problem)))
+        request = Request(
+            f, g, problem.reg, fits=(rows, cols), exact=self._exact, rank=self.rank,
+            sketch=sampler.request(targets) if sampler else None,
+            negligible=Negligible(*targets, self._share) if self._share else None,
+        )  # fmt: skip
+        sums = measure(self.passes, request)
+        check_reachable(problem, sums)
+        sums = _park(problem, sums)
+        self._exact = faint(sums.log_rows), faint(sums.log_cols)
+        if sampler and request.sketch and sums.sketch:
+            sampler.learn(request.sketch, sums.sketch)
+        f, g = recentred(problem, sums.f, sums.g)
+        return Iterate(problem, replace(sums, f=f, g=g))
+
+    def balanced(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
+        """The same for potentials of which only g can be trusted: one side is made exact."""
+        free = self.passes.whole is not None
+        point = self.at(problem, f, g, sketch=sketch and free)
+        return self.settled(point, sketch=sketch)
+
+    def settled(self, point: Iterate, *, sketch: bool = True) -> Iterate:
+        if point.sums.fitted is not None:
+            return point
+        return self.at(point.problem, *point.fitted(0), sketch=sketch)
+
+
+def _park(problem: Problem, sums: Sums) -> Sums:
+    """Give a target of nothing to each point on a soft side that has no allowed pair."""
+    if not sums.forbids:
+        return sums
+    potentials, marginals = [sums.f, sums.g], [sums.log_rows, sums.log_cols]
+    for axis, (logs, soft) in enumerate(zip(problem.log_weights, softness(problem), strict=True)):
+        if (stranded := marginals[axis] == -np.inf).any():
+            potentials[axis] = np.where(stranded, logs + NO_MASS / soft, potentials[axis])
+            marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
+    return replace(
+        sums, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1]
+    )

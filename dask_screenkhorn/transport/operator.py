@@ -1,0 +1,195 @@
+"""The operator: a cost, and all that passes have learnt or kept of it. It outlives a solve.
+
+It alone decides whether a tile is read, computed, taken from memory or skipped. The other modules
+of this layer put their questions to it.
+"""
+
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..costs.bounds import Bounds, Peaks
+from ..costs.boxes import Boxes, can_be_boxed
+from ..costs.cost import Cost
+from ..engine.current import current_runner
+from ..engine.engine import Engine
+from ..engine.fingerprints import Fingerprint
+from ..engine.gathered import Gathered
+from ..engine.kept import Kept
+from ..engine.memory import MemoryBudget, Needs
+from ..engine.passes import Pass, Results, Side
+from ..engine.runner import LocalRunner, Runner
+from ..kernels.tiles import Tile
+from .problem import Problem
+from .skipping import Negligible, Skipped, choose
+
+LEAST_SKIPPING = 2**21  # entries in a matrix; a smaller one is not worth bounding
+
+
+class Operator:
+    """Over the rows and columns in `support`. The cost must have `fingerprint`, if given."""
+
+    def __init__(
+        self, cost: Cost, support: tuple[Array, Array] | None = None, fingerprint: str | None = None
+    ) -> None:
+        self.cost = cost
+        self.support = support or (np.arange(cost.shape[0]), np.arange(cost.shape[1]))
+        self.fingerprint = Fingerprint(cost, self.support, fingerprint)
+        self._revision: Hashable = None
+        self._kept: Kept | None = None
+        self._peaks: Peaks | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy takes no tiles with it."""
+        return {k: v for k, v in vars(self).items() if k != "boxes"} | {"_kept": None}
+
+    @cached_property
+    def boxes(self) -> Boxes | None:
+        boxed = can_be_boxed(self.cost, self.support)
+        return Boxes(self.cost.source, self.support) if boxed else None  # type: ignore[arg-type]
+
+    @contextmanager
+    def open(
+        self, needs: Needs, progress: bool | None = None, *, reorder: bool = True
+    ) -> Iterator["Passes"]:
+        """Passes on the current Dask scheduler."""
+        with current_runner(progress) as runner:
+            yield self.on(runner, needs, reorder=reorder)
+
+    def on(
+        self,
+        runner: Runner,
+        needs: Needs,
+        *,
+        reorder: bool = True,
+        copy: Cost | None = None,
+        budget: MemoryBudget | None = None,
+    ) -> "Passes":
+        """With `reorder`, points may be put in an order that lets cells be skipped.
+
+        `copy` is the same cost in another place, to be read instead. `budget` is one already made.
+        """
+        fingerprint, cost = self._current_fingerprint(), copy or self.cost
+        if reorder and (boxes := self.boxes):
+            everything = np.arange(len(boxes.order[0])), np.arange(len(boxes.order[1]))
+            engine = Engine(
+                runner,
+                Cost(boxes.cloud),
+                everything,
+                needs,
+                fingerprint,
+                budget=budget if self.cost.shape == boxes.cloud.shape and not cost.dear else None,
+            )
+            return Passes(self, engine, boxes, boxes.order)
+        engine = Engine(
+            runner, cost, self.support, needs, fingerprint, self._kept, None if copy else budget
+        )
+        if engine.kept.regions or needs.revisits:
+            self._kept = engine.kept
+        if self._peaks is None and math.prod(engine.shape) > LEAST_SKIPPING:
+            self._peaks = Peaks(cost.source, self.support)
+        return Passes(self, engine, self._peaks)
+
+    def release(self) -> None:
+        """Free the tiles that are kept."""
+        if self._kept:
+            self._kept.release()
+
+    def verify(self, progress: bool | None) -> None:
+        """Check the cost's fingerprint, with a pass if nothing else can tell."""
+        with self.open(Needs(), progress, reorder=False) as passes:
+            if passes.engine.fingerprint.pending:
+                passes.run(Pass("verify", _nothing, {}))
+
+    def digests(self) -> Fingerprint:
+        """The fingerprint with what the cost's blocks hashed to, which may take a pass."""
+        if self.fingerprint.pending and not self.fingerprint.digests:
+            self.verify(None)
+        return self.fingerprint
+
+    def _current_fingerprint(self) -> Fingerprint:
+        """What is known stands while the source shows no sign of change, and no longer."""
+        revision, known = self.cost.source.revision(), self.fingerprint
+        if revision is not None and revision == self._revision and not known.pending:
+            return known
+        self.release()
+        fresh = Fingerprint(self.cost, self.support, known.value or known.expected)
+        fresh.digests = known.digests
+        self.fingerprint, self._revision = fresh, revision
+        return fresh
+
+
+def _nothing(tile: Tile, rows: Side, cols: Side) -> Results:
+    return {}
+
+
+class Passes:
+    """An operator at work on one scheduler. Its vectors are in its own order of the points."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        engine: Engine,
+        bounds: Bounds | None = None,
+        order: tuple[Array, Array] | None = None,
+    ) -> None:
+        self.operator, self.engine, self.bounds, self._order = operator, engine, bounds, order
+        self.shape, self.dtype = engine.shape, engine.cost.dtype
+
+    @property
+    def count(self) -> float:
+        """Entries read or computed, over all of the cost's."""
+        return self.engine.entries / math.prod(self.operator.cost.shape)
+
+    @property
+    def whole(self) -> int | None:
+        self.engine.follow_workers()
+        return self.engine.whole
+
+    def run(self, work: Pass) -> Results:
+        return self.engine.run(work)
+
+    def skip(self, f: Array, g: Array, reg: float, allowed: Negligible | None) -> Skipped | None:
+        return choose(self.bounds, f, g, reg, allowed) if self.bounds and allowed else None
+
+    def inward(self, axis: int, values: Array) -> Array:
+        """Values for one side's support, in this order."""
+        return values if self._order is None else values[self._order[axis]]
+
+    def reordered(self, problem: Problem) -> Problem:
+        """The problem, with its weights in this order."""
+        if self._order is None:
+            return problem
+        a, b = (self.inward(axis, weights) for axis, weights in enumerate(problem.weights))
+        return Problem(a, b, problem.reg, problem.rho)
+
+    def outward(self, axis: int, values: Array) -> Array:
+        """Values in this order, put back in the support's."""
+        if self._order is None:
+            return values
+        out = np.empty_like(values)
+        out[self._order[axis]] = values
+        return out
+
+    def names(self, axis: int) -> Array:
+        """Each row's or column's position in the cost."""
+        return self.inward(axis, self.operator.support[axis])
+
+    def entries(self, rows: Array, cols: Array) -> Array:
+        """The costs at two masks, on the driver. If it holds the source, it asks no worker."""
+        engine, masks = self.engine, ({"wanted": rows}, {"wanted": cols})
+        with ExitStack() as stack:
+            near = engine.cost.source.held_bytes and not engine.kept.regions
+            if near and not engine.budget.resources.in_driver:
+                runner = stack.enter_context(closing(LocalRunner()))
+                needs = replace(engine.needs, revisits=False)
+                engine = Engine(runner, engine.cost, engine.chosen, needs, engine.fingerprint)
+            costs = stack.enter_context(closing(Gathered(engine, *masks))).to_array()
+        self.engine.entries += engine.entries if engine is not self.engine else 0
+        return costs
