@@ -3,21 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import scipy.sparse
 import zarr
 
-from ..io.arrays import as_array, check_zarr_inputs, is_path, library_of
+from ..arrays import Array
+from ..io.arrays import as_array, checked_graph, comes_from, is_path, is_sparse, xarray_data
 from ..io.checked import CheckedArray
 from ..io.formats import read_stamp
+from ..io.hdf5 import Hdf5Array
+from ..io.limits import MOST_CHUNKS, POINT_BYTES, check_memory, sides
 from ..io.location import Location, Options, is_url
-from ..io.matrices import Hdf5Matrix, NpyMatrix
+from ..io.npy import NpyMatrix
 from ..io.opening import SPARSE_ADVICE, find_array, open_node, reopen
-from ..io.packing import read_packing, unpack
+from ..io.packing import read_packing, zarr_attributes
 from .cost import TILE, Adjustment, Cost, Source
 from .matrices import Chunked, InMemory, Stored
 
@@ -73,17 +74,31 @@ def open_matrix(
     return _from_object(M, allow_missing), {}
 
 
+class _ZeroIsMissing(CheckedArray):
+    """For xarray's `_FillValue=0` in format 2, which the fingerprints of stored results omit."""
+
+    def read(self, *spans: slice) -> Array:
+        values = super().read(*spans)
+        return values if values.all() else np.where(values == 0, np.nan, values)
+
+
 def _from_zarr(
     node: Any, location: Location, component: str | None, allow_missing: bool
 ) -> tuple[Cost, dict[str, Any]]:
     array = find_array(node, location, component)
     _check_shape(array.shape)
-    matrix = CheckedArray(array, location / array.path, allow_missing)
+    place, attributes = location / array.path, zarr_attributes(array)
+    reader = CheckedArray
+    if (
+        array.metadata.zarr_format == 2
+        and "_ARRAY_DIMENSIONS" in attributes
+        and array.fill_value == 0
+    ):
+        reader, attributes = _ZeroIsMissing, dict(array.attrs)
+    matrix = reader(array, place, allow_missing)
     small = math.prod(matrix.stored_chunks) <= TILE
-    attributes = dict(array.attrs)
-    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and array.fill_value:
-        attributes["_FillValue"] = array.fill_value  # where xarray keeps it in that format
-    cost = _unpacked(Stored(matrix, matrix.stored_chunks if small else matrix.chunks), attributes)
+    source = Stored(matrix, matrix.stored_chunks if small else matrix.chunks)
+    cost = _unpacked(source, attributes, array.dtype, place)
     if not location.url.startswith("unnamed://"):
         recipe = {"path": repr(location), "component": array.path or None}
         cost = replace(
@@ -97,6 +112,7 @@ def _from_npy(location: Location) -> Cost:
         raise FileNotFoundError(f"{location} does not exist")
     matrix = NpyMatrix(location)
     _check_shape(matrix.shape)
+    _check_points(location, matrix.shape)
     # Any box can be read, but one that runs along the file reads faster.
     n, m = matrix.shape
     block = (1, min(m, 2**15)) if matrix.by_rows else (min(n, 2**15), 1)
@@ -104,27 +120,41 @@ def _from_npy(location: Location) -> Cost:
 
 
 def _from_object(M: Any, allow_missing: bool) -> Cost:
-    if scipy.sparse.issparse(M) or library_of(getattr(M, "_meta", M)) in ("sparse", "scipy"):
-        raise ValueError(f"M is sparse, and {SPARSE_ADVICE}")
-    if library_of(M) == "h5py" and hasattr(M, "chunks"):
-        _check_shape(M.shape)
-        return _unpacked(Stored(Hdf5Matrix(M, allow_missing), M.chunks or (1, M.shape[1])), M.attrs)
     attributes: Mapping[str, Any] = {}
-    if library_of(M) == "xarray":
+    if comes_from(M, "xarray"):
         if not hasattr(M, "variable"):
             raise ValueError(f"M is an xarray Dataset; pass one of {list(M.data_vars)}")
-        on_disk = M.chunks is None and "preferred_chunks" in M.encoding
-        attributes, M = M.attrs, (M.chunk("auto") if on_disk else M).data
+        attributes, M = M.attrs, xarray_data(M)
+    if is_sparse(M):
+        raise ValueError(f"M is sparse, and {SPARSE_ADVICE}")
+    if comes_from(M, "anndata"):
+        raise ValueError("M is an AnnData; pass the matrix that is the cost, or a PointCloud")
+    if comes_from(M, "h5py"):
+        if not hasattr(M, "chunks"):
+            raise ValueError(f"M is an HDF5 group; pass one of its datasets: {', '.join(M)}")
+        _check_shape(M.shape or ())
+        _check_points("M", M.shape)
+        stored = Stored(Hdf5Array(M, allow_missing), M.chunks or (1, M.shape[1]))
+        return _unpacked(stored, M.attrs, M.dtype, "M")
     if not isinstance(M, da.Array):
         values = as_array(M, "M")
         _check_shape(values.shape)
-        return _unpacked(InMemory(values), attributes)
+        return _unpacked(InMemory(values), attributes, values.dtype, "M")
     if np.isnan(M.shape).any():
         raise ValueError("M has unknown chunk sizes; call M.compute_chunk_sizes() first")
     _check_shape(M.shape)
-    if not allow_missing:
-        check_zarr_inputs(M)
-    return _unpacked(Chunked(M), attributes)
+    if M.npartitions > MOST_CHUNKS:
+        raise ValueError(
+            f"M has {M.npartitions:,} chunks, and the limit is {MOST_CHUNKS:,}. Make it with "
+            "larger chunks, of about a million entries"
+        )
+    source = Chunked(checked_graph(M, allow_missing, unpack=not attributes))
+    return _unpacked(source, attributes, M.dtype, "M")
+
+
+def _check_points(name: object, shape: tuple[int, ...]) -> None:
+    """For a file without chunks, whose every row or column gets an entry in a list of blocks."""
+    check_memory(POINT_BYTES * sum(shape), f"{name}, of shape {sides(shape)},")
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
@@ -132,7 +162,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"M must be a matrix with rows and columns, but has shape {tuple(shape)}")
 
 
-def _unpacked(source: Source, attributes: Mapping[str, Any]) -> Cost:
-    if packing := read_packing(attributes):
-        return Cost(source).adjusted(Adjustment(repr(packing), partial(unpack, *packing)))
+def _unpacked(source: Source, attributes: Mapping[str, Any], stored: Any, name: object) -> Cost:
+    if packing := read_packing(attributes, stored, name):
+        return Cost(source).adjusted(Adjustment(packing.label, packing.unpack))
     return Cost(source)

@@ -10,9 +10,11 @@ import zarr
 
 from ..arrays import Array
 from .checked import CheckedArray
+from .hdf5 import Hdf5Array
+from .limits import check_rows
 from .location import Location, Options
-from .opening import find_array, open_node, read_whole, reopen
-from .packing import read_packing, unpack
+from .opening import NAME_COMPONENT, find_array, open_node, read_whole, reopen
+from .packing import read_packing, zarr_attributes
 
 
 def is_path(value: object) -> bool:
@@ -24,22 +26,33 @@ def library_of(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
+def comes_from(value: object, library: str) -> bool:
+    """Whether a package defines a value's type, or one that it derives from."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether this is a sparse matrix of SciPy, pydata, torch or anndata, in memory or stored."""
+    value = value._meta if isinstance(value, da.Array) else value
+    if comes_from(value, "torch"):
+        return str(getattr(value, "layout", "")).startswith("torch.sparse")
+    if comes_from(value, "anndata"):
+        return getattr(value, "format", None) in ("csr", "csc")
+    if comes_from(value, "h5py"):
+        return getattr(value, "attrs", {}).get("encoding-type") in ("csr_matrix", "csc_matrix")
+    return scipy.sparse.issparse(value) or library_of(value) == "sparse"
+
+
 def as_array(value: Any, name: str) -> Array:
     """A real NumPy array, from anything array-like."""
-    if scipy.sparse.issparse(value):
-        raise ValueError(f"{name} is sparse; pass {name}.toarray()")
-    if isinstance(value, zarr.Array | zarr.Group) or is_path(value):
-        value = read_zarr(value)
-    elif isinstance(value, da.Array):
-        check_zarr_inputs(value)
-        value = value.compute()
+    value = _loaded(value, name)
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill them first")
     try:
         array = np.asarray(value)
         if array.dtype == object:
             array = array.astype(np.float64)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
@@ -49,11 +62,47 @@ def as_array(value: Any, name: str) -> Array:
 def finite_array(value: Any, name: str) -> Array:
     """The same, naming the first entry that is NaN or infinite."""
     array = as_array(value, name)
+    check_rows(name, array.shape, 0)  # a mapped or broadcast array may be of any size
     if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
         at = np.unravel_index(np.argmin(np.isfinite(array)), array.shape)
         what = "NaN" if np.isnan(array[at]) else array[at]
         raise ValueError(f"{name}[{', '.join(map(str, at))}] is {what}; it must be finite")
     return array
+
+
+def _loaded(value: Any, name: str, unpack: bool = True) -> Any:
+    """The values of a stored, lazy or foreign array, in a form that NumPy takes."""
+    if is_sparse(value):
+        advice = f"pass {name}.toarray()" if scipy.sparse.issparse(value) else "make it dense"
+        raise ValueError(f"{name} is sparse; {advice}")
+    if isinstance(value, zarr.Array | zarr.Group) or is_path(value):
+        return read_zarr(value)
+    if isinstance(value, da.Array):
+        if not np.isnan(value.shape).any():
+            check_rows(name, value.shape, value.dtype.itemsize)
+        return checked_graph(value, unpack=unpack).compute()
+    if comes_from(value, "torch") and hasattr(value, "detach"):
+        narrow = str(value.dtype).startswith(("torch.bfloat16", "torch.float8"))  # not in NumPy
+        return (value.float() if narrow else value).numpy(force=True)
+    if comes_from(value, "anndata") and hasattr(value, "X"):  # NumPy would index it for ever
+        if (matrix := value.X) is None:
+            raise ValueError(f"{name} is an AnnData with no X; pass an entry of its obsm")
+        return _loaded(matrix, f"{name}.X")
+    if comes_from(value, "h5py") and getattr(value, "shape", None):
+        check_rows(name, value.shape, value.dtype.itemsize)
+        whole = (slice(0, size) for size in value.shape)
+        return _unpacked(Hdf5Array(value, False).read(*whole), value.attrs, name)
+    if comes_from(value, "xarray") and hasattr(value, "variable"):
+        check_rows(name, value.shape, value.dtype.itemsize)
+        values = _loaded(xarray_data(value), name, unpack=not value.attrs)
+        return _unpacked(as_array(values, name), value.attrs, name)
+    return value
+
+
+def xarray_data(array: Any) -> Any:
+    """What an xarray array wraps. One that is still on disk becomes a Dask array."""
+    on_disk = array.chunks is None and "preferred_chunks" in array.encoding
+    return (array.chunk("auto") if on_disk and array.dtype != object else array).data
 
 
 def read_zarr(
@@ -62,28 +111,46 @@ def read_zarr(
     options: Options = None,
     allow_missing: bool = False,
     dimensions: tuple[int, ...] = (1, 2),
+    advice: str = NAME_COMPONENT,
 ) -> Array:
     """All of a zarr array, given as an object or by its path, checked and unpacked."""
     if is_path(source):
         node = open_node(location := Location.of(source, options))
     else:
         node, location = reopen(source)
-    array = find_array(node, location, component, dimensions)
-    values = read_whole(array, location, allow_missing)
-    return unpack(*packing, values) if (packing := read_packing(array.attrs)) else values
+    array = find_array(node, location, component, dimensions, advice)
+    check_rows(name := location / array.path, array.shape, array.dtype.itemsize)
+    return _unpacked(read_whole(array, location, allow_missing), zarr_attributes(array), name)
 
 
-def check_zarr_inputs(array: da.Array) -> None:
-    """Dask and xarray read a lost chunk as the fill value, so look for one before they do."""
-    for layer in array.dask.layers.values():
+def _unpacked(values: Array, attributes: Any, name: object) -> Array:
+    packing = read_packing(attributes, values.dtype, name)
+    return packing.unpack(values) if packing else values
+
+
+def checked_graph(array: da.Array, allow_missing: bool = False, unpack: bool = True) -> da.Array:
+    """A Dask array whose zarr inputs are whole: Dask and xarray would fill what is lost.
+
+    With `unpack`, one straight from `da.from_zarr` is unpacked, as its store's path would be.
+    """
+    layers, packing = array.dask.layers, None
+    for layer in layers.values():
         for value in layer.values() if layer.is_materialized() and len(layer) == 1 else ():
-            # Unwrap Dask's data node and xarray's indexing adapters.
-            while not isinstance(value, zarr.Array | None) and library_of(value) != "numpy":
-                names = (
-                    ("value", "array", "_array") if library_of(value) in ("dask", "xarray") else ()
+            if (found := _zarr_within(value)) is None:
+                continue
+            node, location = reopen(found)
+            stored = find_array(node, location, None)
+            CheckedArray(stored, location / stored.path, allow_missing).check_complete()
+            if unpack and len(layers) == 2 and array.name.startswith("from-zarr"):
+                packing = read_packing(
+                    zarr_attributes(stored), stored.dtype, location / stored.path
                 )
-                value = next((getattr(value, n) for n in names if hasattr(value, n)), None)
-            if isinstance(value, zarr.Array):
-                node, location = reopen(value)
-                stored = find_array(node, location, None)
-                CheckedArray(stored, location / stored.path, False).check_complete()
+    return array.map_blocks(packing.unpack, dtype=packing.dtype) if packing else array
+
+
+def _zarr_within(value: Any) -> zarr.Array[Any] | None:
+    """Unwrap Dask's data node and xarray's indexing adapters."""
+    while library_of(value) in ("dask", "xarray"):
+        names = ("value", "array", "_array")
+        value = next((getattr(value, name) for name in names if hasattr(value, name)), None)
+    return value if isinstance(value, zarr.Array) else None

@@ -1,5 +1,6 @@
 """Reading a zarr array without ever taking a lost or damaged chunk for data."""
 
+import asyncio
 import itertools
 import math
 import mmap
@@ -11,13 +12,23 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
-from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import StorePath, WrapperStore
 
 from ..arrays import Array
+from .codecs import (
+    FRAME_HEADER,
+    check_frame,
+    ends_in_blosc,
+    guard_filters,
+    has_hole,
+    innermost_chunks,
+    is_sharded,
+)
+from .limits import check_chunks, check_memory, chunk_grid, sides
 from .location import Location
 
 _FILL_ADVICE = (
@@ -26,7 +37,8 @@ _FILL_ADVICE = (
 )
 MISSING = "it is missing" + _FILL_ADVICE
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
-_ABSENT = np.iinfo(np.uint64).max  # a shard's index entry for a chunk that it does not hold
+_BATCH = 2**12  # chunks asked of zarr at once, since it makes a coroutine for each
+_REQUESTS = 64  # in flight while a store is checked
 
 
 def unseen(location: object) -> FileNotFoundError:
@@ -54,8 +66,8 @@ class _StrictStore(WrapperStore[Store]):
                 raise ValueError(MISSING)
         elif len(data) == 0:
             raise ValueError("it is empty")
-        elif self.blosc and len(data) != int.from_bytes(data[12:16].to_bytes(), "little"):
-            raise ValueError("it is truncated")
+        elif self.blosc:
+            check_frame(data[:FRAME_HEADER].to_bytes(), len(data))
         return data
 
 
@@ -72,12 +84,12 @@ class CheckedArray:
         self.location, self.allow_missing, self._ours = location, allow_missing, ours
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.stored_chunks = array.shards or array.chunks
+        self._plain, self._sharded = array, is_sharded(array)
+        self._check_sizes(innermost_chunks(array))
         store = _StrictStore(array.store_path.store)
-        store.allow_missing = allow_missing
-        last = "" if array.shards or not array.compressors else type(array.compressors[-1]).__name__
-        store.blosc = last.startswith("Blosc")
-        path = StorePath(store, array.path)
-        self._array: Any = zarr.Array(zarr.AsyncArray(array.metadata, path))  # type: ignore[call-overload]
+        store.allow_missing, store.blosc = allow_missing, ends_in_blosc(array)
+        path, metadata = StorePath(store, array.path), guard_filters(array.metadata)
+        self._array: Any = zarr.Array(zarr.AsyncArray(metadata, path))
         codecs = getattr(array.metadata, "codecs", ())
         self._mappable = (
             codecs == (BytesCodec(endian="little"), Crc32cCodec())
@@ -101,31 +113,75 @@ class CheckedArray:
 
     def read_all(self) -> Array:
         """All the values, as a copy in memory."""
-        return self.read(*(slice(0, size) for size in self.shape)).copy()
+        needed = 2 * math.prod(self.shape) * self.dtype.itemsize
+        check_memory(needed, f"{self.location}, of shape {sides(self.shape)},")
+        return self.read(*self._whole).copy()
 
     def missing(self) -> list[tuple[int, ...]]:
         """The blocks that a listing of the store does not show."""
+        return [position for position, _, present in self._listed() if not present]
+
+    def check_complete(self) -> None:
+        """Refuse a block that is lost or would read wrongly, when Dask is going to read it."""
+        blosc, blocks = ends_in_blosc(self._plain), self._listed()
+
+        async def check(position: tuple[int, ...], part: tuple[slice, ...], present: bool) -> None:
+            if not (present or self.allow_missing):
+                raise ValueError(MISSING)
+            if present and blosc:
+                path, start = self._path(position), RangeByteRequest(0, FRAME_HEADER)
+                header = await path.get(default_buffer_prototype(), start)
+                check_frame(header.to_bytes(), await path.store.getsize(path.path))
+            if present and self._sharded:
+                await self._check_shard(position, part)
+
+        async def check_all(batch: list[Any]) -> list[Any]:
+            return await asyncio.gather(*(check(*block) for block in batch), return_exceptions=True)
+
+        while batch := list(itertools.islice(blocks, _REQUESTS)):
+            for (position, _, _), fault in zip(batch, sync(check_all(batch)), strict=True):
+                if fault is not None:
+                    raise self._blame(position, fault) from None
+
+    @property
+    def _whole(self) -> tuple[slice, ...]:
+        return tuple(slice(0, size) for size in self.shape)
+
+    def _listed(self) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], bool]]:
+        """Each block, with whether a listing of the store shows it."""
 
         async def listing() -> set[str]:
             return {key async for key in self._array.store.list_prefix(self._array.path)}
 
         present = sync(listing())
-        blocks = self._blocks(tuple(slice(0, size) for size in self.shape), self.stored_chunks)
-        return [position for position, _ in blocks if self._path(position).path not in present]
+        for position, part in self._blocks(self._whole, self.stored_chunks):
+            yield position, part, self._path(position).path in present
 
-    def check_complete(self) -> None:
-        """Refuse an array with a lost block, when something else is going to read it."""
-        if missing := self.missing():
-            raise self._blame(missing[0], ValueError(MISSING))
+    def _check_sizes(self, inner: tuple[int, ...]) -> None:
+        """A chunk or a shard's index is as large as declared, however little of it is used."""
+        check_chunks(self.location, self.shape, inner)
+        if self._sharded:
+            check_chunks(f"a shard of {self.location}", self.stored_chunks, inner)
+        if math.prod(self.chunks) > math.prod(self.shape):
+            needed = math.prod(self.chunks) * self.dtype.itemsize
+            check_memory(needed, f"a chunk of {self.location}, of shape {sides(self.chunks)},")
 
     def _read(self, spans: tuple[slice, ...]) -> Array:
+        counts = chunk_grid(tuple(span.stop - span.start for span in spans), self.chunks)
+        if math.prod(counts) > _BATCH:
+            axis = int(np.argmax(counts))
+            span, size = spans[axis], self.chunks[axis]
+            middle = (span.start // size + counts[axis] // 2) * size
+            halves = slice(span.start, middle), slice(middle, span.stop)
+            parts = [self._read((*spans[:axis], half, *spans[axis + 1 :])) for half in halves]
+            return np.concatenate(parts, axis)
         if self.allow_missing:
             self._check_visible()
         elif self._mappable:
             return self._read_mapped(spans)
-        if self._array.shards:
-            for position, _ in self._blocks(spans, self.stored_chunks):
-                self._check_shard(position)
+        if self._sharded:
+            for position, part in self._blocks(spans, self.stored_chunks):
+                sync(self._check_shard(position, part))
         return np.asarray(self._array[spans])
 
     def _read_mapped(self, spans: tuple[slice, ...]) -> Array:
@@ -153,28 +209,12 @@ class CheckedArray:
             raise ValueError("it fails its checksum")
         return data[:size].view(self.dtype).reshape(self.chunks)
 
-    def _check_shard(self, position: tuple[int, ...]) -> None:
+    async def _check_shard(self, position: tuple[int, ...], part: tuple[slice, ...]) -> None:
         """zarr fills gaps inside a shard in silence, so consult the shard's index."""
-        codec, path = self._array.metadata.codecs[0], self._path(position)
-        grid = np.array(self.stored_chunks) // self.chunks
-        size = 16 * int(grid.prod())
-        stored = size + 4 * (len(codec.index_codecs) - 1)
-        at_end = codec.index_location.value == "end"
-        request = SuffixByteRequest(stored) if at_end else RangeByteRequest(0, stored)
-        data = sync(path.get(default_buffer_prototype(), request))
-        if data is None:
-            return
-        raw = data.to_bytes()
-        if stored > size and google_crc32c.value(raw[:size]).to_bytes(4, "little") != raw[size:]:
-            raise ValueError("it is truncated, or its index fails its checksum")
-        left = np.array(self.shape) - np.array(position) * self.stored_chunks
-        used = tuple(slice(count) for count in -(-left // self.chunks))
-        index = np.frombuffer(raw[:size], "<u8").reshape(*grid, 2)[used]
-        held = index[..., 0] != _ABSENT
-        if not (self.allow_missing or held.all()):
+        corner = [k * size for k, size in zip(position, self.stored_chunks, strict=True)]
+        hole = await has_hole(self._plain, self._path(position), _relative(part, corner))
+        if hole and not self.allow_missing:
             raise ValueError("a chunk within " + MISSING)
-        if not at_end and index[held].sum(-1).max(initial=0) > sync(path.store.getsize(path.path)):
-            raise ValueError("it is truncated")
 
     def _check_visible(self) -> None:
         name = "zarr.json" if self._array.metadata.zarr_format == 3 else ".zarray"
@@ -187,7 +227,7 @@ class CheckedArray:
             raise unseen(self.location) from None
 
     def _path(self, position: tuple[int, ...]) -> Any:
-        return self._array.store_path / self._array.metadata.encode_chunk_key(position)
+        return self._plain.store_path / self._array.metadata.encode_chunk_key(position)
 
     def _blame(self, position: tuple[int, ...], fault: Exception) -> Exception:
         key = self._array.metadata.encode_chunk_key(position)
@@ -204,15 +244,14 @@ class CheckedArray:
         spans: tuple[slice, ...], sizes: tuple[int, ...]
     ) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
         """Each block that the box touches, with the part of the box inside it."""
-        axes = [
-            [
-                (k, slice(max(span.start, k * size), min(span.stop, (k + 1) * size)))
-                for k in range(span.start // size, -(-span.stop // size))
-            ]
-            for span, size in zip(spans, sizes, strict=True)
-        ]
-        for block in itertools.product(*axes):
-            yield tuple(k for k, _ in block), tuple(part for _, part in block)
+        axes = list(zip(spans, sizes, strict=True))
+        ranges = (range(span.start // size, -(-span.stop // size)) for span, size in axes)
+        for position in itertools.product(*ranges):
+            part = (
+                slice(max(span.start, k * size), min(span.stop, (k + 1) * size))
+                for k, (span, size) in zip(position, axes, strict=True)
+            )
+            yield position, tuple(part)
 
 
 def _relative(spans: tuple[slice, ...], corner: list[int]) -> tuple[slice, ...]:

@@ -1,8 +1,6 @@
 """Points, weights and features from the files that the command line is given."""
 
-import io
 import os
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,9 +10,11 @@ from ..arrays import Array
 from .arrays import finite_array, read_zarr
 from .headers import name_key
 from .location import Location
-from .tables import PARQUET, read_columns, read_ids
+from .npy import read_numpy
+from .tables import PARQUET, read_table
 
 TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
+_NAME_ARRAY = "Name an array as a column, or add its name to the path"
 
 Selection = tuple[str, Sequence[str] | None]  # a path, and the columns to take
 
@@ -39,23 +39,37 @@ class FileReader:
         return self._read(path, columns, dimensions)[0]
 
     def points(self, source: Selection, target: Selection) -> tuple[Array, Array]:
-        """Both sets of points, whose coordinates must come in one order."""
-        sides = source, target
-        (X, first), (Y, second) = (self._read(path, columns, (2,)) for path, columns in sides)
-        keys = [list(map(name_key, names)) for names in (first, second)]
-        chosen = all(columns for _, columns in sides)
-        if not chosen and keys[0] != keys[1] and sorted(keys[0]) == sorted(keys[1]):
+        """Both sets of points. Columns with the same names in another order are paired by name."""
+        (X, first), (Y, second) = (self._read(*side, (2,)) for side in (source, target))
+        found = f"{_describe(source[0], X, first)} and {_describe(target[0], Y, second)}"
+        if X[0].size != Y[0].size:
+            raise ValueError(f"the points must have the same number of columns, but {found}")
+        if set(first) != set(second):
+            first, second = list(map(name_key, first)), list(map(name_key, second))
+        moved = any(name and name in second and name != second[k] for k, name in enumerate(first))
+        if moved and sorted(first) == sorted(set(second)):
+            if target[1] and not source[1]:  # keep the order that the user gave
+                return X[:, list(map(first.index, second))], Y
+            return X, Y[:, list(map(second.index, first))]
+        if moved and not (source[1] and target[1]):
             raise ValueError(
-                f"the source's columns are {', '.join(first)} and the target's {', '.join(second)};"
-                " put them in one order with --source-columns and --target-columns"
+                f"a name stands in different places among the columns: {found}. Pair them with "
+                "--source-columns and --target-columns"
             )
         return X, Y
 
     def weights(self, path: str, column: str | None) -> Array:
-        values = self.read(path, None if column is None else [column], (1,))
+        location, values = (
+            Location.of(path),
+            self.read(path, None if column is None else [column], (1,)),
+        )
         if values.ndim > 2 or values.size != len(values):
+            advice = "weights are a vector" if column else "name the one column of weights"
+            raise ValueError(f"{location} has shape {values.shape}; {advice}")
+        if (negative := np.flatnonzero(values < 0)).size:
             raise ValueError(
-                f"{Location.of(path)} has shape {values.shape}; name the one column of weights"
+                f"{location}: weight number {negative[0] + 1} is {values.flat[negative[0]]}; "
+                "a weight cannot be negative"
             )
         return values.ravel()
 
@@ -63,7 +77,7 @@ class FileReader:
         """A column of a table, or an array of an `.npz` file or a zarr group, as text."""
         location, kind = _existing(path), format_of(path)
         if kind in ("text", "parquet"):
-            return read_ids(location, column, self.decimal, self.encoding)
+            return read_table(location, [column], self.decimal, self.encoding).ids(column)
         values = self._arrays(location, kind, [column], (1,))[0]
         if values.ndim != 1:
             raise ValueError(f"{column!r} of {location} has shape {values.shape}; ids are a vector")
@@ -75,12 +89,21 @@ class FileReader:
     def _read(
         self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
     ) -> tuple[Array, list[str]]:
-        """The values, and the names of a table's columns."""
+        """The values, and the names of their columns where each has one."""
         location, kind = _existing(path), format_of(path)
         if kind in ("text", "parquet"):
-            return read_columns(location, columns, decimal=self.decimal, encoding=self.encoding)
+            table = read_table(location, columns or (), self.decimal, self.encoding)
+            return table.numbers(columns or (), self.decimal)
         arrays = self._arrays(location, kind, columns, dimensions)
-        return finite_array(_stack(arrays), str(location)), []
+        arrays = [np.atleast_1d(array) for array in arrays]
+        if len(set(map(len, arrays))) > 1:
+            shapes = ", ".join(
+                f"{name} {len(v)}" for name, v in zip(columns or (), arrays, strict=True)
+            )
+            raise ValueError(f"the named arrays of {location} differ in length: {shapes}")
+        values = np.column_stack(arrays) if len(arrays) > 1 else arrays[0]
+        named = columns and all(array.ndim == 1 for array in arrays)
+        return finite_array(values, str(location)), list(columns or ()) if named else []
 
     def _arrays(
         self,
@@ -90,13 +113,14 @@ class FileReader:
         dimensions: tuple[int, ...],
     ) -> list[Array]:
         if kind == "numpy":
-            return _read_numpy(location, names, dimensions)
+            return read_numpy(location, names, dimensions)
         if os.path.isfile(location.url) and not location.url.lower().endswith(".zip"):
             endings = ", ".join(NUMPY + TEXT + PARQUET)
             raise ValueError(f"cannot tell what {location} is; use zarr, {endings}")
         parts: Sequence[str | None] = names or (None,)
         return [
-            read_zarr(location.url, part, None, self.allow_missing, dimensions) for part in parts
+            read_zarr(location.url, part, None, self.allow_missing, dimensions, _NAME_ARRAY)
+            for part in parts
         ]
 
 
@@ -106,30 +130,9 @@ def _existing(path: str) -> Location:
     return location
 
 
-def _stack(arrays: list[Array]) -> Array:
-    if len({len(np.atleast_1d(array)) for array in arrays}) > 1:
-        raise ValueError(f"the named arrays differ in length: {[array.shape for array in arrays]}")
-    return np.column_stack(arrays) if len(arrays) > 1 else np.atleast_1d(arrays[0])
-
-
-def _read_numpy(
-    location: Location, names: Sequence[str] | None, dimensions: tuple[int, ...]
-) -> list[Array]:
-    fs, path = location.filesystem()
-    try:
-        loaded = np.load(io.BytesIO(fs.cat_file(path)), allow_pickle=False)
-        arrays = (
-            {"": loaded}
-            if isinstance(loaded, np.ndarray)
-            else {k: loaded[k] for k in loaded if not names or k in names}
-        )
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{location} is truncated or is no numeric NumPy file: {error}") from None
-    if isinstance(loaded, np.ndarray):
-        if names:
-            raise ValueError(f"{location} is a single array, so it has no {names[0]!r}")
-        return [loaded]
-    fitting = [k for k, array in arrays.items() if array.ndim in dimensions or len(arrays) == 1]
-    if not (set(names) <= set(arrays) if names else len(fitting) == 1):
-        raise ValueError(f"name an array of {location} as a column; it holds {', '.join(loaded)}")
-    return [arrays[name] for name in names or fitting]
+def _describe(path: str, points: Array, names: list[str]) -> str:
+    """A file and its columns, for a message."""
+    location = Location.of(path)
+    if points.ndim > 2 or not points.size:
+        raise ValueError(f"{location} must hold points as rows, but has shape {points.shape}")
+    return f"{location} gives {points[0].size}" + (f" ({', '.join(names)})" if any(names) else "")

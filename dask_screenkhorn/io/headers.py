@@ -1,14 +1,17 @@
-"""Finding a text table's delimiter, and where its titles end and its data begin."""
+"""What pandas has to be told of a text table: its delimiter, and where its data begin."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .numerals import is_number, is_value
 
 DELIMITERS = ";\t|,"
+HEAD = 200  # lines that are looked at to find the delimiter and the header
+_GAP = "\ue000"  # stands for a lone "", by which a table of one column spells a missing value
 _REMARK = re.compile(r"#+(\s|$)|sep=")
 _ONE_NUMBER = re.compile(r"[-+−]?(\d+|[1-9]\d{0,2}([.,' ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?")
 
@@ -33,45 +36,103 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.replace("\ufeff", "").lstrip("#").strip().casefold())
 
 
-def find_delimiter(lines: list[str], wanted: Sequence[str], decimal: str | None) -> str:
+def read_text(
+    text: str, wanted: Sequence[str], decimal: str | None, location: object
+) -> tuple[Any, list[str], str]:
+    """The cells below the header, as a DataFrame of text by line; their names; the delimiter."""
+    try:
+        frame, delimiter = _all_cells(text.removeprefix("\ufeff"), wanted, decimal)
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{location} is not a regular table: {str(error).strip()}") from None
+    head = frame[frame[0] != _GAP].head(HEAD)
+    rows = [Row(line, list(cells)) for line, *cells in head.itertuples()]
+    if not wanted:
+        header, last_title = _unnamed_header(rows)
+    elif header := _named_header(rows, wanted, delimiter):
+        last_title = header.line
+    elif rows:
+        raise ValueError(f"{location} has no header above its data, so its columns have no names")
+    else:
+        last_title = 0
+    frame = frame[frame.index > last_title]
+    filled, frame = frame != "", frame.replace(_GAP, "")
+    names = header.cells if header else [""] * frame.shape[1]
+    used = [k for k, name in enumerate(names) if name or filled[k].any()]
+    if header:
+        beyond = filled.iloc[:, max(k for k in used if names[k]) + 1 :].any(axis=1)
+        if beyond.any():
+            raise ValueError(
+                f"{location}, line {beyond.idxmax()} has more cells than the header; a value with "
+                f"{delimiter!r} in it must be quoted"
+            )
+        if not wanted and not all(names[k] for k in used):
+            raise ValueError(
+                f"{location} has a column with no name, such as an index; name those to use"
+            )
+    elif len(used) > 1 and list(frame[used].iloc[0]) == [str(k) for k in used]:
+        raise ValueError(  # pandas names columns 0, 1, ...
+            f"{location}, line {frame.index[0]} may be a header or a point; name the columns to "
+            "use, or add a header"
+        )
+    return frame[used], [names[k] for k in used], delimiter
+
+
+def _all_cells(text: str, wanted: Sequence[str], decimal: str | None) -> tuple[Any, str]:
+    """Every line that is not empty, titles and header included; and the delimiter."""
+    import pandas as pd
+
+    lines = text.split("\n", HEAD)[:HEAD]
+    delimiter = _find_delimiter(lines, wanted, decimal)
+    width = max(map(len, _split(lines, delimiter)), default=1)
+    frame = pd.read_csv(
+        io.StringIO(re.sub(r'(?m)^""$', _GAP, text)), sep=delimiter, header=None,
+        names=range(width + 1), index_col=False, dtype=str, keep_default_na=False,
+        skip_blank_lines=False, skipinitialspace=True,
+    )  # fmt: skip
+    frame = frame.fillna("").apply(lambda column: column.str.strip())
+    frame.index += 1
+    return frame[(frame != "").any(axis=1)], delimiter
+
+
+def _find_delimiter(lines: list[str], wanted: Sequence[str], decimal: str | None) -> str:
     """The delimiter that brings out the wanted names, or else splits most lines alike."""
     body = [line.strip() for line in lines if line.strip() and not _REMARK.match(line)]
-    if decimal == "," and all(is_number(line) for line in body):
+    if decimal == "," and all(is_number(line, ",") for line in body):
         return ";"  # one column
 
     def merit(delimiter: str) -> tuple[int, int]:
-        named = max((_matches(row, wanted) for row in split(lines, delimiter)), default=0)
+        named = max((_matches(row, wanted) for row in _split(lines, delimiter)), default=0)
         return named, _split_alike(body, delimiter)
 
     best = max(DELIMITERS, key=merit)
     # Spaces, as NumPy writes them, also occur inside cells, so every line has to agree.
     if not merit(best)[1] and merit(" ")[0] >= merit(best)[0]:
-        widths = {len(row) for row in split(body, " ")}
+        widths = {len(row) for row in _split(body, " ")}
         if len(widths) == 1 and _split_alike(body, " "):
             return " "
     return best
 
 
-def split(lines: list[str], delimiter: str) -> list[list[str]]:
+def _split(lines: list[str], delimiter: str) -> list[list[str]]:
     """The cells of the lines that have any."""
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     return [row for row in rows if any(row)]
 
 
-def named_header(rows: list[Row], wanted: Sequence[str], delimiter: str) -> Row | None:
+def _named_header(rows: list[Row], wanted: Sequence[str], delimiter: str) -> Row | None:
     """The first row with the most of the wanted names, unless data come before it."""
     if delimiter == " ":  # the '#' would be a cell, and shift the names
         rows = [row for row in rows if not row.is_remark]
     header = max(rows, key=lambda row: (_matches(row.cells, wanted), len(row.filled)), default=None)
     if header is None or not _matches(header.cells, wanted):
-        return unnamed_header(rows)[0] or header
+        return _unnamed_header(rows)[0] or header
     above = (row.filled for row in rows if row.line < header.line)
     if any(len(cells) >= len(header.filled) and all(map(is_number, cells)) for cells in above):
         return None
     return header
 
 
-def unnamed_header(rows: list[Row]) -> tuple[Row | None, int]:
+def _unnamed_header(rows: list[Row]) -> tuple[Row | None, int]:
     """The header of a table of numbers, if it has one, and the last line before its data.
 
     A line that could be data with a fault in it counts as data, so that it is reported.
@@ -108,7 +169,7 @@ def _matches(cells: list[str], wanted: Sequence[str]) -> int:
 
 def _split_alike(lines: list[str], delimiter: str) -> int:
     """How many lines split into the usual number of cells, if that is more than one."""
-    rows = split(lines, delimiter)
+    rows = _split(lines, delimiter)
     width, alike = (Counter(map(len, rows)).most_common(1) or [(1, 0)])[0]
     wide = [row for row in rows if len(row) >= width]
     # A lone header above numbers such as 0,5 is one column with decimal commas.

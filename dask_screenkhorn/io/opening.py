@@ -17,6 +17,7 @@ SPARSE_ADVICE = (
     "a sparse matrix does not say what its absent entries cost. Make it dense, with 0 or inf "
     "(a forbidden pair) in their place; for a big one, do so block by block in a Dask array"
 )
+NAME_COMPONENT = "Name one with component= or --component, or add its name to the path"
 
 
 def open_node(location: Location, path: str = "") -> Node:
@@ -46,15 +47,19 @@ def reopen(node: Node) -> tuple[Node, Location]:
 
 
 def find_array(
-    node: Node, location: Location, component: str | None, dimensions: tuple[int, ...] = (2,)
+    node: Node,
+    location: Location,
+    component: str | None,
+    dimensions: tuple[int, ...] = (2,),
+    advice: str = NAME_COMPONENT,
 ) -> zarr.Array[Any]:
     """The named array of a group, or its only one with a fitting number of dimensions."""
     if isinstance(node, zarr.Group):
         if (found := read_stamp(node.attrs, location)) and component is None:
             raise ValueError(f"{location} holds a {found['format']}, not an array")
-        node = _choose(node, location, component, dimensions)
+        node = _choose(node, location, component, dimensions, advice)
     elif component is not None:
-        raise ValueError(f"component={component!r} was given, but {location} is a single array")
+        raise ValueError(f"{location} is a single array, so it has no {component!r}")
     if not isinstance(node, zarr.Array):
         reason = SPARSE_ADVICE if _is_sparse(node) else "it is a group, not an array"
         raise ValueError(f"cannot use {location / node.path}: {reason}")
@@ -69,7 +74,11 @@ def read_whole(array: zarr.Array[Any], location: Location, allow_missing: bool =
 
 
 def _choose(
-    group: zarr.Group, location: Location, component: str | None, dimensions: tuple[int, ...]
+    group: zarr.Group,
+    location: Location,
+    component: str | None,
+    dimensions: tuple[int, ...],
+    advice: str,
 ) -> Node:
     if component is not None and component in group:
         return group[component]
@@ -80,11 +89,10 @@ def _choose(
     }
     if component is None and len(candidates) == 1:
         return candidates.popitem()[1]
-    problem = f"has no {component!r}" if component else f"holds {len(candidates)} possible arrays"
-    raise ValueError(
-        f"{location} {problem}. Name one with component= or --component, or add its name to the "
-        f"path. Candidates: {', '.join(candidates) or 'none'}"
-    )
+    listed = f"Candidates: {', '.join(candidates) or 'none'}"
+    if component:
+        raise ValueError(f"{location} has no {component!r}. {listed}")
+    raise ValueError(f"{location} holds {len(candidates)} possible arrays. {advice}. {listed}")
 
 
 def _is_sparse(node: Node) -> bool:

@@ -77,7 +77,7 @@ def test_one_column_with_decimal_commas(tmp_path):
         (CLEAN.replace("30", "n/a"), ["pop"], "line 3: 'n/a'"),
         (CLEAN.replace("30", "inf"), ["pop"], "line 3: 'inf'"),
         (CLEAN.replace("B,", "B,b,"), ["pop"], "line 3 has more cells"),
-        (CLEAN.replace("0.1", '"0,1"'), ["lat"], "line 4: '0,1'"),
+        (CLEAN.replace("0.1", '"0,1"'), ["lat"], "line 4: '0,1'.*decimal mark"),
         (CLEAN + "Total,,1234\n", ["pop"], "line 5.*totals"),
         (CLEAN, ["lon"], "no columns named 'lon'; its columns are name, lat, pop"),
         (CLEAN.replace("name", "POP").replace("pop", "Pop"), ["pop"], "2 columns named"),
@@ -117,13 +117,90 @@ def test_a_faulty_first_value_is_no_header(tmp_path, header, fault):
         read(tmp_path, f"{header}{fault}\n1.25\n2\n", None)
 
 
-def test_coordinates_in_another_order(tmp_path):
-    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
-    (tmp_path / "b.csv").write_text("Y,X\n4,3\n")
-    a, b = str(tmp_path / "a.csv"), str(tmp_path / "b.csv")
-    with pytest.raises(ValueError, match="one order"):
-        FileReader().points((a, None), (b, None))
-    assert FileReader().points((a, None), (b, ["x", "y"]))[1].tolist() == [[3, 4]]
+def pair(tmp_path, source, target, columns=(None, None), **options):
+    paths = tmp_path / "a.csv", tmp_path / "b.csv"
+    for path, text in zip(paths, (source, target), strict=True):
+        path.write_text(text)
+    sides = zip(map(str, paths), columns, strict=True)
+    return [points.tolist() for points in FileReader(**options).points(*sides)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ((None, None), [[[1, 2, 3]], [[4, 5, 6]]]),
+        (("xy", "yx"), [[[1, 2]], [[4, 5]]]),
+        (("zyx", None), [[[3, 2, 1]], [[6, 5, 4]]]),
+        ((None, "zyx"), [[[3, 2, 1]], [[6, 5, 4]]]),
+        (("xy", "yz"), [[[1, 2]], [[5, 6]]]),
+    ],
+)
+def test_coordinates_are_paired_by_name(tmp_path, columns, expected):
+    assert pair(tmp_path, "x,y,z\n1,2,3\n", "Y,Z,X\n5,6,4\n", columns) == expected
+
+
+def test_arrays_are_paired_by_name(tmp_path):
+    np.savez(path := str(tmp_path / "p.npz"), x=[1], y=[2])
+    assert FileReader().points((path, ["x", "y"]), (path, ["y", "x"]))[1].tolist() == [[1, 2]]
+
+
+def test_columns_that_cannot_be_paired(tmp_path):
+    with pytest.raises(ValueError, match=r"a.csv gives 2 \(x, y\) and .*b.csv gives 3"):
+        pair(tmp_path, "x,y\n1,2\n", "4,5,6\n")
+    with pytest.raises(ValueError, match=r"different places.*b.csv gives 2 \(long, lat\)"):
+        pair(tmp_path, "lat,lon\n1,2\n", "long,lat\n4,3\n")
+
+
+@pytest.mark.parametrize(
+    ("target", "columns"),
+    [
+        ("x,y\n1.250,2.500\n", None),
+        ("1.250,2.500\n", None),
+        ("x;y\n1.25;2.500\n", None),
+        ("x\ty\n1.25\t2.5\n", None),
+        ("x;y;w\n1.250;2.500;0.5\n", "xy"),
+    ],
+)
+def test_the_decimal_option_leaves_a_clear_file_alone(tmp_path, target, columns):
+    found = pair(tmp_path, "x;y\n1,250;2,500\n", target, (None, columns), decimal=",")
+    assert found == [[[1.25, 2.5]]] * 2
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"), [("0,5;a", 1.234), ("0.5;a", 1234), ("1.000.000;", 1.234)]
+)
+def test_another_column_shows_the_decimal_mark(tmp_path, others, expected):
+    assert read(tmp_path, f"x;u;v\n1,234;{others}\n7;n/a;b\n", ["x"]) == [[expected], [7]]
+
+
+@pytest.mark.parametrize("others", ["0,5;0.5\n7;1;1", "1.5;2\n7;beta;2"])
+def test_text_and_columns_that_disagree_show_nothing(tmp_path, others):
+    with pytest.raises(ValueError, match="t.csv, column 'x', line 2: '1,234'.*--decimal"):
+        read(tmp_path, f"x;u;v\n1,234;{others}\n", ["x"])
+
+
+def test_naming_columns_is_advised_only_if_they_were_not_named(tmp_path):
+    with pytest.raises(ValueError, match="name the columns"):
+        read(tmp_path, CLEAN, None)
+    with pytest.raises(ValueError, match="'A' is not a finite number. Mend it$"):
+        read(tmp_path, CLEAN, ["name"])
+    np.savez(npz := str(tmp_path / "t.npz"), x=[1, -2], y=[1], z=[[1, 2]])
+    zarr.save_group(group := str(tmp_path / "t.zarr"), x=np.ones(2))
+    for path, columns, message in [
+        (npz, "w", "t.npz has no array named 'w'; it holds x, y, z"),
+        (npz, "xy", "t.npz differ in length: x 2, y 1"),
+        (group, "w", "t.zarr has no 'w'. Candidates: x"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            FileReader().read(path, columns, (1,))
+    for column, message in ("z", "weights are a vector"), ("x", "number 2 is -2"):
+        with pytest.raises(ValueError, match=f"t.npz.*{message}"):
+            FileReader().weights(npz, column)
+
+
+def test_every_digit_is_kept(tmp_path):
+    values = np.random.default_rng(0).normal(size=(200, 2)).tolist()
+    assert read(tmp_path, "".join(f"{x!r},{y!r}\n" for x, y in values), None) == values
 
 
 def test_options_settle_doubt(tmp_path):
