@@ -12,7 +12,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
-from zarr.abc.store import ByteRequest, RangeByteRequest, Store
+from zarr.abc.store import ByteRequest, Store
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.core.sync import sync
@@ -22,6 +22,7 @@ from ..arrays import Array
 from .codecs import (
     FRAME_HEADER,
     check_frame,
+    check_stored_frame,
     ends_in_blosc,
     guard_filters,
     has_hole,
@@ -119,27 +120,22 @@ class CheckedArray:
 
     def missing(self) -> list[tuple[int, ...]]:
         """The blocks that a listing of the store does not show."""
-        return [position for position, _, present in self._listed() if not present]
+        return list(self._unlisted())
 
     def check_complete(self) -> None:
         """Refuse a block that is lost or would read wrongly, when Dask is going to read it."""
-        blosc, blocks = ends_in_blosc(self._plain), self._listed()
+        if not self.allow_missing and (lost := next(self._unlisted(), None)) is not None:
+            raise self._blame(lost, ValueError(MISSING))
+        if not (self._sharded or ends_in_blosc(self._plain)):
+            return
 
-        async def check(position: tuple[int, ...], part: tuple[slice, ...], present: bool) -> None:
-            if not (present or self.allow_missing):
-                raise ValueError(MISSING)
-            if present and blosc:
-                path, start = self._path(position), RangeByteRequest(0, FRAME_HEADER)
-                header = await path.get(default_buffer_prototype(), start)
-                check_frame(header.to_bytes(), await path.store.getsize(path.path))
-            if present and self._sharded:
-                await self._check_shard(position, part)
+        async def check(batch: list[Any]) -> list[Any]:
+            checks = itertools.starmap(self._check_block, batch)
+            return await asyncio.gather(*checks, return_exceptions=True)
 
-        async def check_all(batch: list[Any]) -> list[Any]:
-            return await asyncio.gather(*(check(*block) for block in batch), return_exceptions=True)
-
+        blocks = self._blocks(self._whole, self.stored_chunks)
         while batch := list(itertools.islice(blocks, _REQUESTS)):
-            for (position, _, _), fault in zip(batch, sync(check_all(batch)), strict=True):
+            for (position, _), fault in zip(batch, sync(check(batch)), strict=True):
                 if fault is not None:
                     raise self._blame(position, fault) from None
 
@@ -147,15 +143,12 @@ class CheckedArray:
     def _whole(self) -> tuple[slice, ...]:
         return tuple(slice(0, size) for size in self.shape)
 
-    def _listed(self) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], bool]]:
-        """Each block, with whether a listing of the store shows it."""
-
+    def _unlisted(self) -> Iterator[tuple[int, ...]]:
         async def listing() -> set[str]:
             return {key async for key in self._array.store.list_prefix(self._array.path)}
 
-        present = sync(listing())
-        for position, part in self._blocks(self._whole, self.stored_chunks):
-            yield position, part, self._path(position).path in present
+        present, blocks = sync(listing()), self._blocks(self._whole, self.stored_chunks)
+        return (position for position, _ in blocks if self._path(position).path not in present)
 
     def _check_sizes(self, inner: tuple[int, ...]) -> None:
         """A chunk or a shard's index is as large as declared, however little of it is used."""
@@ -181,7 +174,7 @@ class CheckedArray:
             return self._read_mapped(spans)
         if self._sharded:
             for position, part in self._blocks(spans, self.stored_chunks):
-                sync(self._check_shard(position, part))
+                sync(self._check_block(position, part))
         return np.asarray(self._array[spans])
 
     def _read_mapped(self, spans: tuple[slice, ...]) -> Array:
@@ -209,10 +202,13 @@ class CheckedArray:
             raise ValueError("it fails its checksum")
         return data[:size].view(self.dtype).reshape(self.chunks)
 
-    async def _check_shard(self, position: tuple[int, ...], part: tuple[slice, ...]) -> None:
-        """zarr fills gaps inside a shard in silence, so consult the shard's index."""
+    async def _check_block(self, position: tuple[int, ...], part: tuple[slice, ...]) -> None:
+        """Consult a blosc frame's header and a shard's index, whose faults zarr passes over."""
+        path = self._path(position)
+        if ends_in_blosc(self._plain):
+            await check_stored_frame(path)
         corner = [k * size for k, size in zip(position, self.stored_chunks, strict=True)]
-        hole = await has_hole(self._plain, self._path(position), _relative(part, corner))
+        hole = self._sharded and await has_hole(self._plain, path, _relative(part, corner))
         if hole and not self.allow_missing:
             raise ValueError("a chunk within " + MISSING)
 

@@ -39,6 +39,13 @@ def check_frame(header: bytes, size: int) -> None:
         raise ValueError("it is truncated" if size else "it is empty")
 
 
+async def check_stored_frame(path: StorePath) -> None:
+    """The same, without reading the frame. One that is absent passes."""
+    header = await path.get(default_buffer_prototype(), RangeByteRequest(0, FRAME_HEADER))
+    if header is not None:
+        check_frame(header.to_bytes(), await path.store.getsize(path.path))
+
+
 class _WholeFrame(numcodecs.abc.Codec):
     """A filter that changes nothing, and lets only a whole frame through to blosc."""
 

@@ -13,7 +13,6 @@ DELIMITERS = ";\t|,"
 HEAD = 200  # lines that are looked at to find the delimiter and the header
 _GAP = "\ue000"  # stands for a lone "", by which a table of one column spells a missing value
 _REMARK = re.compile(r"#+(\s|$)|sep=")
-_ONE_NUMBER = re.compile(r"[-+−]?(\d+|[1-9]\d{0,2}([.,' ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?")
 
 
 class Row(NamedTuple):
@@ -173,10 +172,5 @@ def _split_alike(lines: list[str], delimiter: str) -> int:
     width, alike = (Counter(map(len, rows)).most_common(1) or [(1, 0)])[0]
     wide = [row for row in rows if len(row) >= width]
     # A lone header above numbers such as 0,5 is one column with decimal commas.
-    whole = len(wide) < len(rows) and all(_is_one_number(row, delimiter) for row in wide)
-    return 0 if width == 1 or whole else alike
-
-
-def _is_one_number(cells: list[str], delimiter: str) -> bool:
-    """Whether the delimiter could be a decimal mark, or stand between thousands."""
-    return bool(_ONE_NUMBER.fullmatch(delimiter.join(cells)))
+    numbers = (any(is_number(delimiter.join(row), mark) for mark in ".,") for row in wide)
+    return 0 if width == 1 or (len(wide) < len(rows) and all(numbers)) else alike
