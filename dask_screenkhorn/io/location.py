@@ -1,22 +1,33 @@
-"""A local path or a URL, with its credentials kept out of everything that is shown or saved."""
+"""A local path or a URL, with its credentials kept out of everything that is shown or saved.
 
+A path is literal. fsspec's `rm` and `copy` would read `[`, `*` and `?` as a pattern, and its URL
+parser splits at any `::`, so local paths never reach it and remote files are handled one by one.
+"""
+
+import errno
+import inspect
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import fsspec
 from dask.utils import format_bytes
-from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None
 
-_PRIVATE_PART = re.compile(r"(?<=://)[^/]*(?=@)@|\?.*")
+_COLONS = "\0"  # stands for a literal `::` while fsspec parses a URL
+_REQUESTS = 32  # at a time, to an object store
 
 
 def is_url(path: object) -> bool:
@@ -38,10 +49,10 @@ class Location:
         text = os.fspath(path)
         if is_url(text):
             return cls(text.rstrip("/"), dict(options or {}))
-        return cls(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
+        return cls(_absolute(os.path.expanduser(text.removeprefix("file://"))))
 
     def __repr__(self) -> str:
-        return _PRIVATE_PART.sub("", self.url) if is_url(self.url) else self.url
+        return _private_parts(self.url).sub("", self.url) if is_url(self.url) else self.url
 
     def __truediv__(self, name: str) -> "Location":
         return replace(self, url=f"{self.url}/{name}") if name else self
@@ -50,56 +61,94 @@ class Location:
     def is_local(self) -> bool:
         return not is_url(self.url)
 
+    def followed(self) -> "Location":
+        """Where a symbolic link points, so that writing there keeps the link."""
+        is_link = self.is_local and os.path.islink(self.url)
+        return Location(os.path.realpath(self.url)) if is_link else self
+
     def filesystem(self) -> tuple[Any, str]:
         """The fsspec file system, with no memory of earlier listings, and the path within it."""
-        fs, path = fsspec.url_to_fs(self.url, **self.options)
-        fs.invalidate_cache()
-        return fs, path
+        import fsspec
 
-    def store(self, *, writable: bool = False) -> Store:
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        fs, path = fsspec.url_to_fs(_hide_colons(self.url), **self.options)
+        fs.invalidate_cache()
+        return fs, path.replace(_COLONS, "::")
+
+    def store(self, *, writable: bool = False) -> "Store":
         """A zarr store. Local ones rename each file into place; fsspec's would not."""
+        from zarr.storage import FsspecStore, LocalStore, ZipStore
+
         if not self.is_local:
-            options = dict(self.options)
-            return FsspecStore.from_url(self.url, storage_options=options, read_only=not writable)
+            store = FsspecStore.from_url(_hide_colons(self.url), dict(self.options), not writable)
+            store.path = store.path.replace(_COLONS, "::")
+            return store
         if os.path.isfile(self.url) and not writable:
             return ZipStore(self.url, mode="r")
         return LocalStore(self.url, read_only=not writable)
 
     def exists(self) -> bool:
+        if self.is_local:
+            return os.path.exists(self.url)
         fs, path = self.filesystem()
         with self.discreetly():
             return bool(fs.exists(path))
 
+    def read(self) -> bytes | None:
+        """The contents of the file here, if there is one."""
+        fs, path = self.filesystem()
+        with self.discreetly(), suppress(FileNotFoundError, NotADirectoryError):
+            return bytes(fs.cat_file(path))
+        return None
+
     def names(self) -> list[str]:
         """What lies directly inside: nothing if this does not exist, and a file's own name."""
         fs, path = self.filesystem()
-        with self.discreetly(), suppress(FileNotFoundError):
-            return [name.rstrip("/").rsplit("/", 1)[-1] for name in fs.ls(path, detail=False)]
+        with self.discreetly(), suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                return [os.path.basename(path)] if os.path.isfile(path) else os.listdir(path)
+            # An object named as the folder itself only marks it, as S3's console does.
+            inside = (name for name in fs.ls(path, detail=False) if name != f"{path}/")
+            return list({name.rstrip("/").rsplit("/", 1)[-1] for name in inside})
         return []
 
-    def remove(self) -> None:
-        fs, path = self.filesystem()
-        with self.discreetly(), suppress(FileNotFoundError):
-            fs.rm(path, recursive=True)
-
-    def take_over(self, source: "Location") -> None:
-        """Replace the zarr array here by another. At no time does a part of either open."""
-        (self / "zarr.json").remove()
-        self.remove()
-        if self.is_local:
-            os.rename(source.url, self.url)
-            return
-        (fs, old), new = source.filesystem(), self.filesystem()[1]
+    def remove(self, names: Collection[str] | None = None) -> None:
+        """Delete the folder or file, or only the entries of the folder that have these names."""
         with self.discreetly():
-            chunks = [name for name in fs.find(old) if name != f"{old}/zarr.json"]
-            for names in (chunks, [f"{old}/zarr.json"]):
-                fs.copy(names, [new + name.removeprefix(old) for name in names])
-        source.remove()
+            if self.is_local:
+                for entry in [self] if names is None else [self / name for name in names]:
+                    _remove_local(entry.url)
+            elif names is None or names:
+                _remove_remote(*self.filesystem(), names)
+
+    def discard(self, names: Collection[str] | None = None) -> None:
+        """As `remove`, for a clean-up, whose failure must neither end a job nor go unsaid."""
+        try:
+            self.remove(names)
+        except OSError as error:
+            what = self if names is None else f"old data in {self}"
+            warnings.warn(f"could not remove {what}: {error.strerror or error}", stacklevel=2)
+
+    def move(self, names: Mapping[str, str]) -> None:
+        """Give files in this folder new names. An object store copies, and keeps the old ones."""
+        fs, path = self.filesystem()
+
+        def move(old: str) -> None:
+            source, target = f"{path}/{old}", f"{path}/{names[old]}"
+            if self.is_local:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(source, target)
+            else:
+                fs.cp_file(source, target)
+
+        with self.discreetly():
+            _each(move, names)
 
     def missing_folders(self) -> list[str]:
         """The local folders that writing here would create, innermost first."""
-        path, missing = self.url, []
-        while self.is_local and not os.path.exists(path):
+        path, missing = self.followed().url, []
+        while self.is_local and not os.path.lexists(path):
             missing.append(path)
             path = os.path.dirname(path)
         return missing
@@ -120,7 +169,7 @@ class Location:
 
     def redact(self, text: str) -> str:
         """`text` without the private parts of the URL or the values of the options."""
-        private = [] if self.is_local else _PRIVATE_PART.findall(self.url)
+        private = [] if self.is_local else _private_parts(self.url).findall(self.url)
         for secret in (*private, *_secrets(self.options)):
             text = text.replace(secret, "***")
         return text
@@ -140,6 +189,87 @@ class Location:
                 else:
                     error.args = (f"{self}: {text}",)
             raise
+
+
+def remove_empty(folders: Iterable[str]) -> None:
+    """Take back the `missing_folders` that a write made, unless another job is using them."""
+    with suppress(OSError):
+        for folder in folders:
+            os.rmdir(folder)
+
+
+def _absolute(path: str) -> str:
+    """After a symbolic link, `..` is the parent of the link's target, which `abspath` ignores."""
+    parts = PurePath(path).parts
+    if ".." not in parts:
+        return os.path.abspath(path)
+    end = len(parts) - parts[::-1].index("..")
+    return os.path.join(os.path.realpath(os.path.join(*parts[:end])), *parts[end:])
+
+
+def _hide_colons(url: str) -> str:
+    """Leave only the `::` that chain file systems, as in `simplecache::s3://` or `zip://::a`."""
+    import fsspec
+
+    head, _, path = url.rpartition("://")
+    if "::" not in path:
+        return url
+    last = fsspec.get_filesystem_class(head.rpartition("::")[2])
+    wraps = "target_options" in inspect.signature(last.__init__).parameters
+    return url if wraps else f"{head}://{path.replace('::', _COLONS)}"
+
+
+def _remove_local(path: str) -> None:
+    """Try again if another job is removing the folder too, or still writes in it."""
+    for tries_left in reversed(range(20)):
+        try:
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            elif os.path.lexists(path):
+                os.unlink(path)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) or not tries_left:
+                raise
+            time.sleep(0.01)
+
+
+def _remove_remote(fs: Any, path: str, names: Collection[str] | None) -> None:
+    """A request for each file, since s3fs's bulk delete drops the errors of those refused."""
+
+    def remove(file: str) -> None:
+        with suppress(FileNotFoundError):
+            fs.rm_file(file)
+
+    found: dict[str, Any] = {}
+    with suppress(FileNotFoundError):
+        found = fs.find(path, withdirs=True, detail=True)
+    if names is not None:
+        chosen = set(names)
+        found = {k: v for k, v in found.items() if k[len(path) + 1 :].split("/")[0] in chosen}
+    folders = [name for name, info in found.items() if info["type"] == "directory"]
+    _each(remove, found.keys() - folders)
+    fs.invalidate_cache()
+    if folders and fs.exists(min(folders)):  # in an object store they go with their contents
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):
+                fs.rmdir(folder)
+
+
+def _each(request: Callable[[str], None], names: Iterable[str]) -> None:
+    """Make all the requests, several at a time, and then raise the first error."""
+    pool = ThreadPoolExecutor(_REQUESTS)
+    try:
+        for future in wait([pool.submit(request, name) for name in names]).done:
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _private_parts(url: str) -> re.Pattern[str]:
+    """A user and password, and a query. Outside HTTP a `?` with no `=` is a part of a name."""
+    query = r"\?.*" if re.search(r"https?://", url) else r"\?[^/?]*=.*"
+    return re.compile(rf"(?<=://)[^/]*@|{query}")
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

@@ -1,39 +1,75 @@
 """Results and checkpoints: a few arrays and some JSON, replaced all at once or not at all.
 
-The arrays go into a new subgroup. Writing the root's metadata, which names that subgroup, is the
-one atomic step, on a disk and in an object store alike. Older subgroups are removed after it.
+The arrays go into a new subgroup. Swapping the root's metadata for one that names that subgroup is
+the one atomic step, on a disk and in an object store alike. It fails if another job came first.
 """
 
 import re
 import uuid
-from typing import Any
-
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.group import GroupMetadata
-from zarr.core.sync import sync
+from typing import Any, TypeAlias
 
 from ..arrays import Array
 from ..errors import OutputExistsError
+from .atomic import outrun, swap
 from .checked import CheckedArray
-from .formats import read_stamp, stamp, write_array
-from .location import Location
+from .formats import HEADER, group_header, read_stamp, stamp, write_array, write_header
+from .location import Location, remove_empty
 from .opening import find_array, open_node
+
+Record: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
 _LEFTOVER = re.compile(r"data-[0-9a-f]{12}|zarr\..*\.partial")
 
 
-def is_vacant(location: Location) -> bool:
-    """Whether there is nothing here but what an interrupted write leaves."""
-    return all(_LEFTOVER.fullmatch(name) for name in location.names())
+class RecordWriter:
+    """Writes records to one place, for as long as no other job does."""
+
+    def __init__(self, location: Location, kind: str, overwrite: bool) -> None:
+        self._location, self._kind = location.followed(), kind
+        self._head = self._location / HEADER
+        # Read before the check, so that a record which arrives after it is never replaced.
+        self._known = [self._head.read()]
+        check_writable(location, kind, overwrite)
+
+    def read(self) -> Record | None:
+        """The record that is there now, which the next write is to replace."""
+        self._known = [self._head.read()]
+        return read_record(self._location, self._kind) if self._known[0] else None
+
+    def write(self, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+        location, name = self._location, _data_name()
+        if (old := self._head.read()) is not None and old not in self._known:
+            raise outrun(location)
+        new = group_header(stamp(self._kind, data=name, arrays=list(arrays), **header))
+        self._known = [old, new]  # Ctrl-C may come on either side of the atomic step
+        made, sent = location.missing_folders(), False
+        try:
+            write_header(location / name, group_header({}))
+            for key, values in arrays.items():
+                write_array(location / name / key, values)
+            # Listed first, these are of jobs that the swap defeats, and of none that follows it.
+            stale = set(filter(_LEFTOVER.fullmatch, location.names())) - {name}
+            sent = not location.is_local  # a request can land after we have stopped waiting
+            if not swap(self._head, old, new):
+                raise outrun(location)
+        except BaseException as error:
+            found = self._head.read()
+            if found != new and not (sent and found == old):
+                (location / name).discard()
+                remove_empty(made)
+            if found not in self._known and isinstance(error, Exception):
+                raise outrun(location) from None  # whose clean-up can also break a write
+            raise
+        location.discard(stale)
 
 
 def check_writable(location: Location, kind: str, overwrite: bool) -> None:
     """Refuse to replace a record unasked, and to replace anything else at all."""
-    if is_vacant(location):
+    if all(map(_LEFTOVER.fullmatch, location.names())):  # at most what a killed write leaves
         location.check_room()
         if not location.is_local:  # only a write tells whether an object store will take one
-            _write_group(probe := location / _data_name(), {})
-            probe.remove()
+            write_header(probe := location / _data_name(), group_header({}))
+            probe.discard()
         return
     try:
         read_header(location, kind)
@@ -48,21 +84,14 @@ def check_writable(location: Location, kind: str, overwrite: bool) -> None:
 
 
 def write_record(
-    location: Location, kind: str, header: dict[str, Any], arrays: dict[str, Array]
+    location: Location,
+    kind: str,
+    header: dict[str, Any],
+    arrays: dict[str, Array],
+    overwrite: bool = True,
 ) -> None:
-    """Write a record over the one that may be there."""
-    fresh, name = not location.exists(), _data_name()
-    try:
-        _write_group(location / name, {})
-        for key, values in arrays.items():
-            write_array(location / name / key, values)
-        _write_group(location, stamp(kind, data=name, arrays=list(arrays), **header))
-    except Exception:  # not on Ctrl-C, which could come just after the atomic step
-        (location if fresh else location / name).remove()
-        raise
-    for other in location.names():
-        if other != name and _LEFTOVER.fullmatch(other):
-            (location / other).remove()
+    """Write one record, unless `check_writable` refuses or another job finishes first."""
+    RecordWriter(location, kind, overwrite).write(header, arrays)
 
 
 def read_header(location: Location, kind: str) -> dict[str, Any]:
@@ -73,23 +102,21 @@ def read_header(location: Location, kind: str) -> dict[str, Any]:
     return header
 
 
-def read_record(location: Location, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """A record's JSON part and its arrays."""
-    header = read_header(location, kind)
-    arrays = {}
-    for key in header["arrays"]:
-        array = find_array(open_node(location, f"{header['data']}/{key}"), location, None)
-        arrays[key] = CheckedArray(array, location / array.path, False, ours=True).read_all()
-    return header, arrays
+def read_record(location: Location, kind: str) -> Record:
+    """A record's JSON part and its arrays. If it is replaced meanwhile, those of the new one."""
+    while True:
+        header = read_header(location, kind)
+        try:
+            return header, {key: _read(location, header["data"], key) for key in header["arrays"]}
+        except (ValueError, OSError):
+            if read_header(location, kind)["data"] == header["data"]:
+                raise
+
+
+def _read(location: Location, data: str, key: str) -> Array:
+    array = find_array(open_node(location, f"{data}/{key}"), location, None)
+    return CheckedArray(array, location / array.path, False, ours=True).read_all()
 
 
 def _data_name() -> str:
     return f"data-{uuid.uuid4().hex[:12]}"
-
-
-def _write_group(location: Location, attributes: dict[str, Any]) -> None:
-    # zarr.create_group would first delete the group that is there.
-    metadata = GroupMetadata(attributes=attributes, zarr_format=3)
-    (key, data), *_ = metadata.to_buffer_dict(default_buffer_prototype()).items()
-    with location.discreetly():
-        sync(location.store(writable=True).set(key, data))

@@ -1,15 +1,12 @@
 """A job's private folder for what does not fit in memory."""
 
-import os
 import uuid
 from dataclasses import dataclass
 
-import zarr
-
 from ..arrays import Array
 from .checked import CheckedArray, unseen
-from .formats import create_array
-from .location import Location
+from .formats import HEADER, group_header, write_array, write_header
+from .location import Location, remove_empty
 
 
 @dataclass(frozen=True)
@@ -19,6 +16,8 @@ class StoredTile:
     location: Location
 
     def read(self) -> Array:
+        import zarr
+
         try:
             with self.location.discreetly():
                 array = zarr.open_array(self.location.store(), mode="r", zarr_format=3)
@@ -34,27 +33,21 @@ class WorkStore:
     """A zarr group with a name of its own inside `workdir`, so that jobs can share that."""
 
     def __init__(self, workdir: Location) -> None:
-        self.location = workdir / f"screenkhorn-work-{uuid.uuid4().hex}.zarr"
+        self.location = workdir.followed() / f"screenkhorn-work-{uuid.uuid4().hex}.zarr"
         self._made = workdir.missing_folders()
-        with workdir.discreetly():
-            zarr.create_group(self.location.store(writable=True), zarr_format=3)
+        write_header(self.location, group_header({}))
 
     def check_visible(self) -> None:
-        if not (self.location / "zarr.json").exists():
+        if not (self.location / HEADER).exists():
             raise unseen(f"the work store {self.location}")
 
     def put(self, tile: Array) -> StoredTile:
         """Store a tile. Each attempt has a new name, so a repeated task disturbs no reader."""
         self.check_visible()
         location = self.location / f"tile-{uuid.uuid4().hex[:12]}"
-        with location.discreetly():
-            create_array(location, tile.shape, tile.shape, tile.dtype)[...] = tile
+        write_array(location, tile, rows=len(tile))
         return StoredTile(location)
 
     def remove(self) -> None:
-        self.location.remove()
-        for folder in self._made:
-            try:
-                os.rmdir(folder)
-            except OSError:  # another job is using it
-                return
+        self.location.discard()
+        remove_empty(self._made)
