@@ -1,27 +1,44 @@
 PYTHON ?= python3
 
-.PHONY: demo test benchmark clean
+.PHONY: demo test lint test-lowest benchmark clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/installed
+	$(MAKE) -j 2 lint test-lowest
+	.venv/bin/pytest -q -n 2 --dist loadfile
+
+lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest -q -n 2 --dist loadfile
+
+# A quick subset, on the oldest version of each library that pyproject.toml allows.
+QUICK = tests/test_libraries.py tests/kernels/test_cache.py
+test-lowest: .venv-lowest/installed
+	NUMBA_CACHE_DIR=.venv-lowest/numba .venv-lowest/bin/pytest -q -p no:cacheprovider $(QUICK)
 
 benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-demo .venv-benchmark
+	rm -rf .venv .venv-lowest .venv-demo .venv-benchmark
 
 # pip takes minutes over the test extra: it tries dozens of boto3 releases, and compiles on one core.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e ".[test]"
+	touch $@
+
+# The libraries are pinned first, so that the test tools, which have no bounds, stay current.
+.venv-lowest/installed: pyproject.toml | .venv/installed
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-lowest
+	.venv/bin/uv pip compile --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
+	    $(addprefix --extra ,tables plot sklearn s3 jobqueue) pyproject.toml -o .venv-lowest/pins.txt
+	.venv/bin/uv pip install --quiet --python .venv-lowest/bin/python -r .venv-lowest/pins.txt \
+	    pytest hypothesis
 	touch $@
 
 .venv-demo/installed: WANTED = -e ".[sklearn]"

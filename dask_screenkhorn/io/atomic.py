@@ -44,18 +44,18 @@ def swap(location: Location, old: bytes | None, new: bytes) -> bool:
     fs, path = location.filesystem()
     try:
         with location.discreetly():
-            if old is None:
-                fs.pipe_file(path, new, mode="create")
-                return True
-            tag = fs.info(path).get("ETag")  # before the contents, so that it is not the newer
+            # The tag is taken before the contents, so that it is never the newer of the two.
+            tag = None if old is None else fs.info(path).get("ETag")
             if location.read() != old:
                 return False
-            fs.pipe_file(path, new, **({"IfMatch": tag} if tag else {}))
-            return True
+            condition = {"mode": "create"} if old is None else {"IfMatch": tag} if tag else {}
+            fs.pipe_file(path, new, **condition)
     except OSError:
-        if (found := location.read()) == old:
+        if location.read() == old:
             raise
-        return found == new  # a request that is sent again fails against its own first try
+    # The answer is not enough: a request that is sent again fails against its own first try, and
+    # some servers do not keep to conditions.
+    return location.read() == new
 
 
 def _replace(location: Location, data: bytes, allowed: Callable[[], bool]) -> bool:

@@ -7,6 +7,7 @@ array to the other. A new matrix with no old one is written in place, and marked
 
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -61,23 +62,31 @@ class Chunks:
             chunk_writer(self.location, self.header).blocks[position] = block
 
 
-def check_replaceable(location: Location, overwrite: bool) -> int | None:
+def check_replaceable(location: Location, overwrite: bool) -> _Naming | None:
     """Refuse a place that is taken. Return the naming of the array there, if there is one."""
-    import zarr
-
     if all(map(_LEFTOVER.fullmatch, location.names())):
         return None
-    try:
-        node = open_node(location)
-    except ValueError:
-        node = None
-    if not isinstance(node, zarr.Array) or isinstance(node.store, zarr.storage.ZipStore):
+    if (array := _array_at(location)) is None:
         raise OutputExistsError(f"{location} exists and is not a zarr array; choose another path")
-    attributes: dict[str, Any] = dict(node.attrs)
-    if not overwrite and attributes.get(STAMP, {}).get("complete") is not False:
+    if not overwrite and array.attrs.get(STAMP, {}).get("complete") is not False:
         raise OutputExistsError(f"{location} exists; replace it with overwrite=True or --overwrite")
-    entry = node.metadata.encode_chunk_key((0,) * node.ndim).split("/")[0]
-    return next(k for k, naming in enumerate(_NAMINGS) if naming.owns(entry))
+    return _naming_of(array)
+
+
+def _array_at(location: Location) -> Any:
+    """The array in a folder, or None."""
+    import zarr
+
+    with suppress(ValueError, FileNotFoundError):
+        node = open_node(location)
+        if isinstance(node, zarr.Array) and not isinstance(node.store, zarr.storage.ZipStore):
+            return node
+    return None
+
+
+def _naming_of(array: Any) -> _Naming:
+    entry = array.metadata.encode_chunk_key((0,) * array.ndim).split("/")[0]
+    return next(naming for naming in _NAMINGS if naming.owns(entry))
 
 
 class MatrixDraft:
@@ -96,9 +105,9 @@ class MatrixDraft:
         self._head, self._claim = self._location / HEADER, self._location / _CLAIM
         # Read before the check, so that a matrix which arrives after it is never replaced.
         self._old, self._old_claim = self._head.read(), self._claim.read()
-        self._old_naming = check_replaceable(location, overwrite)
-        self._in_place, self._swapping = self._old_naming is None, False
-        self._naming = _NAMINGS[0] if self._in_place else _NAMINGS[self._unused_naming()]
+        live = check_replaceable(location, overwrite)
+        self._in_place, self._swapping = live is None, False
+        self._naming = self._next_naming(live) if live else _NAMINGS[0]
         self._own_claim = f"{_NAMINGS.index(self._naming)} {self._id}".encode()
         self._grid = [-(-size // max(chunk, 1)) for size, chunk in zip(shape, chunks, strict=True)]
         self._made, self._folder = location.missing_folders(), f"zarr.{self._id}.partial"
@@ -113,11 +122,10 @@ class MatrixDraft:
             chunk_key_encoding={"name": self._naming.encoding, "separator": self._naming.separator},
         )
 
-    def _unused_naming(self) -> int:
-        """The next in turn. A claim's job was probably killed, but may still be moving chunks."""
-        last = int(self._old_claim[:1]) if self._old_claim else self._old_naming or 0
-        following = ((last + step) % len(_NAMINGS) for step in (1, 2))
-        return next(k for k in following if k != self._old_naming)
+    def _next_naming(self, live: _Naming) -> _Naming:
+        """They take turns. A claim's job was probably killed, but may still be moving chunks."""
+        last = int(self._old_claim[:1]) if self._old_claim else _NAMINGS.index(live)
+        return next(naming for naming in (2 * _NAMINGS)[last + 1 :] if naming != live)
 
     def __enter__(self) -> None:
         if self._in_place:
@@ -180,14 +188,13 @@ class MatrixDraft:
             return  # a request can land after we have stopped waiting
         if not self._in_place:
             self.chunks.location.discard()
-            if unchanged and self._claim.read() == self._own_claim:
-                location.discard(self._entries())
-            self._release()
-        elif unchanged and set(location.names()) <= {HEADER, "c"}:
+        elif unchanged and set(location.names()) <= {HEADER, "c"}:  # no job is waiting to swap it
             location.discard(["c"])
             location.discard([HEADER])
-        elif self._claim.read() is None and check_replaceable(location, overwrite=True):
-            location.discard(["c"])  # chunks that landed after the winner's clean-up
+        unclaimed = self._claim.read() == (None if self._in_place else self._own_claim)
+        if unclaimed and (live := _array_at(location)) is not None:
+            location.discard([] if _naming_of(live) == self._naming else self._entries())
+        self._release()
         remove_empty(self._made)
 
     def _entries(self) -> list[str]:

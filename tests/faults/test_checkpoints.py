@@ -14,6 +14,7 @@ from zarr.storage import LocalStore
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.cli.main import run
+from dask_screenkhorn.io import records
 from dask_screenkhorn.io.location import Location
 from dask_screenkhorn.io.records import read_header
 
@@ -223,3 +224,29 @@ def test_the_command_line_is_killed_and_resumed(tmp_path, capsys, number, code):
     assert solution.history[: len(history)] == history
     assert reference.marginal_error(reference.plan_of(solution, M), solution.a, solution.b) < 1.1e-4
     assert len(list(state.glob("data-*"))) == 1
+
+
+@both_solvers
+def test_a_job_whose_checkpoint_another_takes_over_is_told(solver, tmp_path):
+    finished = []
+
+    def second_job(_):
+        if not finished:
+            finished.append(solve(solver, checkpoint=tmp_path))
+
+    with pytest.raises(FileExistsError, match=f"another job is writing .* at {tmp_path}"):
+        solve(solver, checkpoint=tmp_path, callback=second_job)
+    assert read_header(Location.of(tmp_path), "checkpoint")["history"] == finished[0].history
+    assert solve(solver, checkpoint=tmp_path).n_iter == finished[0].n_iter + 1
+
+
+def test_ctrl_c_just_after_a_write_is_not_taken_for_another_job(tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        records.swap(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(records, "swap", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        solve("sinkhorn", checkpoint=tmp_path)
+    assert solve("sinkhorn", checkpoint=tmp_path).converged

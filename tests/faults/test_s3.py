@@ -1,20 +1,28 @@
 """Every store on S3: a moto server on loopback, with dummy credentials."""
 
+import json
 import logging
 import traceback
 import uuid
 
+import dask
 import numpy as np
 import pytest
 import s3fs
 import zarr
+from fsspec.asyn import sync_wrapper
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.io.atomic import swap
+from dask_screenkhorn.io.location import Location
 
 from .. import reference
 from ..support import SOLVERS
+from .writers import RIVALS, cloud, matrix_in, race
 
 KEY, SECRET = "dummy-key-for-tests", "dummy-secret-for-tests"
 X, Y = np.random.default_rng(0).random((2, 60, 2))
@@ -89,14 +97,14 @@ def test_cost_workdir_checkpoint_and_result(scheduler, bucket, fs, options, solv
 
 
 def test_to_zarr_replaces_only_when_asked(client, bucket, fs, options):
-    url, cloud = f"{bucket}/cost.zarr", ds.PointCloud(X[:40], Y)
+    url, points = f"{bucket}/cost.zarr", ds.PointCloud(X[:40], Y)
     with pytest.raises(FileExistsError):
-        cloud.to_zarr(url, storage_options=options)
-    cloud.to_zarr(url, overwrite=True, storage_options=options)
+        points.to_zarr(url, storage_options=options)
+    points.to_zarr(url, overwrite=True, storage_options=options)
     stored = zarr.open_array(url, mode="r", storage_options=options)
     np.testing.assert_allclose(stored[...], M[:40], atol=1e-12)
     assert [name.split("/", 1)[1] for name in fs.find(bucket)] == [
-        "cost.zarr/c/0/0",
+        "cost.zarr/c.0.0",
         "cost.zarr/zarr.json",
     ]
 
@@ -128,3 +136,88 @@ def test_a_bucket_that_does_not_exist_is_named_before_any_pass(options, argument
     with pytest.raises((ValueError, FileNotFoundError), match="s3://absent/place") as caught:
         ds.screenkhorn(None, None, reg=REG, storage_options=options, **arguments)
     check_discreet(caught.value)
+
+
+@pytest.fixture
+def empty(fs):
+    fs.mkdir(url := f"s3://{uuid.uuid4().hex}")
+    with dask.config.set(scheduler="sync"):  # each new thread would open a session of its own
+        yield url
+
+
+def objects(bucket, prefix=""):
+    """What the server holds, by key."""
+    keys = s3_backends[DEFAULT_ACCOUNT_ID]["aws"].get_bucket(bucket.removeprefix("s3://")).keys
+    names = [name for name in list(keys) if name.startswith(prefix)]
+    return {name.removeprefix(prefix): key.value for name in names if (key := keys.get(name))}
+
+
+def test_a_path_is_no_pattern_and_no_chain(empty, fs, options):
+    name = "c[1]*?::b"
+    for other in ("c1xy::b", "c1xy", "c[1]*", "c[1]*?", f"{name}.old"):
+        fs.pipe_file(f"{empty}/{other}/zarr.json", b"mine")
+    others = objects(empty)
+    for value in (1, 2):
+        cloud(value).to_zarr(f"{empty}/{name}", overwrite=True, storage_options=options)
+    assert matrix_in(objects(empty, f"{name}/")) == 2
+    assert objects(empty).keys() - others.keys() == {f"{name}/c.0.0", f"{name}/zarr.json"}
+    cost = ds.open_cost(f"{empty}/{name}", storage_options=options)
+    assert cost.recipe["path"] == f"{empty}/{name}"  # by which a result finds it again
+    Location.of(f"{empty}/{name}", options).remove()
+    assert objects(empty) == others
+
+
+@pytest.mark.parametrize("kind", RIVALS)
+def test_a_folder_marker_is_an_empty_folder(empty, fs, options, kind):
+    fs.call_s3("put_object", Bucket=empty.removeprefix("s3://"), Key="out/")
+    write, read = RIVALS[kind]
+    write(location := Location.of(f"{empty}/out", options), 1, False)
+    assert read(location) == 1
+
+
+def test_a_refused_delete_is_a_warning(empty, fs, options):
+    name = empty.removeprefix("s3://")
+    rule = {"Effect": "Deny", "Principal": "*", "Action": "s3:DeleteObject"}
+    policy = {"Statement": [{**rule, "Resource": f"arn:aws:s3:::{name}/*"}]}
+    fs.call_s3("put_bucket_policy", Bucket=name, Policy=json.dumps(policy))
+    with pytest.warns(UserWarning, match=f"could not remove {empty}/screenkhorn-work-") as caught:
+        assert ds.screenkhorn(None, None, M, REG, workdir=empty, storage_options=options).converged
+    assert objects(empty)
+    check_discreet(*(warning.message for warning in caught))
+
+
+@pytest.mark.parametrize("old", [None, b"old"])
+def test_a_swap_loses_to_a_write_just_before_its_own(empty, fs, options, old, monkeypatch):
+    location, put = Location.of(f"{empty}/head", options), s3fs.S3FileSystem._pipe_file
+    if old:
+        fs.pipe_file(location.url, old)
+
+    async def late(self, path, *arguments, **keywords):
+        await put(self, path, b"rival")
+        return await put(self, path, *arguments, **keywords)
+
+    system = location.filesystem()[0]
+    monkeypatch.setattr(system, "pipe_file", sync_wrapper(late.__get__(system), system))
+    assert not swap(location, old, b"ours")
+    assert objects(empty) == {"head": b"rival"}
+
+
+@pytest.mark.parametrize("kind", RIVALS)
+def test_of_two_writers_one_wins_whole(empty, options, kind):
+    location = Location.of(f"{empty}/out", options)
+    (winner,) = race(kind, location, 2, overwrite=False)
+    assert RIVALS[kind][1](location) == winner
+
+
+def test_a_kill_at_any_request_leaves_the_old_matrix_or_the_new(empty, options, monkeypatch):
+    cloud(1).to_zarr(f"{empty}/m", chunks=2, storage_options=options)
+    call, found = s3fs.S3FileSystem._call_s3, []
+
+    async def watch(*arguments, **keywords):
+        found.append(objects(empty, "m/"))
+        return await call(*arguments, **keywords)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", watch)
+    cloud(2).to_zarr(f"{empty}/m", chunks=2, overwrite=True, storage_options=options)
+    values = list(map(matrix_in, found))
+    assert (set(values), sorted(values)) == ({1, 2}, values)

@@ -100,7 +100,7 @@ def test_a_failure_at_any_write_leaves_the_earlier_result(tmp_path, monkeypatch,
     first.save(tmp_path / "r")
     from dask_screenkhorn.io import records
 
-    for name, count in (("write_array", 6), ("_write_group", 2)):
+    for name, count in (("write_array", 6), ("write_header", 1), ("swap", 1)):
         real = getattr(records, name)
         for failing in range(count):
             for path in ("r", "new"):

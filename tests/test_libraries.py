@@ -1,0 +1,70 @@
+"""One use of each library that the package needs. CI also runs this on their oldest versions."""
+
+import importlib
+import pkgutil
+import re
+import tomllib
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from distributed import Client
+from scipy.spatial.distance import cdist
+
+import dask_screenkhorn as ds
+from dask_screenkhorn.cli.main import run
+
+from . import reference
+from .support import store
+
+X, Y = np.random.default_rng(0).random((2, 30, 2))
+M, REG, WEIGHTS = cdist(X, Y, "sqeuclidean"), 0.5, np.full(30, 1 / 30)
+PLAN = reference.sinkhorn(WEIGHTS, WEIGHTS, M, REG)
+
+
+def test_every_requirement_has_a_lower_bound():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    extras = [names for extra, names in project["optional-dependencies"].items() if extra != "test"]
+    for names in (project["dependencies"], *extras):
+        assert [name for name in names if not re.search(r">=\d", name)] == []
+
+
+def test_every_module_imports():
+    for module in pkgutil.walk_packages(ds.__path__, "dask_screenkhorn."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+
+
+@pytest.mark.parametrize("form", ["shards", "xarray", "dask"])
+def test_stores(tmp_path, form):
+    cost = tmp_path / "m.zarr"
+    if form == "shards":
+        store(cost, M, (5, 5), shards=(15, 15))
+    elif form == "xarray":
+        dataset = xr.Dataset({"cost": (("i", "j"), M)})
+        dataset.to_zarr(cost, zarr_format=2, consolidated=False)
+    else:
+        cost = da.from_array(M, 15)
+    solution = ds.sinkhorn(None, None, cost, REG, tol=1e-8, progress=True)
+    assert reference.l1(reference.plan_of(solution, M), PLAN) < 1e-6
+
+
+def test_a_cluster_with_a_work_store(tmp_path):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, n_workers=1, worker_dashboard_address="127.0.0.1:0", **loopback):
+        solution = ds.screenkhorn(None, None, M, REG, 1.0, 1.0, tol=1e-8, workdir=tmp_path)
+    assert reference.l1(reference.plan_of(solution, M), PLAN) < 1e-6
+
+
+def test_the_command_line_from_tables_to_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X, columns=["x", "y"]).to_csv("x.csv", index=False)
+    pd.DataFrame(Y, columns=["x", "y"]).to_parquet("y.parquet")
+    cost = "cost --source x.csv --target y.parquet --out m.zarr --overwrite"
+    solve = f"solve m.zarr --reg {REG} --method sinkhorn --tol 1e-8 --checkpoint state --out r.zarr"
+    for line in (cost, cost, solve, "export r.zarr --top-k 1 --out best.parquet"):
+        assert run(line.split()) == 0
+    np.testing.assert_array_equal(pd.read_parquet("best.parquet")["target"], PLAN.argmax(1))
