@@ -15,9 +15,11 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 # A quick subset, on the oldest version of each library that pyproject.toml allows.
+# Those use what their own, newer dependencies have since deprecated.
 QUICK = tests/test_libraries.py tests/kernels/test_cache.py
 test-lowest: .venv-lowest/installed
-	NUMBA_CACHE_DIR=.venv-lowest/numba .venv-lowest/bin/pytest -q -p no:cacheprovider $(QUICK)
+	NUMBA_CACHE_DIR=.venv-lowest/numba .venv-lowest/bin/pytest -q -p no:cacheprovider \
+	    -W ignore::DeprecationWarning $(QUICK)
 
 benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python -m benchmarks $(ONLY)

@@ -6,19 +6,22 @@ import re
 import tomllib
 from pathlib import Path
 
+import dask
 import dask.array as da
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
+from dask_screenkhorn import plot
+from dask_screenkhorn.adaptation import SinkhornTransport
 from dask_screenkhorn.cli.main import run
 
 from . import reference
-from .support import store
+from .support import processes, store
 
 X, Y = np.random.default_rng(0).random((2, 30, 2))
 M, REG, WEIGHTS = cdist(X, Y, "sqeuclidean"), 0.5, np.full(30, 1 / 30)
@@ -53,8 +56,10 @@ def test_stores(tmp_path, form):
 
 
 def test_a_cluster_with_a_work_store(tmp_path):
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with Client(processes=False, n_workers=1, worker_dashboard_address="127.0.0.1:0", **loopback):
+    with (
+        processes(1, processes=False, protocol="tcp") as client,
+        dask.config.set(scheduler=client),
+    ):
         solution = ds.screenkhorn(None, None, M, REG, 1.0, 1.0, tol=1e-8, workdir=tmp_path)
     assert reference.l1(reference.plan_of(solution, M), PLAN) < 1e-6
 
@@ -68,3 +73,16 @@ def test_the_command_line_from_tables_to_a_table(tmp_path, monkeypatch):
     for line in (cost, cost, solve, "export r.zarr --top-k 1 --out best.parquet"):
         assert run(line.split()) == 0
     np.testing.assert_array_equal(pd.read_parquet("best.parquet")["target"], PLAN.argmax(1))
+
+
+def test_an_estimator():
+    mapped = SinkhornTransport(REG, tol=1e-8).fit(Xs=X, Xt=Y).transform(X)
+    np.testing.assert_allclose(mapped, 30 * PLAN @ Y, atol=1e-5)
+
+
+def test_a_plot():
+    solution = ds.sinkhorn(None, None, M, REG)
+    axes = plot.convergence(solution)
+    axes.figure.canvas.draw()
+    plt.close(axes.figure)
+    assert len(axes.lines[0].get_xdata()) == solution.n_iter
