@@ -5,13 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
-import zarr
 
-from ..arrays import Array
-from ..io.arrays import as_array, checked_graph, comes_from, is_path, is_sparse, xarray_data
-from ..io.checked import CheckedArray
+from ..io.arrays import as_array, checked_graph, comes_from, is_a, is_path, is_sparse, xarray_data
 from ..io.formats import read_stamp
 from ..io.hdf5 import Hdf5Array
 from ..io.limits import MOST_CHUNKS, POINT_BYTES, check_memory, sides
@@ -65,7 +61,7 @@ def open_matrix(
         location = Location.of(M, options)
         if not repr(location).lower().endswith(".npy"):
             return _from_zarr(open_node(location), location, component, allow_missing)
-    elif isinstance(M, zarr.Array | zarr.Group):
+    elif is_a(M, "zarr", "Array", "Group"):
         return _from_zarr(*reopen(M), component, allow_missing)
     if component is not None:
         raise ValueError("component applies only to a zarr group")
@@ -74,17 +70,11 @@ def open_matrix(
     return _from_object(M, allow_missing), {}
 
 
-class _ZeroIsMissing(CheckedArray):
-    """For xarray's `_FillValue=0` in format 2, which the fingerprints of stored results omit."""
-
-    def read(self, *spans: slice) -> Array:
-        values = super().read(*spans)
-        return values if values.all() else np.where(values == 0, np.nan, values)
-
-
 def _from_zarr(
     node: Any, location: Location, component: str | None, allow_missing: bool
 ) -> tuple[Cost, dict[str, Any]]:
+    from ..io.checked import CheckedArray, ZeroIsMissing
+
     array = find_array(node, location, component)
     _check_shape(array.shape)
     place, attributes = location / array.path, zarr_attributes(array)
@@ -94,7 +84,7 @@ def _from_zarr(
         and "_ARRAY_DIMENSIONS" in attributes
         and array.fill_value == 0
     ):
-        reader, attributes = _ZeroIsMissing, dict(array.attrs)
+        reader, attributes = ZeroIsMissing, dict(array.attrs)
     matrix = reader(array, place, allow_missing)
     small = math.prod(matrix.stored_chunks) <= TILE
     source = Stored(matrix, matrix.stored_chunks if small else matrix.chunks)
@@ -136,7 +126,7 @@ def _from_object(M: Any, allow_missing: bool) -> Cost:
         _check_points("M", M.shape)
         stored = Stored(Hdf5Array(M, allow_missing), M.chunks or (1, M.shape[1]))
         return _unpacked(stored, M.attrs, M.dtype, "M")
-    if not isinstance(M, da.Array):
+    if not is_a(M, "dask.array", "Array"):
         values = as_array(M, "M")
         _check_shape(values.shape)
         return _unpacked(InMemory(values), attributes, values.dtype, "M")

@@ -1,9 +1,8 @@
 """Writing a Dask array to zarr so that no chunk is lost and no half-written store opens."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
@@ -12,6 +11,9 @@ from ..io.drafts import Chunks, MatrixDraft, check_replaceable
 from ..io.location import Location
 from .graph import Graph
 from .runner import Runner
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 def check_target(location: Location, shape: tuple[int, ...], dtype: Any, overwrite: bool) -> None:
@@ -22,7 +24,7 @@ def check_target(location: Location, shape: tuple[int, ...], dtype: Any, overwri
 
 def write_matrix(
     runner: Runner,
-    matrix: da.Array,
+    matrix: "da.Array",
     location: Location,
     inspect: Callable[[Array], Any] = len,
     *,

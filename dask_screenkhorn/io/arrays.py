@@ -1,24 +1,32 @@
 """Arrays small enough for the driver: points, weights and features."""
 
-import os
-from typing import Any
+from __future__ import annotations
 
-import dask.array as da
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-import scipy.sparse
-import zarr
 
 from ..arrays import Array
-from .checked import CheckedArray
 from .hdf5 import Hdf5Array
 from .limits import check_rows
 from .location import Location, Options
 from .opening import NAME_COMPONENT, find_array, open_node, read_whole, reopen
 from .packing import read_packing, zarr_attributes
 
+if TYPE_CHECKING:
+    import dask.array as da
+    import zarr
+
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def is_a(value: object, module: str, *names: str) -> bool:
+    """`isinstance` without the import: nothing has a type from a module that is not loaded."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)
 
 
 def library_of(value: object) -> str:
@@ -33,14 +41,14 @@ def comes_from(value: object, library: str) -> bool:
 
 def is_sparse(value: Any) -> bool:
     """Whether this is a sparse matrix of SciPy, pydata, torch or anndata, in memory or stored."""
-    value = value._meta if isinstance(value, da.Array) else value
+    value = value._meta if is_a(value, "dask.array", "Array") else value
     if comes_from(value, "torch"):
         return str(getattr(value, "layout", "")).startswith("torch.sparse")
     if comes_from(value, "anndata"):
         return getattr(value, "format", None) in ("csr", "csc")
     if comes_from(value, "h5py"):
         return getattr(value, "attrs", {}).get("encoding-type") in ("csr_matrix", "csc_matrix")
-    return scipy.sparse.issparse(value) or library_of(value) == "sparse"
+    return is_a(value, "scipy.sparse", "sparray", "spmatrix") or library_of(value) == "sparse"
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -73,11 +81,11 @@ def finite_array(value: Any, name: str) -> Array:
 def _loaded(value: Any, name: str, unpack: bool = True) -> Any:
     """The values of a stored, lazy or foreign array, in a form that NumPy takes."""
     if is_sparse(value):
-        advice = f"pass {name}.toarray()" if scipy.sparse.issparse(value) else "make it dense"
+        advice = f"pass {name}.toarray()" if hasattr(value, "toarray") else "make it dense"
         raise ValueError(f"{name} is sparse; {advice}")
-    if isinstance(value, zarr.Array | zarr.Group) or is_path(value):
+    if is_a(value, "zarr", "Array", "Group") or is_path(value):
         return read_zarr(value)
-    if isinstance(value, da.Array):
+    if is_a(value, "dask.array", "Array"):
         if not np.isnan(value.shape).any():
             check_rows(name, value.shape, value.dtype.itemsize)
         return checked_graph(value, unpack=unpack).compute()
@@ -133,24 +141,43 @@ def checked_graph(array: da.Array, allow_missing: bool = False, unpack: bool = T
 
     With `unpack`, one straight from `da.from_zarr` is unpacked, as its store's path would be.
     """
-    layers, packing = array.dask.layers, None
-    for layer in layers.values():
-        for value in layer.values() if layer.is_materialized() and len(layer) == 1 else ():
-            if (found := _zarr_within(value)) is None:
-                continue
-            node, location = reopen(found)
-            stored = find_array(node, location, None)
-            CheckedArray(stored, location / stored.path, allow_missing).check_complete()
-            if unpack and len(layers) == 2 and array.name.startswith("from-zarr"):
-                packing = read_packing(
-                    zarr_attributes(stored), stored.dtype, location / stored.path
-                )
+    packing = None
+    for found in zarr_inputs(array):
+        from .checked import CheckedArray
+
+        node, location = reopen(found)
+        stored = find_array(node, location, None)
+        CheckedArray(stored, location / stored.path, allow_missing).check_complete()
+        if unpack and array.name.startswith("from-zarr"):
+            packing = read_packing(zarr_attributes(stored), stored.dtype, location / stored.path)
     return array.map_blocks(packing.unpack, dtype=packing.dtype) if packing else array
 
 
-def _zarr_within(value: Any) -> zarr.Array[Any] | None:
-    """Unwrap Dask's data node and xarray's indexing adapters."""
+def zarr_inputs(array: Any) -> list[zarr.Array[Any]]:
+    """The zarr arrays behind a zarr, Dask or xarray array, or behind one of our readers.
+
+    A store that a task opens for itself does not show in the graph, and is not listed.
+    """
+    if is_a(array, "xarray", "DataArray"):
+        array = array.variable._data
+    if is_a(array, "dask.array", "Array"):
+        held = [value for layer in array.dask.layers.values() for value in _constants(layer)]
+    else:
+        held = [getattr(array, "zarr_array", array)]
+    found = (value for value in map(_unwrapped, held) if is_a(value, "zarr", "Array"))
+    return list({id(value): value for value in found}.values())
+
+
+def _constants(layer: Any) -> list[Any]:
+    """Where Dask keeps the array that it reads: in a layer of its own, or inline in each task."""
+    if is_a(layer, "dask.blockwise", "Blockwise"):
+        return [*layer.task.args, *(value for value, axes in layer.indices if axes is None)]
+    return list(layer.values()) if layer.is_materialized() and len(layer) == 1 else []
+
+
+def _unwrapped(value: Any) -> Any:
+    """What Dask's data node and xarray's indexing adapters hold."""
     while library_of(value) in ("dask", "xarray"):
         names = ("value", "array", "_array")
         value = next((getattr(value, name) for name in names if hasattr(value, name)), None)
-    return value if isinstance(value, zarr.Array) else None
+    return value

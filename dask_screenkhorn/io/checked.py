@@ -5,7 +5,6 @@ import itertools
 import math
 import mmap
 import os
-import socket
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +15,7 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import StorePath, WrapperStore
+from zarr.storage import MemoryStore, StorePath, WrapperStore
 
 from ..arrays import Array
 from .codecs import (
@@ -27,27 +26,17 @@ from .codecs import (
     guard_filters,
     has_hole,
     innermost_chunks,
+    is_plain,
     is_sharded,
 )
 from .limits import check_chunks, check_memory, chunk_grid, sides
 from .location import Location
+from .lost import FILL_ADVICE, MISSING, unseen
+from .packing import read_packing, zarr_attributes
 
-_FILL_ADVICE = (
-    ". If the writer left out chunks that hold only the fill value, say so with "
-    "open_cost(..., missing_chunks='fill') or --missing-chunks fill"
-)
-MISSING = "it is missing" + _FILL_ADVICE
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 _BATCH = 2**12  # chunks asked of zarr at once, since it makes a coroutine for each
 _REQUESTS = 64  # in flight while a store is checked
-
-
-def unseen(location: object) -> FileNotFoundError:
-    """The error for a store that the driver saw and this process does not."""
-    return FileNotFoundError(
-        f"a worker on {socket.gethostname()} cannot see {location}. It was removed, or it is not "
-        "on a file system or object store that the driver and all workers share"
-    )
 
 
 class _StrictStore(WrapperStore[Store]):
@@ -85,7 +74,7 @@ class CheckedArray:
         self.location, self.allow_missing, self._ours = location, allow_missing, ours
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.stored_chunks = array.shards or array.chunks
-        self._plain, self._sharded = array, is_sharded(array)
+        self.zarr_array, self._sharded = array, is_sharded(array)
         self._check_sizes(innermost_chunks(array))
         store = _StrictStore(array.store_path.store)
         store.allow_missing, store.blosc = allow_missing, ends_in_blosc(array)
@@ -97,6 +86,14 @@ class CheckedArray:
             and location.is_local
             and os.path.isdir(location.url)
         )
+
+    @property
+    def dear(self) -> bool:
+        """Whether a read costs much more than one of memory: it is remote, or has to be decoded."""
+        array = self.zarr_array
+        near = self.location.is_local or isinstance(array.store, MemoryStore)
+        packed = read_packing(zarr_attributes(array), self.dtype, self.location)
+        return bool(packed) or not (near and is_plain(array))
 
     def read(self, *spans: slice) -> Array:
         """The values in a box, given by one slice with a start and a stop for each axis."""
@@ -126,7 +123,7 @@ class CheckedArray:
         """Refuse a block that is lost or would read wrongly, when Dask is going to read it."""
         if not self.allow_missing and (lost := next(self._unlisted(), None)) is not None:
             raise self._blame(lost, ValueError(MISSING))
-        if not (self._sharded or ends_in_blosc(self._plain)):
+        if not (self._sharded or ends_in_blosc(self.zarr_array)):
             return
 
         async def check(batch: list[Any]) -> list[Any]:
@@ -205,10 +202,10 @@ class CheckedArray:
     async def _check_block(self, position: tuple[int, ...], part: tuple[slice, ...]) -> None:
         """Consult a blosc frame's header and a shard's index, whose faults zarr passes over."""
         path = self._path(position)
-        if ends_in_blosc(self._plain):
+        if ends_in_blosc(self.zarr_array):
             await check_stored_frame(path)
         corner = [k * size for k, size in zip(position, self.stored_chunks, strict=True)]
-        hole = self._sharded and await has_hole(self._plain, path, _relative(part, corner))
+        hole = self._sharded and await has_hole(self.zarr_array, path, _relative(part, corner))
         if hole and not self.allow_missing:
             raise ValueError("a chunk within " + MISSING)
 
@@ -223,7 +220,7 @@ class CheckedArray:
             raise unseen(self.location) from None
 
     def _path(self, position: tuple[int, ...]) -> Any:
-        return self._plain.store_path / self._array.metadata.encode_chunk_key(position)
+        return self.zarr_array.store_path / self._array.metadata.encode_chunk_key(position)
 
     def _blame(self, position: tuple[int, ...], fault: Exception) -> Exception:
         key = self._array.metadata.encode_chunk_key(position)
@@ -231,7 +228,7 @@ class CheckedArray:
         system = isinstance(fault, OSError) and (fault.errno or not self.location.is_local)
         reason = self.location.redact(str(fault)) or type(fault).__name__
         if self._ours:
-            reason = reason.removesuffix(_FILL_ADVICE)
+            reason = reason.removesuffix(FILL_ADVICE)
         message = f"cannot read block {position} of {self.location} (chunk {key}): {reason}"
         return OSError(message) if system else ValueError(message)
 
@@ -248,6 +245,14 @@ class CheckedArray:
                 for k, (span, size) in zip(position, axes, strict=True)
             )
             yield position, tuple(part)
+
+
+class ZeroIsMissing(CheckedArray):
+    """For xarray's `_FillValue=0` in format 2, which the fingerprints of stored results omit."""
+
+    def read(self, *spans: slice) -> Array:
+        values = super().read(*spans)
+        return values if values.all() else np.where(values == 0, np.nan, values)
 
 
 def _relative(spans: tuple[slice, ...], corner: list[int]) -> tuple[slice, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 from zarr.abc.codec import ArrayArrayCodec, BytesBytesCodec
 from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.codecs import ShardingCodec
+from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec, TransposeCodec
 from zarr.core.array_spec import ArrayConfig, ArraySpec
 from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.dtype import UInt64
@@ -27,9 +27,24 @@ _CUT = "it is truncated, or its index is damaged"
 Shape = tuple[int, ...]
 
 
+def is_plain(array: zarr.Array[Any]) -> bool:
+    """Whether the values are stored as they are, with no compression or filter at any depth."""
+
+    def plain(codec: Any) -> bool:
+        if isinstance(codec, ShardingCodec):
+            return all(map(plain, codec.codecs))
+        return isinstance(codec, BytesCodec | Crc32cCodec | TransposeCodec)
+
+    return all(map(plain, _codecs(array)))
+
+
+def _codecs(array: zarr.Array[Any]) -> Sequence[Any]:
+    return getattr(array.metadata, "codecs", None) or (*array.filters, *array.compressors)
+
+
 def ends_in_blosc(array: zarr.Array[Any]) -> bool:
     """Whether each stored chunk is one blosc frame."""
-    codecs = getattr(array.metadata, "codecs", None) or (*array.filters, *array.compressors)
+    codecs = _codecs(array)
     return bool(codecs) and type(codecs[-1]).__name__.startswith("Blosc")
 
 

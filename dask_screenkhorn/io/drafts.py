@@ -17,9 +17,9 @@ import numpy as np
 from ..arrays import Array
 from ..errors import OutputExistsError
 from .atomic import outrun, swap
-from .checked import unseen
 from .formats import HEADER, STAMP, array_header, chunk_writer, stamp, write_header
 from .location import Location, remove_empty
+from .lost import unseen
 from .opening import open_node
 
 _CLAIM = "zarr.claim.partial"  # says which job is moving chunks in, and under which naming

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .checked import MISSING, unseen
 from .limits import check_chunks, chunk_grid
+from .lost import MISSING, unseen
+from .packing import read_packing
 
 
 class Hdf5Array:
     """An h5py dataset. It cannot be pickled, so a worker opens the file again by name."""
+
+    zarr_array = None
 
     def __init__(self, dataset: Any, allow_missing: bool) -> None:
         self.shape, self.dtype, self.name = dataset.shape, dataset.dtype, dataset.name
@@ -23,6 +26,8 @@ class Hdf5Array:
         self._virtual, self._opened_by = dataset.is_virtual, _process()
         self._files = {self.path}  # all that a worker has to see
         self._prefix = ""  # the folder of sources that a worker would not find by itself
+        #: Whether a read costs much more than one of memory, because it has to be decoded.
+        self.dear = bool(read_packing(dataset.attrs, self.dtype, f"{self.path}:{self.name}"))
         self._inspect(dataset, allow_missing, whole=True, above=())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,6 +72,7 @@ class Hdf5Array:
         dataset.file.flush()
         check_chunks(where, dataset.shape, dataset.chunks or dataset.shape)
         if not dataset.is_virtual:
+            self.dear |= dataset.id.get_create_plist().get_nfilters() > dataset.fletcher32
             if whole and not allow_missing and (block := _unwritten(dataset)):
                 raise ValueError(f"cannot read block {block} of {where}: {MISSING}")
             return

@@ -12,13 +12,15 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..arrays import Array
-from .checked import unseen
 from .limits import check_rows
 from .location import Location
+from .lost import unseen
 
 
 class NpyMatrix:
     """A local `.npy` file, mapped into memory for the length of one read."""
+
+    dear, zarr_array = False, None
 
     def __init__(self, location: Location) -> None:
         if not location.is_local:

@@ -1,17 +1,18 @@
 """Finding the one array that a path or a zarr object stands for."""
 
-import zipfile
-from typing import Any
+from __future__ import annotations
 
-import zarr
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+import zipfile
+from typing import TYPE_CHECKING, Any
 
 from ..arrays import Array
-from .checked import CheckedArray
 from .formats import read_stamp
 from .location import Location
 
-Node = zarr.Array[Any] | zarr.Group
+if TYPE_CHECKING:
+    import zarr
+
+    Node = zarr.Array[Any] | zarr.Group
 
 SPARSE_ADVICE = (
     "a sparse matrix does not say what its absent entries cost. Make it dense, with 0 or inf "
@@ -22,6 +23,8 @@ NAME_COMPONENT = "Name one with component= or --component, or add its name to th
 
 def open_node(location: Location, path: str = "") -> Node:
     """Open an array or a group, read-only and afresh."""
+    import zarr
+
     if not location.exists():
         raise FileNotFoundError(f"{location} does not exist")
     try:
@@ -35,6 +38,8 @@ def open_node(location: Location, path: str = "") -> Node:
 
 def reopen(node: Node) -> tuple[Node, Location]:
     """A zarr object in a form that is safe to send to workers, and where its store is."""
+    from zarr.storage import FsspecStore, LocalStore, ZipStore
+
     store = node.store
     if isinstance(store, LocalStore | ZipStore):
         # A relative path means something else on a worker; a writable zip would be emptied there.
@@ -54,6 +59,8 @@ def find_array(
     advice: str = NAME_COMPONENT,
 ) -> zarr.Array[Any]:
     """The named array of a group, or its only one with a fitting number of dimensions."""
+    import zarr
+
     if isinstance(node, zarr.Group):
         if (found := read_stamp(node.attrs, location)) and component is None:
             raise ValueError(f"{location} holds a {found['format']}, not an array")
@@ -68,9 +75,13 @@ def find_array(
     return node
 
 
-def read_whole(array: zarr.Array[Any], location: Location, allow_missing: bool = False) -> Array:
+def read_whole(
+    array: zarr.Array[Any], location: Location, allow_missing: bool = False, ours: bool = False
+) -> Array:
     """All of an array in the store at `location`, checked, as a copy in memory."""
-    return CheckedArray(array, location / array.path, allow_missing).read_all()
+    from .checked import CheckedArray
+
+    return CheckedArray(array, location / array.path, allow_missing, ours).read_all()
 
 
 def _choose(
@@ -85,7 +96,7 @@ def _choose(
     candidates = {
         name: member
         for name, member in sorted(group.members(max_depth=None))
-        if _is_sparse(member) or (isinstance(member, zarr.Array) and member.ndim in dimensions)
+        if _is_sparse(member) or getattr(member, "ndim", None) in dimensions
     }
     if component is None and len(candidates) == 1:
         return candidates.popitem()[1]

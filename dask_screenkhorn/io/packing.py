@@ -4,12 +4,14 @@ import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
 
 from ..arrays import Array
+
+if TYPE_CHECKING:
+    import zarr
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def read_packing(attributes: Mapping[str, Any], stored: Any, name: object) -> Pa
     return Packing(scale, offset, codes, np.dtype(stored))
 
 
-def zarr_attributes(array: zarr.Array[Any]) -> dict[str, Any]:
+def zarr_attributes(array: "zarr.Array[Any]") -> dict[str, Any]:
     """With the `_FillValue` that xarray keeps as the array's own fill value in format 2."""
     attributes = dict(array.attrs)
     by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes

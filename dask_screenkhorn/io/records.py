@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 from ..arrays import Array
 from ..errors import OutputExistsError
 from .atomic import outrun, swap
-from .checked import CheckedArray
 from .formats import HEADER, group_header, read_stamp, stamp, write_array, write_header
 from .location import Location, remove_empty
-from .opening import find_array, open_node
+from .opening import find_array, open_node, read_whole
 
 Record: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
@@ -115,7 +114,7 @@ def read_record(location: Location, kind: str) -> Record:
 
 def _read(location: Location, data: str, key: str) -> Array:
     array = find_array(open_node(location, f"{data}/{key}"), location, None)
-    return CheckedArray(array, location / array.path, False, ours=True).read_all()
+    return read_whole(array, location, ours=True)
 
 
 def _data_name() -> str:

@@ -4,9 +4,9 @@ import uuid
 from dataclasses import dataclass
 
 from ..arrays import Array
-from .checked import CheckedArray, unseen
 from .formats import HEADER, group_header, write_array, write_header
 from .location import Location, remove_empty
+from .lost import unseen
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class StoredTile:
 
     def read(self) -> Array:
         import zarr
+
+        from .checked import CheckedArray
 
         try:
             with self.location.discreetly():
