@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,16 @@ from .hdf5 import Hdf5Array
 from .limits import check_rows
 from .location import Location, Options
 from .opening import NAME_COMPONENT, find_array, open_node, read_whole, reopen
-from .packing import read_packing, zarr_attributes
+from .packing import Packing, read_packing, zarr_attributes
 
 if TYPE_CHECKING:
     import dask.array as da
     import zarr
+
+# The names of Dask's layers that move values and change none.
+_REARRANGES = re.compile(
+    r"(from-zarr|array|rechunk(-\w+)?|getitem|transpose|reshape|concatenate|stack)-[0-9a-f]+$"
+)
 
 
 def is_path(value: object) -> bool:
@@ -139,18 +145,42 @@ def _unpacked(values: Array, attributes: Any, name: object) -> Array:
 def checked_graph(array: da.Array, allow_missing: bool = False, unpack: bool = True) -> da.Array:
     """A Dask array whose zarr inputs are whole: Dask and xarray would fill what is lost.
 
-    With `unpack`, one straight from `da.from_zarr` is unpacked, as its store's path would be.
+    With `unpack`, one that only rearranges stored values is unpacked, as its store would be.
     """
-    packing = None
     for found in zarr_inputs(array):
         from .checked import CheckedArray
 
         node, location = reopen(found)
         stored = find_array(node, location, None)
         CheckedArray(stored, location / stored.path, allow_missing).check_complete()
-        if unpack and array.name.startswith("from-zarr"):
-            packing = read_packing(zarr_attributes(stored), stored.dtype, location / stored.path)
+    packing = _packing_behind(array) if unpack else None
     return array.map_blocks(packing.unpack, dtype=packing.dtype) if packing else array
+
+
+def _packing_behind(array: da.Array) -> Packing | None:
+    """None for an array that computes anything, since that may be its own decoding."""
+    graph, packings = array.dask, []
+    for name, layer in graph.layers.items():
+        if not graph.dependencies[name]:
+            packings.append(next(filter(None, map(_packing_of, _constants(layer))), None))
+        elif not _REARRANGES.match(str(name)):
+            return None
+    if any(packing != packings[0] for packing in packings):
+        raise ValueError(
+            "a Dask array joins stored arrays that differ in scale_factor, add_offset, _FillValue "
+            "or missing_value; open each with xarray, which decodes it, and join those"
+        )
+    return packings[0]
+
+
+def _packing_of(constant: Any) -> Packing | None:
+    """That of a bare stored array. Behind xarray's adapters, it is xarray's to decode."""
+    stored = constant.value if type(constant).__name__ == "DataNode" else constant
+    if is_a(stored, "zarr", "Array"):
+        return read_packing(zarr_attributes(stored), stored.dtype, reopen(stored)[1] / stored.path)
+    if is_a(stored, "h5py", "Dataset"):
+        return read_packing(stored.attrs, stored.dtype, f"{stored.file.filename}:{stored.name}")
+    return None
 
 
 def zarr_inputs(array: Any) -> list[zarr.Array[Any]]:

@@ -105,3 +105,20 @@ def test_an_attribute_that_is_no_number(tmp_path):
 def test_fingerprints_are_those_of_the_first_release(tmp_path, encoding, zarr_format, fingerprint):
     solve(write(tmp_path / "m", M, encoding, zarr_format)).save(tmp_path / "result")
     assert fingerprint in (tmp_path / "result/zarr.json").read_text()
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_dask_array_that_only_moves_values_is_unpacked(tmp_path, inline):
+    raw, attributes = np.int16([[2, 4], [6, -9]]), {"scale_factor": 0.5, "missing_value": -9}
+    meant = np.array([[1, 2], [3, np.nan]])
+    stored = zarr.create_array(tmp_path / "m.zarr", data=raw, attributes=attributes)
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.create_dataset("m", data=raw).attrs.update(attributes)
+        arrays = [da.from_array(source, 1, inline_array=inline) for source in (stored, file["m"])]
+        for array in *arrays, da.from_zarr(stored, inline_array=inline):
+            np.testing.assert_array_equal(as_array(array, "X"), meant)
+            moved = da.concatenate([array.rechunk((1, 2)).T, array[[1, 0]][:1]])
+            np.testing.assert_array_equal(as_array(moved, "X"), [*meant.T, meant[1]])
+            np.testing.assert_array_equal(as_array(array * 0.5, "X"), raw / 2)  # not a second time
+            with pytest.raises(ValueError, match="differ in scale_factor"):
+                as_array(da.concatenate([array, raw]), "X")
