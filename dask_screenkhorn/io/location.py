@@ -4,21 +4,20 @@ A path is literal. fsspec's `rm` and `copy` would read `[`, `*` and `?` as a pat
 parser splits at any `::`, so local paths never reach it and remote files are handled one by one.
 """
 
-import errno
 import inspect
 import os
 import re
 import shutil
-import time
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dask.utils import format_bytes
+
+from .removal import remove_local, remove_remote, request_each
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -27,7 +26,6 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None
 
 _COLONS = "\0"  # stands for a literal `::` while fsspec parses a URL
-_REQUESTS = 32  # at a time, to an object store
 
 
 def is_url(path: object) -> bool:
@@ -118,9 +116,9 @@ class Location:
         with self.discreetly():
             if self.is_local:
                 for entry in [self] if names is None else [self / name for name in names]:
-                    _remove_local(entry.url)
+                    remove_local(entry.url)
             elif names is None or names:
-                _remove_remote(*self.filesystem(), names)
+                remove_remote(*self.filesystem(), names)
 
     def discard(self, names: Collection[str] | None = None) -> None:
         """As `remove`, for a clean-up, whose failure must neither end a job nor go unsaid."""
@@ -143,7 +141,7 @@ class Location:
                 fs.cp_file(source, target)
 
         with self.discreetly():
-            _each(move, names)
+            request_each(move, names)
 
     def missing_folders(self) -> list[str]:
         """The local folders that writing here would create, innermost first."""
@@ -217,53 +215,6 @@ def _hide_colons(url: str) -> str:
     last = fsspec.get_filesystem_class(head.rpartition("::")[2])
     wraps = "target_options" in inspect.signature(last.__init__).parameters
     return url if wraps else f"{head}://{path.replace('::', _COLONS)}"
-
-
-def _remove_local(path: str) -> None:
-    """Try again if another job is removing the folder too, or still writes in it."""
-    for tries_left in reversed(range(20)):
-        try:
-            if os.path.isdir(path) and not os.path.islink(path):
-                shutil.rmtree(path)
-            elif os.path.lexists(path):
-                os.unlink(path)
-            return
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) or not tries_left:
-                raise
-            time.sleep(0.01)
-
-
-def _remove_remote(fs: Any, path: str, names: Collection[str] | None) -> None:
-    """A request for each file, since s3fs's bulk delete drops the errors of those refused."""
-
-    def remove(file: str) -> None:
-        with suppress(FileNotFoundError):
-            fs.rm_file(file)
-
-    found: dict[str, Any] = {}
-    with suppress(FileNotFoundError):
-        found = fs.find(path, withdirs=True, detail=True)
-    if names is not None:
-        chosen = set(names)
-        found = {k: v for k, v in found.items() if k[len(path) + 1 :].split("/")[0] in chosen}
-    folders = [name for name, info in found.items() if info["type"] == "directory"]
-    _each(remove, found.keys() - folders)
-    fs.invalidate_cache()
-    if folders and fs.exists(min(folders)):  # in an object store they go with their contents
-        for folder in sorted(folders, reverse=True):
-            with suppress(OSError):
-                fs.rmdir(folder)
-
-
-def _each(request: Callable[[str], None], names: Iterable[str]) -> None:
-    """Make all the requests, several at a time, and then raise the first error."""
-    pool = ThreadPoolExecutor(_REQUESTS)
-    try:
-        for future in wait([pool.submit(request, name) for name in names]).done:
-            future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _private_parts(url: str) -> re.Pattern[str]:
