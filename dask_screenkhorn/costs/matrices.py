@@ -11,7 +11,8 @@ from dask._task_spec import convert_legacy_graph
 from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 
 from ..arrays import Array, Pick
-from ..io.revisions import store_revision, zarr_inputs
+from ..io.arrays import zarr_inputs
+from ..io.revisions import store_revision
 from ..kernels.tiles import dense, subtile
 from .cost import Hold, Source, working_dtype
 
@@ -105,6 +106,12 @@ class Matrix(Protocol):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    @property
+    def dear(self) -> bool: ...
+
+    @property
+    def zarr_array(self) -> Any: ...
+
     def read(self, *spans: slice) -> Array: ...
 
 
@@ -121,11 +128,10 @@ class Stored(Source):
 
     @property
     def dear(self) -> bool:  # type: ignore[override]
-        array = getattr(self.matrix, "_array", None)
-        return array is not None and any("Crc" not in type(c).__name__ for c in array.compressors)
+        return self.matrix.dear
 
     def revision(self) -> Hashable:
-        array = getattr(self.matrix, "_array", None)
+        array = self.matrix.zarr_array
         return None if array is None else store_revision(array)
 
 

@@ -11,8 +11,9 @@ from dask.utils import format_bytes
 from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.matrices import InMemory
+from ..io.limits import driver_memory
 from .layout import Layout, Limits, lay_out
-from .resources import Resources, Worker, driver_memory
+from .resources import Resources, Worker
 
 log = logging.getLogger("dask_screenkhorn")
 

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import dask
 import psutil
-from dask.utils import parse_bytes
 
 DRIVER = "driver"  # the address of the one worker that local threads make
 
@@ -36,19 +34,5 @@ class Resources:
         return min(self.workers, key=lambda worker: worker.limit)
 
 
-def driver_memory() -> int:
-    """Bytes that this process may grow to: the `screenkhorn.memory-limit` setting, if any."""
-    if limit := dask.config.get("screenkhorn.memory-limit", None):
-        return parse_bytes(limit)
-    return min(system_limit(), psutil.virtual_memory().available + resident_bytes())
-
-
 def resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
-
-
-def system_limit() -> int:
-    """The most that a process may have on this host, under cgroups and rlimits."""
-    from distributed.system import MEMORY_LIMIT
-
-    return int(MEMORY_LIMIT)

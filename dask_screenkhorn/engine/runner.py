@@ -13,11 +13,12 @@ import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
+from ..io.limits import driver_memory
 from .cancelling import obey
 from .graph import Graph
 from .memory import BASELINE
 from .progress import Progress
-from .resources import DRIVER, Resources, Worker, driver_memory, resident_bytes
+from .resources import DRIVER, Resources, Worker, resident_bytes
 
 
 class Runner(ABC):

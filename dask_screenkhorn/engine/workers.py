@@ -8,8 +8,10 @@ from typing import Any
 
 from distributed import Client
 from distributed.comm import CommClosedError
+from distributed.system import MEMORY_LIMIT
 
-from .resources import Resources, Worker, driver_memory, system_limit
+from ..io.limits import driver_memory
+from .resources import Resources, Worker
 
 log = logging.getLogger("dask_screenkhorn")
 
@@ -66,6 +68,6 @@ def _describe(dask_worker: Any) -> dict[str, Any]:
         "host": socket.gethostname(),
         "threads": dask_worker.state.nthreads,
         "limit": dask_worker.memory_manager.memory_limit,
-        "system": system_limit(),
+        "system": MEMORY_LIMIT,
         "used": dask_worker.state.nbytes,
     }

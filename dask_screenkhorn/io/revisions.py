@@ -50,15 +50,3 @@ def _remote(store: Any, path: str) -> list[tuple[str, tuple[Any, ...]]]:
     return [
         (name, tuple(own[mark] for mark in _MARKS if mark in own)) for name, own in listing.items()
     ]
-
-
-def zarr_inputs(array: Any) -> list[Any]:
-    import zarr
-
-    found = []
-    for layer in array.dask.layers.values():
-        for value in layer.values() if layer.is_materialized() and len(layer) == 1 else ():
-            value = getattr(value, "value", value)
-            if isinstance(value, zarr.Array):
-                found.append(value)
-    return found

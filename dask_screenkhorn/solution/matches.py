@@ -7,8 +7,8 @@ import numpy as np
 from dask.utils import format_bytes, parse_bytes
 
 from ..arrays import Array
-from ..engine.resources import driver_memory
 from ..io.arguments import count, positive
+from ..io.limits import driver_memory
 from ..transport.matches import OCTAVES, above, count_octaves, largest
 from .coupling import Coupling
 

@@ -2,9 +2,8 @@
 
 import warnings
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 
 from ..arrays import Array
@@ -20,6 +19,9 @@ from ..kernels.tiles import Tile, dense
 from .forms import as_cost
 from .summing import check_entries
 
+if TYPE_CHECKING:
+    import dask.array as da
+
 
 def gibbs_kernel(
     M: Any,
@@ -30,7 +32,7 @@ def gibbs_kernel(
     overwrite: bool = False,
     storage_options: Options = None,
     progress: bool | None = None,
-) -> da.Array:
+) -> "da.Array":
     """K = exp(-M/reg) as a chunked Dask array: lazy, or written to zarr at `store` and read back.
 
     The solvers do not need it, since they exponentiate faster than a stored kernel can be read.
@@ -47,7 +49,9 @@ def gibbs_kernel(
     location = Location.of(store, storage_options)
     check_target(location, cost.shape, cost.dtype, overwrite)
     with current_runner(progress) as runner:
-        counts = write_matrix(runner, K, location, _count_tiny, holds="kernel", reg=reg)
+        counts = write_matrix(
+            runner, K, location, _count_tiny, overwrite=overwrite, holds="kernel", reg=reg
+        )
     if tiny := sum(counts):
         warnings.warn(
             f"{tiny:,} entries of the kernel are zero or have underflowed in {cost.dtype}, and a "
