@@ -12,7 +12,7 @@ from ..arrays import Array
 from .arrays import finite_array, read_zarr
 from .headers import name_key
 from .location import Location
-from .tables import PARQUET, read_columns
+from .tables import PARQUET, read_columns, read_ids
 
 TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
 
@@ -59,24 +59,51 @@ class FileReader:
             )
         return values.ravel()
 
+    def ids(self, path: str, column: str) -> Array:
+        """A column of a table, or an array of an `.npz` file or a zarr group, as text."""
+        location, kind = _existing(path), format_of(path)
+        if kind in ("text", "parquet"):
+            return read_ids(location, column, self.decimal, self.encoding)
+        values = self._arrays(location, kind, [column], (1,))[0]
+        if values.ndim != 1:
+            raise ValueError(f"{column!r} of {location} has shape {values.shape}; ids are a vector")
+        ids = [v.decode(self.encoding) if isinstance(v, bytes) else str(v) for v in values]
+        if (empty := (values != values) | (np.array(ids, str) == "")).any():
+            raise ValueError(f"{location}, {column}[{empty.argmax()}]: the id is empty")
+        return np.array(ids, str)
+
     def _read(
         self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
     ) -> tuple[Array, list[str]]:
         """The values, and the names of a table's columns."""
-        location, kind = Location.of(path), format_of(path)
-        if not location.exists():
-            raise FileNotFoundError(f"{location} does not exist")
+        location, kind = _existing(path), format_of(path)
         if kind in ("text", "parquet"):
             return read_columns(location, columns, decimal=self.decimal, encoding=self.encoding)
+        arrays = self._arrays(location, kind, columns, dimensions)
+        return finite_array(_stack(arrays), str(location)), []
+
+    def _arrays(
+        self,
+        location: Location,
+        kind: str,
+        names: Sequence[str] | None,
+        dimensions: tuple[int, ...],
+    ) -> list[Array]:
         if kind == "numpy":
-            arrays = _read_numpy(location, columns, dimensions)
-        elif os.path.isfile(location.url) and not location.url.lower().endswith(".zip"):
+            return _read_numpy(location, names, dimensions)
+        if os.path.isfile(location.url) and not location.url.lower().endswith(".zip"):
             endings = ", ".join(NUMPY + TEXT + PARQUET)
             raise ValueError(f"cannot tell what {location} is; use zarr, {endings}")
-        else:
-            parts: Sequence[str | None] = columns or (None,)
-            arrays = [read_zarr(path, part, None, self.allow_missing, dimensions) for part in parts]
-        return finite_array(_stack(arrays), str(location)), []
+        parts: Sequence[str | None] = names or (None,)
+        return [
+            read_zarr(location.url, part, None, self.allow_missing, dimensions) for part in parts
+        ]
+
+
+def _existing(path: str) -> Location:
+    if not (location := Location.of(path)).exists():
+        raise FileNotFoundError(f"{location} does not exist")
+    return location
 
 
 def _stack(arrays: list[Array]) -> Array:

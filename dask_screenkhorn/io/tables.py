@@ -43,21 +43,7 @@ def read_columns(
     encoding: str = "utf-8-sig",
 ) -> tuple[Array, list[str]]:
     """The named columns of a table, or all of them, as a matrix; and their names."""
-    require_tables(parquet := repr(location).lower().endswith(PARQUET))
-    fs, path = location.filesystem()
-    with location.discreetly():
-        data = fs.cat_file(path)
-    if parquet:
-        table = _read_parquet(data, location)
-    else:
-        table = _read_text(_decode(data, encoding, location), columns or (), decimal, location)
-    if table.cells.empty:
-        raise ValueError(f"{location} has no rows of data")
-    if _TOTALS & {str(cell).casefold().rstrip(":") for cell in table.cells.iloc[-1]}:
-        raise ValueError(
-            f"{location}, {table.unit} {table.cells.index[-1]} looks like a row of totals; "
-            "remove it"
-        )
+    table = _read_table(location, columns or (), decimal, encoding)
     positions = [_find(table.names, name, location) for name in columns or ()]
     positions = positions or list(range(len(table.names)))
     chosen = [
@@ -71,13 +57,47 @@ def read_columns(
     return values, [table.names[k] for k in positions]
 
 
-def _read_parquet(data: bytes, location: Location) -> _Table:
+def read_ids(location: Location, column: str, decimal: str | None, encoding: str) -> Array:
+    """One column as text, with a row for each that `read_columns` gives."""
+    table = _read_table(location, [column], decimal, encoding)
+    cells = table.cells.iloc[:, _find(table.names, column, location)]
+    if (empty := cells.isna() | cells.isin([""])).any():
+        raise ValueError(
+            f"{location}, column {column!r}, {table.unit} {empty.idxmax()}: the id is empty"
+        )
+    return cells.astype(str).to_numpy(str)
+
+
+def _read_table(
+    location: Location, columns: Sequence[str], decimal: str | None, encoding: str
+) -> _Table:
+    require_tables(parquet := repr(location).lower().endswith(PARQUET))
+    fs, path = location.filesystem()
+    with location.discreetly():
+        data = fs.cat_file(path)
+    if parquet:
+        table = _read_parquet(data, columns, location)
+    else:
+        table = _read_text(_decode(data, encoding, location), columns, decimal, location)
+    if table.cells.empty:
+        raise ValueError(f"{location} has no rows of data")
+    if _TOTALS & {str(cell).casefold().rstrip(":") for cell in table.cells.iloc[-1]}:
+        raise ValueError(
+            f"{location}, {table.unit} {table.cells.index[-1]} looks like a row of totals; "
+            "remove it"
+        )
+    return table
+
+
+def _read_parquet(data: bytes, wanted: Sequence[str], location: Location) -> _Table:
     import pandas as pd
 
     try:
         frame = pd.read_parquet(io.BytesIO(data))
     except (ValueError, OSError) as error:
         raise ValueError(f"{location} is truncated or is no Parquet file: {error}") from None
+    if wanted:  # an index that pandas stored is a column only to those who name it
+        frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
     frame.index = range(1, len(frame) + 1)
     return _Table(frame, [str(name) for name in frame.columns])
 

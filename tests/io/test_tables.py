@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 from dask_screenkhorn.io.files import FileReader
 
@@ -148,3 +149,29 @@ def test_other_formats(tmp_path, monkeypatch):
         reader.weights("t.npz", None)
     with pytest.raises(ValueError, match="one column"):
         reader.weights("t.npy", None)
+
+
+def test_ids_are_text_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ids, reader = ["007", "NA", "1.50", "=A1", "Å, b"], FileReader()
+    frame = pd.DataFrame({"id": ids, "x": np.arange(5.0), "n": np.arange(5) + 2**60})
+    (tmp_path / "t.csv").write_text(
+        "Title\n\n" + frame.to_csv(index=False).replace("\nNA", "\n,,\nNA")
+    )
+    frame.to_parquet("t.parquet")
+    frame.set_index("id").to_parquet("index.parquet")
+    np.savez("t.npz", id=ids, x=frame.x, n=frame.n)
+    np.savez("bytes.npz", id=np.char.encode(ids), x=frame.x, n=frame.n)
+    group = zarr.create_group("t.zarr")
+    group.create_array("id", shape=(5,), dtype=str)[:] = ids
+    for name in "xn":
+        group.create_array(name, data=frame[name].to_numpy())
+    for path in ("t.csv", "t.parquet", "index.parquet", "t.npz", "bytes.npz", "t.zarr"):
+        assert reader.ids(path, "id").tolist() == ids
+        assert reader.ids(path, "n").tolist() == [str(2**60 + k) for k in range(5)]
+        assert reader.weights(path, "x").tolist() == [0, 1, 2, 3, 4]
+    (tmp_path / "gap.csv").write_text("id,x\na,1\n,2\n")
+    np.savez("gap.npz", id=[1, np.nan])
+    for path, place in (("gap.csv", "line 3"), ("gap.npz", r"id\[1\]")):
+        with pytest.raises(ValueError, match=f"{path}.*{place}: the id is empty"):
+            reader.ids(path, "id")
