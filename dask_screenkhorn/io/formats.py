@@ -12,7 +12,7 @@ from ..arrays import Array
 from .location import Location
 
 STAMP = "dask_screenkhorn"
-VERSIONS = {"matrix": 1, "result": 1, "checkpoint": 1}
+VERSIONS = {"matrix": 1, "result": 2, "checkpoint": 1}
 
 
 def stamp(kind: str, **details: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`Solution`: what both solvers return."""
 
-import html
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
@@ -13,9 +13,10 @@ from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
 from ..engine.writing import check_target, write_matrix
+from ..io.labels import Pair, are_named, carry_labelled
 from ..io.location import Location, Options, PathLike
 from ..transport.problem import BALANCED
-from . import bounds, mapping, matches, rounding, stored
+from . import bounds, mapping, matches, printing, rounding, stored
 from .coupling import Coupling
 from .report import Report, Screening
 
@@ -50,6 +51,18 @@ class Solution:
         self.solver, self.converged, self.status = report.solver, report.converged, report.status
         self.value_linear, self.entropy = report.value_linear, report.entropy
         self.history, self.n_iter, self.passes = report.history, len(report.history), report.passes
+
+    @property
+    def labels(self) -> tuple[Any, Any]:
+        """The sources' and the targets' labels, each a pandas Index, or None if it has none."""
+        rows, cols = (
+            x.index if x and are_named(x) else None for x in self._coupling.problem.labels
+        )
+        return rows, cols
+
+    def _with_labels(self, labels: Pair) -> "Solution":
+        problem = replace(self._coupling.problem, labels=labels)
+        return Solution(replace(self._coupling, problem=problem), self._report, self.screening)
 
     @cached_property
     def potentials(self) -> tuple[Array, Array]:
@@ -93,21 +106,27 @@ class Solution:
         """P as a lazy Dask array. To store it, use `save_plan`."""
         return self._coupling.lazy()
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
+    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """Pᵀx for a vector or a matrix with a row for each source, in one pass.
 
         `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
-        class. A target with no mass gets zeros.
+        class. A target with no mass gets zeros. Labelled rows are matched to the sources by
+        label, and give a result of the same type with the targets' labels.
         """
-        return mapping.carry(self._coupling, x, 1, normalize, progress)
+        return self._carry(x, 1, normalize, progress)
 
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
+    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """P y for a vector or a matrix with a row for each target, in one pass.
 
         `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
-        A source with no mass gets zeros.
+        A source with no mass gets zeros. Labels are treated as by `push`.
         """
-        return mapping.carry(self._coupling, y, 0, normalize, progress)
+        return self._carry(y, 0, normalize, progress)
+
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
+        coupling = self._coupling
+        carry = partial(mapping.carry, coupling, axis=axis, normalize=normalize, progress=progress)
+        return carry_labelled(carry, values, coupling.problem.labels, axis)
 
     def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
         """(indices, weights) of each row's k largest entries, largest first, in one pass.
@@ -178,34 +197,11 @@ class Solution:
             }
         return out | {"screening": None}
 
-    def _lines(self) -> dict[str, str]:
-        lines = {
-            "problem": f"{self.shape[0]:,} × {self.shape[1]:,}, reg={self.reg:g}",
-            "status": self.status,
-            "marginal_error": f"{self.marginal_error:.3g}",
-            "value_linear": f"{self.value_linear:.8g}",
-            "value": f"{self.value:.8g}",
-            "work": f"{self.n_iter} iterations, {self.passes:.2f} passes over M",
-        }
-        if (rho := self._coupling.problem.rho) != BALANCED:
-            lines["problem"] += f", unbalanced=({rho[0]:g}, {rho[1]:g})"
-        if kept := self.screening:
-            lines["screening"] = (
-                f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "
-                f"epsilon={kept.epsilon:.4g}, kappa={kept.kappa:.4g}"
-            )
-        return lines
-
     def __repr__(self) -> str:
-        lines = (f"  {name:15} {text}" for name, text in self._lines().items())
-        return "\n".join([f"Solution ({self.solver})", *lines])
+        return printing.as_text(self)
 
     def _repr_html_(self) -> str:
-        cells = "".join(
-            f'<tr><th>{name}</th><td style="text-align: left">{html.escape(text)}</td></tr>'
-            for name, text in self._lines().items()
-        )
-        return f"<table><caption>Solution ({html.escape(self.solver)})</caption>{cells}</table>"
+        return printing.as_html(self)
 
 
 def load(

@@ -1,14 +1,17 @@
 """The stored form of a result. `docs/formats.md` describes it."""
 
+import json
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
 from ..costs.opening import open_cost
+from ..io.labels import SIDES, Labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
 from ..transport.forms import as_cost, open_input
@@ -18,6 +21,7 @@ from .coupling import Coupling
 from .report import Report, Screening
 
 _VECTORS = (("log_u", "log_v"), ("log_marginal_a", "log_marginal_b"))
+_CSR = ("data", "indices", "indptr")
 
 
 def write_result(
@@ -32,7 +36,7 @@ def write_result(
     arrays = {"a": problem.a, "b": problem.b}
     for names, pair in zip(_VECTORS, (coupling.potentials, coupling.log_marginals), strict=True):
         arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
-    header = {
+    header: dict[str, Any] = {
         "reg": problem.reg,
         "unbalanced": [_number(rho) for rho in problem.rho],
         "fingerprint": coupling.fingerprint,
@@ -40,13 +44,23 @@ def write_result(
         "screening": screening and _split("screening", vars(screening), arrays),
         "cost": coupling.recipe and _split("cost", coupling.recipe, arrays),
     }
+    labels = {
+        side: _write_labels(side, own, arrays)
+        for side, own in zip(SIDES, problem.labels, strict=True)
+        if own
+    }
+    if labels:
+        header["labels"] = labels
+    elif not any(map(issparse, (coupling.recipe or {}).values())):
+        header["version"] = 1  # nothing here is newer, so older releases can read it too
     write_record(location, "result", header, arrays)
 
 
 def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening | None]:
     header, arrays = read_record(location, "result")
     first, second = map(float, header["unbalanced"])
-    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second))
+    sources, targets = (_read_labels(side, header.get("labels", {}), arrays) for side in SIDES)
+    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second), (sources, targets))
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     source = _reopen(recipe, location.options) if M is None else open_input(M, location.options)
     if not isinstance(source, str):
@@ -77,13 +91,56 @@ def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:
 
 def _split(prefix: str, values: Any, arrays: dict[str, Array]) -> dict[str, Any]:
     """Move the arrays among `values` into `arrays`, and return the rest for JSON."""
-    arrays |= {f"{prefix}_{k}": v for k, v in values.items() if isinstance(v, np.ndarray)}
-    return {k: _number(v) for k, v in values.items() if not isinstance(v, np.ndarray)}
+    rest: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, np.ndarray):
+            arrays[f"{prefix}_{key}"] = value
+        elif issparse(value):
+            arrays |= {f"{prefix}_{key}_{part}": getattr(value, part) for part in _CSR}
+            rest[key] = {"shape": value.shape}
+        else:
+            rest[key] = _number(value)
+    return rest
 
 
 def _join(prefix: str, values: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
-    own = {k.removeprefix(f"{prefix}_"): v for k, v in arrays.items() if k.startswith(f"{prefix}_")}
-    return own | {k: float(v) if prefix == "screening" else v for k, v in values.items()}
+    own: dict[str, Any] = {
+        k.removeprefix(f"{prefix}_"): v for k, v in arrays.items() if k.startswith(f"{prefix}_")
+    }
+    for key, value in values.items():
+        if isinstance(value, dict):
+            parts = tuple(own.pop(f"{key}_{part}") for part in _CSR)
+            own[key] = csr_array(parts, tuple(value["shape"]))
+        else:
+            own[key] = float(value) if prefix == "screening" else value
+    return own
+
+
+def _write_labels(side: str, labels: Labels, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Move each level into `arrays` as numbers, and return what says how to read them back."""
+    labels, levels = labels.portable(), []
+    for k, values in enumerate(labels.levels):
+        name, dtype = labels.names[k], str(values.dtype)
+        if dtype == "object":
+            values = np.frombuffer(json.dumps(values.tolist()).encode(), np.uint8)
+        arrays[f"{side}_labels_{k}"] = values.view("i8") if values.dtype.kind in "mM" else values
+        name = name if isinstance(name, str | int | None) else str(name)
+        levels.append({"name": name, "dtype": dtype, "type": labels.types[k]})
+    return {"size": labels.size, "levels": levels, "table": labels.table}
+
+
+def _read_labels(side: str, described: dict[str, Any], arrays: dict[str, Array]) -> Labels | None:
+    if not (own := described.get(side)):
+        return None
+    levels = []
+    for k, level in enumerate(own["levels"]):
+        values, dtype = arrays[f"{side}_labels_{k}"], np.dtype(level["dtype"])
+        is_json = dtype.kind == "O"
+        levels.append(
+            np.array(json.loads(values.tobytes()), dtype) if is_json else values.view(dtype)
+        )
+    names, types = (tuple(level[key] for level in own["levels"]) for key in ("name", "type"))
+    return Labels(own["size"], tuple(levels), names, types, own["table"])
 
 
 def _number(value: Any) -> Any:

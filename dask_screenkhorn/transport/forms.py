@@ -4,7 +4,9 @@ from typing import Any
 
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
+from ..costs.labelled import with_labels
 from ..costs.opening import open_cost
+from ..io.labels import is_a
 from ..io.location import Options, is_url
 from .pointcloud import PointCloud
 
@@ -13,7 +15,9 @@ def open_input(M: Any, storage_options: Options = None) -> Cost | PointCloud | K
     """`M` as something with a shape, without making a pass."""
     if isinstance(M, Cost | PointCloud | Kernel):
         return M
-    return open_cost(M, storage_options=storage_options if is_url(M) else None)
+    if is_a(M, "anndata", "AnnData"):
+        raise ValueError("M is an AnnData, which holds points; pass PointCloud(source, target)")
+    return with_labels(open_cost(M, storage_options=storage_options if is_url(M) else None), M)
 
 
 def as_cost(M: Any, reg: float, progress: bool | None = None) -> tuple[Cost, float]:

@@ -5,16 +5,19 @@ from numbers import Real
 from typing import Any
 
 import dask.array as da
+from scipy.sparse import csr_array, issparse
 
-from ..arrays import Array
 from ..costs.clouds import Cloud
+from ..costs.coordinates import paired
 from ..costs.cost import Cost
-from ..costs.metrics import METRICS, Metric
+from ..costs.metrics import POOLED, Metric, resolve
+from ..costs.points import read_both
+from ..costs.sparse import SparseCloud
 from ..engine.current import current_runner, open_engine
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
 from ..engine.writing import check_target, write_matrix
-from ..io.arrays import finite_array
 from ..io.location import Location, Options, PathLike
+from ..kernels.tiles import readonly
 from .statistics import STATISTICS
 
 
@@ -24,39 +27,71 @@ class PointCloud:
     Parameters
     ----------
     X, Y
-        Points as rows, shaped (n, d) and (m, d), or vectors of points on a line: NumPy, Dask or
-        zarr arrays, or zarr paths. They are copied into the driver's memory.
+        Points as rows, shaped (n, d) and (m, d), or vectors of points on a line: arrays of any
+        kind, `scipy.sparse` matrices, DataFrames, AnnData, or paths of zarr, `.npy`, `.npz`, CSV
+        or Parquet files. They are copied into the driver's memory. Columns with the same names
+        are paired by name, and the rows' labels stay with a solution.
     metric
-        "sqeuclidean", "euclidean", "cosine", "cityblock", or "haversine", which takes latitude
-        and longitude in degrees and gives kilometres. Or a function from two blocks of points to
-        their distances, such as ``functools.partial(scipy.spatial.distance.cdist, metric=...)``.
+        A name that `scipy.spatial.distance.cdist` knows, or "haversine", which takes latitude and
+        longitude in degrees and gives kilometres. Or a function from two blocks of points to
+        their distances, each of which must depend on its own pair alone.
     scale
         Divide the cost by a number, or by its "max", "mean" or "median". The first two take one
         pass to find and the last takes four, when the cost is first used.
+    columns
+        The columns to take from files and DataFrames: a list of names, or one for each side.
+    obsm
+        The key of the points in each AnnData's `obsm`. By default they are its `X`.
 
     The cost is float32 if both sets of points are and the metric is not "haversine".
     """
 
     def __init__(
-        self, X: Any, Y: Any, metric: Metric = "sqeuclidean", *, scale: float | str | None = None
+        self,
+        X: Any,
+        Y: Any,
+        metric: Metric = "sqeuclidean",
+        *,
+        scale: float | str | None = None,
+        columns: Any = None,
+        obsm: str | None = None,
     ) -> None:
-        if not (callable(metric) or (isinstance(metric, str) and metric in METRICS)):
-            raise ValueError(
-                f"metric must be one of {', '.join(METRICS)} or a function, not {metric!r}. For "
-                "another of SciPy's, pass functools.partial(cdist, metric=...)"
-            )
         number = isinstance(scale, Real) and not isinstance(scale, bool) and 0 < scale < math.inf
         if not (scale is None or number or (isinstance(scale, str) and scale in STATISTICS)):
             raise ValueError(f"scale must be 'max', 'mean', 'median' or above 0, not {scale!r}")
-        self.X, self.Y, self.metric, self.scale = _points(X, "X"), _points(Y, "Y"), metric, scale
-        if self.X.shape[1] != self.Y.shape[1]:
-            raise ValueError(
-                f"X and Y must have the same number of columns, but their shapes are "
-                f"{self.X.shape} and {self.Y.shape}"
-            )
-        self._source = Cloud(self.X, self.Y, metric)
+        x, y = paired(*read_both(X, Y, columns, obsm), metric)
+        self._x, self._y, self._labels = x.values, y.values, (x.labels, y.labels)
+        self._metric, self._scale = metric, scale
+        source = SparseCloud if issparse(x.values) or issparse(y.values) else Cloud
+        self._source = source(self._x, self._y, resolve(metric, self._x, self._y))
         self.shape, self.dtype = self._source.shape, self._source.dtype
         self._divisor = None if isinstance(scale, str) else float(scale or 1)
+
+    # A solution shares these with its cloud, so a change would spoil it unnoticed.
+    @property
+    def X(self) -> Any:
+        """The source points, read-only."""
+        return _read_only(self._x)
+
+    @property
+    def Y(self) -> Any:
+        """The target points, read-only, with their columns in the order of `X`'s."""
+        return _read_only(self._y)
+
+    @property
+    def metric(self) -> Metric:
+        return self._metric
+
+    @property
+    def scale(self) -> float | str | None:
+        return self._scale
+
+    @property
+    def _statistic(self) -> str | None:
+        """What makes each entry depend on all the points, if anything does."""
+        if isinstance(self.scale, str):
+            return f"scale={self.scale!r}"
+        return f"the variances of {self.metric}" if self.metric in POOLED else None
 
     @property
     def divisor(self) -> float:
@@ -96,7 +131,7 @@ class PointCloud:
         return engine.passes
 
     def _cost(self) -> Cost:
-        recipe = {"X": self.X, "Y": self.Y, "metric": self.metric, "scale": self.divisor}
+        recipe = {"X": self._x, "Y": self._y, "metric": self.metric, "scale": self.divisor}
         source = self._source.divided(self.divisor)
         return Cost(source, recipe=None if callable(self.metric) else recipe)
 
@@ -108,8 +143,8 @@ class PointCloud:
         )
 
 
-def _points(value: Any, name: str) -> Array:
-    points = finite_array(value, name)
-    if points.ndim not in (1, 2) or not points.size:
-        raise ValueError(f"{name} must hold points as rows, but has shape {points.shape}")
-    return points.reshape(len(points), -1).astype(points.dtype.newbyteorder("="), order="C")
+def _read_only(points: Any) -> Any:
+    if issparse(points):
+        parts = map(readonly, (points.data, points.indices, points.indptr))
+        return csr_array(tuple(parts), points.shape)
+    return readonly(points)

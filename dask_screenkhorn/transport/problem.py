@@ -9,8 +9,10 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine.memory import check_size
-from ..io.arguments import positive
+from ..errors import AccuracyWarning
+from ..io.arguments import positive, warn_caller
 from ..io.arrays import finite_array
+from ..io.labels import UNLABELLED, Labels, Pair, aligned, are_named, labels_of
 
 # Totals that differ by less than this share are taken to differ by rounding.
 MASS_TOLERANCE = 1e-5
@@ -25,6 +27,7 @@ class Problem:
     b: Array
     reg: float
     rho: tuple[float, float] = BALANCED
+    labels: Pair = UNLABELLED
 
     @cached_property
     def support(self) -> tuple[Array, Array]:
@@ -53,6 +56,9 @@ def make_problem(a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None) -> Pr
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
     reg, rho, shape = positive(reg, "reg"), _penalties(unbalanced), M.shape
     check_size(shape)
+    rows, cols = getattr(M, "_labels", UNLABELLED)
+    a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
+    labels = _best_labels(rows, a), _best_labels(cols, b)
     a, b = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
     if (len(a), len(b)) != shape:
         hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
@@ -65,7 +71,22 @@ def make_problem(a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None) -> Pr
                 "Normalise them (--normalize), or use sinkhorn with unbalanced="
             )
         b = b * (mass_a / mass_b)
-    return Problem(a, b, reg, rho)
+    if (statistic := getattr(M, "_statistic", None)) and not (a.all() and b.all()):
+        mend = ", or pass a number as scale" if isinstance(M.scale, str) else ""
+        warn_caller(
+            f"points of zero weight count toward {statistic}, so they can change the cost and the "
+            f"plan of the others. If they are padding, drop those rows{mend}",
+            AccuracyWarning,
+        )
+    return Problem(a, b, reg, rho, labels)
+
+
+def _best_labels(of_cost: Labels | None, weights: Any) -> Labels | None:
+    """The cost's labels, or the weights' if they say more. The weights have been aligned."""
+    if weights is None or type(weights) is np.ndarray or are_named(of_cost):
+        return of_cost
+    own = labels_of(weights)
+    return own if own and own.size else of_cost
 
 
 def _penalties(unbalanced: Any) -> tuple[float, float]:

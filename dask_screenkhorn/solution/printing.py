@@ -1,0 +1,58 @@
+"""A `Solution` as text, and as a table in a notebook."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from ..transport.problem import BALANCED
+
+TRANSPORT_ERROR = 1e-4  # the solvers' default `tol`: a plan within it passes for a transport
+MEND = "For one that is, use sinkhorn(a, b, M, reg)."
+
+
+def misses_weights(solution: Any) -> bool:
+    """Whether screening has kept the plan from being a transport, whatever the status says."""
+    screened = solution.screening is not None and solution.screening.log_epsilon > -np.inf
+    return screened and solution.marginal_error > TRANSPORT_ERROR
+
+
+def title(solution: Any, mend: str = MEND) -> str:
+    if not misses_weights(solution):
+        return f"Solution ({solution.solver})"
+    return (
+        f"Solution ({solution.solver}): this plan is not a transport between the given weights.\n"
+        f"It misses them by {solution.marginal_error:.3g} times their total. {mend}"
+    )
+
+
+def as_text(solution: Any, mend: str = MEND) -> str:
+    lines = (f"  {name:15} {text}" for name, text in _lines(solution).items())
+    return "\n".join([title(solution, mend), *lines])
+
+
+def as_html(solution: Any) -> str:
+    cells = "".join(
+        f'<tr><th>{name}</th><td style="text-align: left">{html.escape(text)}</td></tr>'
+        for name, text in _lines(solution).items()
+    )
+    return f"<table><caption>{html.escape(title(solution))}</caption>{cells}</table>"
+
+
+def _lines(solution: Any) -> dict[str, str]:
+    lines = {
+        "problem": f"{solution.shape[0]:,} × {solution.shape[1]:,}, reg={solution.reg:g}",
+        "status": solution.status,
+        "marginal_error": f"{solution.marginal_error:.3g}",
+        "value_linear": f"{solution.value_linear:.8g}",
+        "value": f"{solution.value:.8g}",
+        "work": f"{solution.n_iter} iterations, {solution.passes:.2f} passes over M",
+    }
+    if (rho := solution._coupling.problem.rho) != BALANCED:
+        lines["problem"] += f", unbalanced=({rho[0]:g}, {rho[1]:g})"
+    if kept := solution.screening:
+        lines["screening"] = (
+            f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "
+            f"epsilon={kept.epsilon:.4g}, kappa={kept.kappa:.4g}"
+        )
+    return lines

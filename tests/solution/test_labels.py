@@ -1,0 +1,137 @@
+"""Labels of pandas and xarray objects, from the input to the result and through a save."""
+
+import datetime
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
+from scipy.spatial.distance import cdist
+
+import dask_screenkhorn as ds
+
+from .. import reference
+from ..reference import l1
+
+RNG = np.random.default_rng(0)
+SOURCES = pd.Index(["e", "=A1", "Zoë", "007", "b", "a"], name="town")
+TARGETS = pd.Index([40, 10, 30, 20], name="depot")
+X = pd.DataFrame(RNG.random((6, 2)), SOURCES, ["x", "y"])
+Y = pd.DataFrame(RNG.random((4, 2)), TARGETS, ["x", "y"])
+A, B = pd.Series(np.arange(1, 7) / 21, SOURCES), pd.Series(np.arange(1, 5) / 10, TARGETS)
+M = cdist(X, Y, "sqeuclidean")
+PLAN = pd.DataFrame(reference.sinkhorn(A.to_numpy(), B.to_numpy(), M, 0.1), SOURCES, TARGETS)
+COSTS = {
+    "points": ds.PointCloud(X, Y),
+    "xarray points": ds.PointCloud(xr.DataArray(X), xr.DataArray(Y[["y", "x"]])),
+    "frame": pd.DataFrame(M, SOURCES, TARGETS),
+    "xarray": xr.DataArray(M, [SOURCES, TARGETS]),
+}
+
+
+def solve(a, b, cost):
+    return ds.sinkhorn(a, b, cost, 0.1, tol=1e-10)
+
+
+@pytest.mark.parametrize("cost", COSTS.values(), ids=COSTS)
+def test_weights_and_values_go_by_label(cost):
+    solution = solve(A.sort_index(), B.sort_index().to_xarray(), cost)
+    assert l1(solution.plan, PLAN) < 1e-8
+    assert_index_equal(solution.labels[0], SOURCES)
+    assert_frame_equal(solution.pull(Y.sort_index()), PLAN @ Y)
+    assert_series_equal(solution.push(X.x[::-1]), (PLAN.T @ X.x).rename("x"))
+    values = xr.DataArray(Y.rename_axis(columns="axis")).sortby("depot")
+    expected = xr.DataArray((PLAN @ Y).rename_axis(columns="axis"))
+    xr.testing.assert_allclose(solution.pull(values.T), expected)
+    assert type(solution.pull(Y.to_numpy())) is np.ndarray
+
+
+def test_the_weights_lend_their_labels_to_a_plain_cost():
+    assert_frame_equal(solve(A, B, M).pull(Y[::-1]), PLAN @ Y)
+    assert solve(None, B, M).labels[0] is None
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        (A.rename({"b": "B"}), "1 missing, such as 'b'; 1 unknown, such as 'B'"),
+        (A[1:], "1 missing, such as 'e'"),
+        (pd.concat([A, A[:1]]), "1 repeated, such as 'e'"),
+        (A.set_axis(range(1, 7)), "6 missing"),
+    ],
+)
+def test_labels_that_do_not_match(weights, message):
+    with pytest.raises(ValueError, match=f"labels of a do not match the sources': {message}"):
+        solve(weights, B, COSTS["points"])
+    with pytest.raises(ValueError, match=f"labels of x .*{message}"):
+        solve(A, B, COSTS["frame"]).push(weights)
+
+
+def test_a_default_index_goes_by_position_unless_it_was_shuffled():
+    x, y, a, b = (table.reset_index(drop=True) for table in (X, Y, A, B))
+    plain = ds.PointCloud(x, y)
+    for problem in ((a, b, COSTS["points"]), (A, B, plain), (a[::-1], b, plain)):
+        assert l1(solve(*problem).plan, PLAN) < 1e-8
+    assert_allclose(solve(a, b, plain).pull(y)[:, 0], PLAN @ Y.x)
+    assert_allclose(solve(a, b, plain).pull(y[::-1]), PLAN @ Y)
+    assert l1(solve(a, b, ds.PointCloud(x[::-1], y)).plan, PLAN[::-1]) < 1e-8
+
+
+def test_repeated_labels_in_the_same_order_go_by_position():
+    twice = list("aabbcc")
+    assert l1(solve(A.set_axis(twice), B, ds.PointCloud(X.set_axis(twice), Y)).plan, PLAN) < 1e-8
+
+
+INDEXES = {
+    "text": SOURCES,
+    "integers": pd.Index(2**60 + np.arange(6)),
+    "mixed": pd.Index([1, "1", 2.5, "x", -7, ""]),
+    "times": pd.date_range("2020-01-01", periods=6),
+    "zoned": pd.date_range("2020-03-27", periods=6, tz="Europe/Paris"),
+    "periods": pd.period_range("2020-01", periods=6, freq="M"),
+    "levels": pd.MultiIndex.from_product([["a", "b"], [3, 2, 1]], names=["group", "number"]),
+    "categories": pd.CategoricalIndex(list("fedcba")),
+    "dates": pd.Index([datetime.date(2020, 1, day) for day in range(1, 7)]),
+}
+
+
+@pytest.mark.parametrize("kind", INDEXES)
+def test_labels_survive_a_save(tmp_path, kind):
+    index = INDEXES[kind]
+    solve(A.set_axis(index)[::-1], B, ds.PointCloud(X.set_axis(index), Y)).save(tmp_path / "r")
+    loaded = ds.load(tmp_path / "r")
+    assert loaded.labels[0].tolist() == list(map(str, index) if kind == "dates" else index)
+    assert loaded.labels[0].names == index.names
+    assert_frame_equal(loaded.push(X.set_axis(index)[::-1]), PLAN.T @ X)
+    assert loaded.pull(Y.x.to_xarray()).shape == (6,)
+
+
+def test_the_version_is_the_oldest_that_holds_the_result(tmp_path):
+    for version, solution in ((1, solve(None, None, M)), (2, solve(A, B, M))):
+        solution.save(path := tmp_path / str(version))
+        assert zarr.open_group(path, mode="r").attrs["dask_screenkhorn"]["version"] == version
+
+
+def test_results_of_format_version_2_still_open():
+    """The fixtures are as that version wrote them. Never write them again."""
+    points = np.arange(15.0).reshape(5, 3) % 4
+    cost = cdist(points[:3], points[3:], "sqeuclidean")
+    loaded = ds.load(Path(__file__).parent / "fixtures/v2/result")
+    assert l1(loaded.plan, reference.sinkhorn(np.ones(3) / 3, np.ones(2) / 2, cost, 2)) < 1e-8
+    assert loaded.labels[0].tolist() == [("Zoë", 3), ("=A1", 2), ("007", 1)]
+    assert loaded.labels[1].tolist() == [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-02")]
+
+
+def test_plain_input_imports_no_library_of_labels():
+    code = (
+        "import sys, numpy as np, dask_screenkhorn as ds; before = set(sys.modules);"
+        "ds.sinkhorn([1, 1], [1, 1], ds.PointCloud([0, 1], np.ones(2)), 1).pull([1, 2]);"
+        "assert not {'pandas', 'xarray', 'anndata'} & (set(sys.modules) - before)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
