@@ -1,18 +1,36 @@
 """The debiased Sinkhorn divergence between two point clouds."""
 
-from typing import Any
+import warnings
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
+from scipy.special import exprel
 
-from ..costs.metrics import Metric
+from ..arrays import Array
+from ..costs.metrics import POOLED, Metric, embed
+from ..costs.sparse import embed_sparse
+from ..errors import AccuracyWarning, ConvergenceWarning
+from ..io.arguments import explains_pot_keywords, warn_caller
 from ..io.location import Location, Options, PathLike
 from ..solution.solution import Solution
 from ..transport.pointcloud import PointCloud
-from ..transport.problem import make_problem
-from .job import Callback
+from ..transport.problem import BALANCED, Problem, make_problem
+from .job import Callback, Settings
 from .sinkhorn.solver import sinkhorn
 
+ACCURACY = 0.01  # relative to the divergence
+TERMS = {"xy": 1.0, "xx": -0.5, "yy": -0.5}
+FINEST_SINGLE, FINEST_DOUBLE = 1e-6, 1e-13  # the least tol that is asked of each precision
+LARGEST_STRIDE = 1e-3  # by which tol falls while the divergence is still unknown
+REFINING_STEPS = 40  # a solve that needs more from a converged start is not worth its passes
+CLOSE = 0.1  # in units of reg, a divergence at which each cloud's own potential is a good start
+SETTLED = 1e-9  # a residual at which the last change is a better guide than the bound
 
+
+@explains_pot_keywords
 def sinkhorn_divergence(
     X: Any,
     Y: Any,
@@ -21,6 +39,8 @@ def sinkhorn_divergence(
     b: Any = None,
     *,
     metric: Metric = "sqeuclidean",
+    scale: float | str | None = None,
+    unbalanced: float | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
     workdir: PathLike | None = None,
@@ -29,30 +49,195 @@ def sinkhorn_divergence(
     callback: Callback | None = None,
     storage_options: Options = None,
 ) -> float:
-    """OT(a, b) - OT(a, a)/2 - OT(b, b)/2, where OT is the full objective `Solution.value`.
+    """OT(a, b) - OT(a, a)/2 - OT(b, b)/2 + reg (Σa - Σb)²/2, where OT is `Solution.value`.
 
-    It is zero between a cloud and itself. `X`, `Y` and `metric` are as for `PointCloud`; the rest
-    are as for `sinkhorn` and reach all three solves. `checkpoint` is a folder for their three
-    checkpoints.
+    It is zero between a cloud and itself, and never negative. `X`, `Y`, `metric` and `scale` are
+    as for `PointCloud`, and the divisor of the cost from X to Y serves all three terms. The rest
+    are as for `sinkhorn` and reach all three solves, but `unbalanced` is one number and
+    `checkpoint` is a folder for their checkpoints.
+
+    The solves go on past `tol`, in float64 if need be, until the result is known to 1%. Where
+    that cannot be done, it warns with `AccuracyWarning`.
     """
-    cross = PointCloud(X, Y, metric)
-    problem = make_problem(a, b, cross, reg)
-    sides = {"x": (cross.X, problem.a), "y": (cross.Y, problem.b)}
-    divergence = 0.0
-    for pair, weight in (("xy", 1.0), ("xx", -0.5), ("yy", -0.5)):
-        (left, p), (right, q) = sides[pair[0]], sides[pair[1]]
-        solution = sinkhorn(
-            p, q, PointCloud(left, right, metric), reg, tol=tol, max_iter=max_iter, workdir=workdir,
-            checkpoint=None if checkpoint is None else (Location.of(checkpoint) / pair).url,
-            progress=progress, callback=callback, storage_options=storage_options,
-        )  # fmt: skip
-        divergence += weight * _dual_value(solution)
-    return divergence
+    cross = PointCloud(X, Y, metric, scale=scale)
+    problem = make_problem(a, b, cross, reg, unbalanced)
+    if problem.rho[0] != problem.rho[1]:
+        raise ValueError("unbalanced must be one number: a divergence treats both sides alike")
+    Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options).open(cross)
+    run = {"workdir": workdir, "progress": progress, "callback": callback}
+    terms = _Terms.of(cross, problem, checkpoint, run | {"storage_options": storage_options})
+    found = terms.solve(tol, max_iter, {})
+    if any(solution.status.startswith("max_iter") for solution in terms.solutions.values()):
+        return max(found.value, 0.0)  # the solver has warned
+    if found.value <= found.doubt / ACCURACY and terms.are_one_measure():
+        return 0.0
+    return _checked(_refined(terms, found, tol, min(max_iter, REFINING_STEPS)))
 
 
-def _dual_value(solution: Solution) -> float:
-    """The objective from the potentials. Its error is of order tol², where the plan's is tol."""
-    problem = solution._coupling.problem
-    sides = zip(problem.weights, solution._coupling.potentials, strict=True)
-    linear = sum(weights @ (potential - np.log(weights)) for weights, potential in sides)
-    return problem.reg * float(linear + problem.a.sum() - solution.marginal_a.sum())
+class _Estimate(NamedTuple):
+    value: float
+    residual: float
+    shortfall: float  # the most that unfinished solves can have put it out by
+    rounding: float
+
+    @property
+    def doubt(self) -> float:
+        return self.shortfall + self.rounding
+
+
+@dataclass
+class _Terms:
+    """The three problems, and the last solution of each."""
+
+    points: dict[str, Any]
+    weights: dict[str, Array]
+    metric: Metric
+    divisor: float
+    problem: Problem
+    checkpoint: PathLike | None
+    run: dict[str, Any]
+    largest_cost: float
+    rounds: int = 0
+    solutions: dict[str, Solution] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, cross: PointCloud, problem: Problem, checkpoint: PathLike | None, run: dict[str, Any]
+    ) -> "_Terms":
+        x, y, metric = cross.X, cross.Y, cross.metric
+        if metric in POOLED:  # all three terms must measure with the same variances
+            whiten = embed_sparse if issparse(x) or issparse(y) else embed
+            (x, y), metric = whiten(x, y, str(metric)), "euclidean"
+        rows, cols = problem.support
+        padded = (len(rows), len(cols)) != cross.shape
+        gauge, size = cross, partial(_absolute, metric) if callable(metric) else metric
+        if cross.scale != "max" or padded or callable(metric):
+            gauge = PointCloud(x[rows], y[cols], size, scale="max")
+        for cloud in (cross, gauge):
+            cloud._measure(run["progress"])
+        points, weights = {"x": x, "y": y}, {"x": problem.a, "y": problem.b}
+        largest = gauge.divisor / cross.divisor
+        return cls(points, weights, metric, cross.divisor, problem, checkpoint, run, largest)
+
+    @property
+    def single(self) -> bool:
+        floats = any(points.dtype == np.float32 for points in self.points.values())
+        return floats and self.metric != "haversine"
+
+    def widen(self) -> None:
+        self.points = {side: points.astype(np.float64) for side, points in self.points.items()}
+
+    def starts(self, close: bool) -> dict[str, Any]:
+        """Where each solve goes on from.
+
+        A cloud against itself has equal potentials. Averaging the two removes the error that a
+        solver is slowest to: f too high and g too low on a group of points far from the rest.
+        """
+        x, y = (sum(self.solutions[pair].potentials) / 2 for pair in ("xx", "yy"))
+        return {"xy": (x, y) if close else self.solutions["xy"], "xx": (x, x), "yy": (y, y)}
+
+    def solve(self, tol: float, max_iter: int, starts: dict[str, Any]) -> _Estimate:
+        suffix = f"-{self.rounds}-float{32 if self.single else 64}" if self.rounds else ""
+        self.rounds += 1
+        problem, value, residual, size = self.problem, 0.0, 0.0, 0.0
+        for pair, factor in TERMS.items():
+            left, right = (self.points[side] for side in pair)
+            state = self.checkpoint and (Location.of(self.checkpoint) / (pair + suffix)).url
+            self.solutions[pair] = solution = sinkhorn(
+                self.weights[pair[0]], self.weights[pair[1]],
+                PointCloud(left, right, self.metric, scale=self.divisor), problem.reg,
+                unbalanced=None if problem.rho == BALANCED else problem.rho,
+                init=starts.get(pair), tol=tol, max_iter=max_iter, checkpoint=state,
+                **self.run,
+            )  # fmt: skip
+            dual = _dual(solution, problem.rho[0])
+            value += factor * dual.value
+            residual += abs(factor) * dual.residual
+            size += abs(factor) * dual.size
+        # The dual is concave, so it is short by at most its gradient times the way still to go,
+        # and no potential has further to go than the costs range.
+        eps = float(np.finfo(np.float32 if self.single else np.float64).eps)
+        return _Estimate(value, residual, residual * self.largest_cost, eps * size)
+
+    def are_one_measure(self) -> bool:
+        """Whether both sides have the same points with the same weights, in whatever order."""
+        if len(self.weights["x"]) != len(self.weights["y"]):
+            return False
+        first, second = (
+            sorted(zip(map(bytes, _rows(self.points[side])), self.weights[side], strict=True))
+            for side in "xy"
+        )
+        return first == second
+
+
+def _absolute(metric: Any, x: Array, y: Array) -> Any:
+    return np.abs(metric(x, y))
+
+
+def _rows(points: Any) -> Any:
+    points = points.astype(np.float64) if points.dtype.kind == "f" else points
+    if not issparse(points):
+        return points
+    entries = np.column_stack([points.indices, points.data])
+    return np.split(entries, points.indptr[1:-1])
+
+
+class _Dual(NamedTuple):
+    value: float  # less the terms in Σa and Σb alone, which cancel in the divergence
+    residual: float  # the L1 norm of its gradient
+    size: float  # of what was summed
+
+
+def _dual(solution: Solution, rho: float) -> _Dual:
+    """The objective from the potentials, whose error is of second order in the plan's."""
+    reg, mass = solution.reg, solution.marginal_a.sum()
+    value, residual, size = -reg * mass, 0.0, reg * mass + abs(solution.value_linear)
+    marginals = solution.marginal_a, solution.marginal_b
+    for weights, logs, marginal in zip(
+        (solution.a, solution.b), solution.potentials, marginals, strict=True
+    ):
+        used = weights > 0
+        weights, logs, marginal = weights[used], logs[used], marginal[used]
+        potential = reg * (logs - np.log(weights))
+        value += weights @ (potential * exprel(-potential / rho))
+        residual += np.abs(marginal - weights * np.exp(-potential / rho)).sum()
+        size += marginal @ (reg * np.abs(logs) + np.abs(potential))
+    return _Dual(float(value), float(residual), float(size))
+
+
+def _refined(terms: _Terms, found: _Estimate, tol: float, max_iter: int) -> _Estimate:
+    """Lower tol until the estimate is accurate, or cannot be made more so."""
+    reg, mass = terms.problem.reg, max(weights.sum() for weights in terms.weights.values())
+    while found.doubt > (allowed := ACCURACY * abs(found.value)):
+        reached = min(tol, found.residual / mass)
+        enough = min(allowed / (8 * mass * terms.largest_cost), reached / 4)
+        tol = max(enough, reached * LARGEST_STRIDE, FINEST_DOUBLE)
+        if terms.single and (tol < FINEST_SINGLE or found.rounding > allowed / 2):
+            terms.widen()
+        elif reached <= FINEST_DOUBLE:
+            break
+        starts = terms.starts(close=terms.rounds == 1 and found.value < CLOSE * reg * mass)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            last, found = found, terms.solve(tol, max_iter, starts)
+        if found.residual < min(SETTLED * mass, last.residual / 10):
+            likely = abs(found.value - last.value) + reg * found.residual
+            found = found._replace(shortfall=min(found.shortfall, likely))
+        if terms.rounds > 2 and found.doubt > last.doubt / 2:
+            return min(last, found, key=lambda estimate: estimate.doubt)
+    return found
+
+
+def _checked(found: _Estimate) -> float:
+    if found.doubt > ACCURACY * abs(found.value):
+        warn_caller(
+            f"this divergence is below the resolution of its three solves: it is "
+            f"{max(found.value, 0):.3g} ± {found.doubt:.1g}, and so is not known to 1%",
+            AccuracyWarning,
+        )
+    elif found.value < 0:
+        warn_caller(
+            f"the three terms add up to {found.value:.3g}, so exp(-cost/reg) is not a positive "
+            "definite kernel for this metric, and it gives no divergence. The result is set to 0",
+            AccuracyWarning,
+        )
+    return max(found.value, 0.0)
