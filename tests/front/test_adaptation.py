@@ -3,11 +3,15 @@ import warnings
 
 import numpy as np
 import ot
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import Pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.adaptation import ScreenkhornTransport, SinkhornTransport
@@ -169,3 +173,78 @@ def test_maps_refuse(method, argument, message):
     fitted = SinkhornTransport().fit(Xs=Xs, Xt=Xt)
     with pytest.raises(ValueError, match=message):
         getattr(fitted, method)(argument)
+
+
+def test_columns_and_classes_go_by_name():
+    source = pd.DataFrame(Xs, 100 + np.arange(60), ["u", "v"])
+    target = pd.DataFrame(Xt, columns=["u", "v"])[["v", "u"]]
+    plain = SinkhornTransport(1, 0.5, n_rounds=2).fit(Xs, ys, Xt)
+    named = clone(plain).fit(source, pd.Series(ys, source.index)[::-1], target)
+    assert_allclose(named.transform(Xs=source[["v", "u"]] + 1), plain.transform(Xs + 1))
+    assert_allclose(named.transform(Xs), plain.transform(Xs))
+    assert_allclose(named.inverse_transform(target), plain.inverse_transform(Xt))
+    with pytest.raises(ValueError, match=r"fit saw \['u', 'v'\]"):
+        named.transform(source.rename(columns={"v": "w"}))
+    with pytest.raises(ValueError, match="name those of Xt"):
+        named.inverse_transform(Xt)
+    assert named.feature_names_in_.tolist() == ["u", "v"]
+    assert not hasattr(named.fit(Xs, ys, Xt), "feature_names_in_")
+
+
+def test_places_are_averaged_and_moved_on_the_sphere():
+    fitted = SinkhornTransport(100, metric="haversine").fit([[0, 180]], Xt=[[0, 179], [0, -179]])
+    assert_allclose(abs(fitted.transform([[0, 180]])), [[0, 180]], atol=1e-9)
+    source = pd.DataFrame({"lon": [179.0, -90], "lat": 0.0})
+    fitted.fit(source, Xt=pd.DataFrame({"lat": 0.0, "lon": [-177, -80]}))
+    assert_allclose(fitted.transform(source), [[-177, 0], [-80, 0]], atol=1e-6)
+    assert_allclose(fitted.transform([[-179, 5]]), [[-175, 5]], atol=1e-6)
+    back = fitted.inverse_transform(pd.DataFrame({"latitude": [5], "longitude": [-175]}))
+    assert_allclose(back, [[-179, 5]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([1.0, np.nan], r"ys\[1\] is missing"),
+        (["a", None], r"ys\[1\] is missing"),
+        (["a", np.nan], r"ys\[1\] is missing"),
+        (pd.Series(["a", None], dtype="string"), r"ys\[1\] is missing"),
+        (pd.Series(["a", None], dtype="category"), r"ys\[1\] is missing"),
+        (pd.Series(["a", 1]), "ys mixes int and str"),
+    ],
+)
+def test_labels_that_are_no_classes(labels, message):
+    with pytest.raises(ValueError, match=message):
+        SinkhornTransport().fit(Xs[:2], labels, Xt)
+
+
+def test_in_a_pipeline_with_regression_targets():
+    source = pd.DataFrame(np.tile(Xs, (50, 1)), columns=["u", "v"]).rename(lambda k: f"p{k}")
+    y = np.linspace(0, 1, 3000)
+    pipeline = Pipeline([("move", SinkhornTransport()), ("fit", Ridge())])
+    pipeline.set_output(transform="pandas").fit(source, np.c_[y, y], move__Xt=Xt)
+    moved = pipeline.fit(source, y, move__Xt=Xt)["move"].transform(Xs=source)
+    assert moved.index.equals(source.index)
+    assert pipeline["fit"].feature_names_in_.tolist() == ["u", "v"]
+    assert len(pickle.dumps(pipeline)) < 3000**2 / 5
+    with pytest.raises(ValueError, match="ys looks continuous"):
+        SinkhornTransport(reg_cl=1).fit(source, y, Xt)
+
+
+class WithTargets(SinkhornTransport):
+    """scikit-learn's checks pass only X and y, so this makes up the targets."""
+
+    def fit(self, X, y=None):
+        shape = np.shape(X if hasattr(X, "shape") else np.asarray(X))
+        return super().fit(X, y, np.eye(3, shape[1] if len(shape) > 1 else 1))
+
+    def fit_transform(self, X, y=None):
+        return self.fit(X, y).transform(X)
+
+
+def test_the_checks_of_scikit_learn():
+    results = check_estimator(WithTargets(), on_fail=None, on_skip=None)
+    for r in results:
+        if r["status"] != "passed":
+            print(r["check_name"], r["status"], repr(r["exception"])[:300])
+    assert 0

@@ -1,35 +1,38 @@
-"""Domain adaptation by transport, as scikit-learn estimators with the conventions of `ot.da`.
-
-They need scikit-learn: the `sklearn` extra.
-"""
+"""The two estimators: fitting, with the rounds of the class penalty, and the maps."""
 
 import warnings
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.metrics import pairwise_distances_argmin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from .arrays import Array
-from .costs.cost import Adjustment, Cost
-from .costs.metrics import Metric
-from .errors import AccuracyWarning
-from .io.arguments import count, positive
-from .io.arrays import finite_array
-from .solution.solution import Solution
-from .solvers.screenkhorn.solver import screenkhorn
-from .solvers.sinkhorn.solver import sinkhorn
-from .transport.forms import as_cost
-from .transport.pointcloud import PointCloud
-
-__all__ = ["ScreenkhornTransport", "SinkhornTransport"]
+from ..arrays import Array
+from ..costs.cost import Adjustment, Cost
+from ..costs.metrics import Metric
+from ..costs.points import Points
+from ..errors import AccuracyWarning
+from ..io.arguments import count, positive
+from ..solution.solution import Solution
+from ..solvers.screenkhorn.solver import screenkhorn
+from ..solvers.sinkhorn.solver import sinkhorn
+from ..transport.forms import as_cost
+from ..transport.pointcloud import PointCloud
+from .classes import Classes, encode
+from .domains import Domain, dense_points, domains
 
 _LOG_NORMS = {"log": 1, "loglog": 2}
 
 
-class _Transport(BaseEstimator):
+class _Framed(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """`set_output` wraps this `transform`, and renames its argument to X in doing so."""
+
+    def transform(self, X: Any) -> Any:
+        return self._map(X, 0)
+
+
+class _Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """What the two estimators share. They differ only in `_solve`."""
 
     reg_e: float
@@ -64,28 +67,45 @@ class _Transport(BaseEstimator):
         rounds = count(self.n_rounds, "n_rounds")
         if strength and ys is None:
             raise ValueError("reg_cl above 0 needs the source labels ys")
-        cloud = PointCloud(
-            Xs, Xt, self.metric, scale=None if self.norm in _LOG_NORMS else self.norm
-        )
-        classes, members = (None, None) if ys is None else _encode(ys, len(cloud.X), "ys")
+        points = dense_points(Xs, "Xs"), dense_points(Xt, "Xt")
+        scale = None if self.norm in _LOG_NORMS else self.norm
+        cloud = PointCloud(*points, self.metric, scale=scale)
+        sides = domains(points, cloud)
+        # A Pipeline passes its y to every step, and several outputs are no classes.
+        unused = ys is None or (not strength and np.asarray(ys).shape[1:] not in ((), (1,)))
+        classes = None if unused else encode(ys, sides[0], "ys")
+        self.solution_ = self._rounds(cloud, reg, strength, rounds, classes)
+        self._domains, self._classes = sides, classes
+        self.xs_, self.xt_ = (side.as_given(side.points) for side in sides)
+        self.classes_ = classes.names if classes else None
+        self.mu_s, self.mu_t = self.solution_.a, self.solution_.b
+        self._name_features(points[0])
+        return self
 
+    def _name_features(self, source: Points) -> None:
+        self.n_features_in_ = source.values.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if source.columns and all(isinstance(name, str) for name in source.columns):
+            self.feature_names_in_ = np.array(source.columns, object)
+
+    def _rounds(
+        self, cloud: PointCloud, reg: float, strength: float, rounds: int, classes: Classes | None
+    ) -> Solution:
         cost, _ = as_cost(cloud, reg, self.progress)
         for _ in range(_LOG_NORMS.get(self.norm or "", 0)):
             cost = cost.adjusted(Adjustment("log1p", _log1p))
         penalised, solution = cost, None
-        with warnings.catch_warnings():  # only the last round's plan is of interest
-            warnings.simplefilter("ignore", AccuracyWarning)
-            for _ in range(rounds - 1 if strength else 0):
-                solution = self._solve(penalised, solution)
-                by_class = solution.push(members, progress=self.progress)
-                penalty = (strength * 0.5 / np.sqrt(by_class + 1e-3)).astype(cost.dtype)
-                labels = np.unique(ys, return_inverse=True)[1]
-                penalised = cost.adjusted(Adjustment("classes", _penalise, labels, penalty))
-        self.solution_ = self._solve(penalised, solution)
-        self.xs_, self.xt_, self.classes_, self._members = cloud.X, cloud.Y, classes, members
-        self.mu_s, self.mu_t = self.solution_.a, self.solution_.b
-        self.n_features_in_ = cloud.X.shape[1]
-        return self
+        if strength and classes:
+            classes.check_discrete()
+            with warnings.catch_warnings():  # only the last round's plan is of interest
+                warnings.simplefilter("ignore", AccuracyWarning)
+                for _ in range(rounds - 1):
+                    solution = self._solve(penalised, solution)
+                    by_class = solution.push(classes.one_hot(), progress=self.progress)
+                    penalty = (strength * 0.5 / np.sqrt(by_class + 1e-3)).astype(cost.dtype)
+                    adjustment = Adjustment("classes", _penalise, classes.codes, penalty)
+                    penalised = cost.adjusted(adjustment)
+        return self._solve(penalised, solution)._with_labels(cloud._labels)
 
     @property
     def coupling_(self) -> Any:
@@ -93,55 +113,46 @@ class _Transport(BaseEstimator):
         check_is_fitted(self)
         return self.solution_.plan
 
-    def fit_transform(
-        self, Xs: Any = None, ys: Any = None, Xt: Any = None, yt: Any = None
-    ) -> Array:
+    def fit_transform(self, Xs: Any = None, ys: Any = None, Xt: Any = None, yt: Any = None) -> Any:
         """`fit`, then `transform(Xs)`."""
         return self.fit(Xs, ys, Xt, yt).transform(Xs)
 
-    def transform(self, Xs: Any = None) -> Array:
-        """Map source points to the target domain. A new one moves like the nearest fitted one."""
-        check_is_fitted(self)
-        return self._map(Xs, "Xs", self.xs_, partial(self.solution_.pull, self.xt_))
+    def transform(self, Xs: Any = None) -> Any:
+        """Map source points to the target domain. A new one moves like the nearest fitted one.
+
+        Columns are paired by name, and the result's are those of the `Xs` that `fit` saw.
+        """
+        return super().transform(Xs)
 
     def inverse_transform(self, Xt: Any = None) -> Array:
         """Map target points to the source domain, in the same way."""
-        check_is_fitted(self)
-        return self._map(Xt, "Xt", self.xt_, partial(self.solution_.push, self.xs_))
+        return self._map(Xt, 1)
 
     def transform_labels(self, ys: Any = None) -> Array:
         """Each target's share of each source class, with the classes in sorted order."""
         check_is_fitted(self)
-        members = self._members if ys is None else _encode(ys, len(self.xs_), "ys")[1]
-        if members is None:
+        classes = self._classes if ys is None else encode(ys, self._domains[0], "ys")
+        if classes is None:
             raise ValueError("pass ys, here or to fit")
-        return self.solution_.push(members, normalize=True, progress=self.progress)
+        return np.asarray(self.solution_.push(classes.one_hot(), True, progress=self.progress))
 
     def inverse_transform_labels(self, yt: Any = None) -> Array:
         """Each source's share of each target class."""
         check_is_fitted(self)
-        members = _encode(yt, len(self.xt_), "yt")[1]
-        return self.solution_.pull(members, normalize=True, progress=self.progress)
+        classes = encode(yt, self._domains[1], "yt")
+        return np.asarray(self.solution_.pull(classes.one_hot(), True, progress=self.progress))
 
-    def _map(self, points: Any, name: str, fitted: Array, carry: Any) -> Array:
-        if points is None:
-            raise ValueError(f"pass the points to map as {name}")
-        points = finite_array(points, name)
-        points = points[:, None] if points.ndim == 1 else points
-        if not points.size or points.shape[1:] != fitted.shape[1:]:
-            raise ValueError(
-                f"{name} has shape {points.shape}, but fit saw {fitted.shape[1]} features"
-            )
-        mapped = np.asarray(carry(normalize=True, progress=self.progress))
-        if np.array_equal(points, fitted):
-            return mapped
-        centre = fitted.mean(axis=0, dtype=np.float64)
-        nearest = pairwise_distances_argmin(points - centre, fitted - centre)
-        return np.asarray(mapped[nearest] + points - fitted[nearest])
+    def _map(self, points: Any, axis: int) -> Array:
+        check_is_fitted(self)
+        own: Domain = self._domains[axis]
+        points = own.read(points, type(self).__name__)
+        carry = (self.solution_.pull, self.solution_.push)[axis]
+        average = partial(carry, normalize=True, progress=self.progress)
+        return own.as_given(own.move(points, self._domains[1 - axis].averaged(average)))
 
 
 class SinkhornTransport(_Transport):
-    """Adaptation by exact entropic transport.
+    """Adaptation by entropic transport, solved to convergence.
 
     Parameters
     ----------
@@ -164,6 +175,8 @@ class SinkhornTransport(_Transport):
         The last `Solution`, with its marginal error and status.
     coupling_, xs_, xt_, mu_s, mu_t, classes_
         The lazy plan, the fitted points, their weights, and the source classes.
+    n_features_in_, feature_names_in_
+        The number of columns of `Xs`, and their names if all are strings.
     """
 
     def __init__(
@@ -215,15 +228,6 @@ class ScreenkhornTransport(_Transport):
     def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
         budgets = self.ns_budget, self.nt_budget
         return screenkhorn(None, None, cost, self.reg_e, *budgets, init=earlier, **self._run)
-
-
-def _encode(labels: Any, size: int, name: str) -> tuple[Array, Array]:
-    """The classes in sorted order, and a one-hot row for each point."""
-    labels = np.asarray(labels)
-    if labels.shape != (size,):
-        raise ValueError(f"{name} must hold {size} labels, but has shape {labels.shape}")
-    classes, codes = np.unique(labels, return_inverse=True)
-    return classes, codes[:, None] == np.arange(len(classes))
 
 
 def _log1p(tile: Array, *_: Any) -> Array:
