@@ -6,7 +6,6 @@ The cost is the squared distance between the colours of scikit-learn's two photo
 import argparse
 import logging
 import time
-import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +15,7 @@ from sklearn.datasets import load_sample_image
 
 import dask_screenkhorn as ds
 
-REG = 0.1
+SMOOTH, SHARP = 10.0, 0.1  # Screenkhorn's error is small only at a reg above the largest cost
 LOOPBACK = "127.0.0.1"
 
 
@@ -50,22 +49,21 @@ def main(argv=None):
             silence_logs=logging.ERROR,
         ) as cluster,
         Client(cluster),
-        warnings.catch_warnings(action="ignore", category=ds.AccuracyWarning),  # said below
     ):
         path, megabytes = Path(folder, "cost.zarr"), size**2 * cost.dtype.itemsize / 1e6
         print("Two workers are up. A first run also compiles the kernels.")
         timed(f"Writing a {size:,} × {size:,} cost ({megabytes:,.0f} MB)", cost.to_zarr, path)
         rough = timed(
-            "Screenkhorn, a tenth of each side", ds.screenkhorn, None, None, path, REG, 0.1, 0.1
+            f"Screenkhorn at reg={SMOOTH:g}, a tenth of each side", ds.screenkhorn, None, None, path, SMOOTH, 0.1, 0.1
         )
         print(rough)
-        exact = timed("Sinkhorn, for contrast", ds.sinkhorn, None, None, path, REG)
-        print(exact)
+        sharp = timed(f"Sinkhorn at reg={SHARP:g}", ds.sinkhorn, None, None, path, SHARP)
+        print(sharp)
 
     print(
         f"\nScreenkhorn made {rough.passes:.1f} passes over the cost, for a marginal error of "
-        f"{rough.marginal_error:.2g}.\nSinkhorn made {exact.passes:.1f}, for "
-        f"{exact.marginal_error:.2g}. Use sinkhorn when the marginals matter."
+        f"{rough.marginal_error:.2g}.\nSinkhorn made {sharp.passes:.1f}, for "
+        f"{sharp.marginal_error:.2g}. Use sinkhorn unless reg is large."
     )
 
 

@@ -19,6 +19,7 @@ spec:
             - solve
             - s3://bucket/cost.zarr
             - --reg=0.01
+            - --method=sinkhorn
             - --scheduler=$(DASK_SCHEDULER_ADDRESS)
             - --workdir=s3://bucket/work
             - --checkpoint=s3://bucket/state.zarr

@@ -5,6 +5,7 @@ from typing import Any
 import click
 import numpy as np
 
+from ..costs.metrics import OF_DIFFERENCES
 from ..engine.writing import check_target
 from ..transport.gibbs import gibbs_kernel
 from ..transport.pointcloud import PointCloud
@@ -53,6 +54,6 @@ def _converted(cloud: PointCloud, dtype: str) -> PointCloud:
     if cloud.metric == "haversine":
         raise click.UsageError(f"a haversine cost is always {cloud.dtype}")
     # Rounding points that are far from the origin would blur the distances between them.
-    centre = 0 if cloud.metric == "cosine" else cloud.X.mean(axis=0, dtype=np.float64)
+    centre = cloud.X.mean(axis=0, dtype=np.float64) if cloud.metric in OF_DIFFERENCES else 0
     X, Y = ((points - centre).astype(dtype) for points in (cloud.X, cloud.Y))
     return PointCloud(X, Y, cloud.metric, scale=cloud.scale)

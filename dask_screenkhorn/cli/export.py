@@ -7,14 +7,18 @@ from typing import Any
 
 import click
 import numpy as np
+from scipy.sparse import issparse
 
 from ..arrays import Array
+from ..costs.sphere import mean_places
+from ..engine.lazy import lazy_matrix
 from ..errors import OutputExistsError
 from ..io.atomic import write_file
+from ..io.labels import SIDES
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..solution.solution import Solution, load
-from . import options
+from . import ids, options
 from .options import refuse
 
 FORMATS = (".csv", ".parquet", ".npy", ".npz")
@@ -32,6 +36,10 @@ FORMATS = (".csv", ".parquet", ".npy", ".npz")
     "--values", metavar="FILE", help="What to average. [default: the other side's points]"
 )
 @click.option("--columns", metavar="A,B", callback=options.names, help="Columns of --values.")
+@click.option("--with-cost", is_flag=True, help="Add each match's cost.")
+@options.id_options
+@click.option("--source", metavar="FILE", help="The table for --source-id. [default: the solve's]")
+@click.option("--target", metavar="FILE", help="The same for --target-id.")
 @click.option("--cost", metavar="COST", help="Where the cost is, if it has moved.")
 @options.store_options
 @options.file_options
@@ -41,11 +49,12 @@ FORMATS = (".csv", ".parquet", ".npy", ".npz")
 def export(**given: Any) -> None:
     """Write the best matches of a saved RESULT, or its barycentric map.
 
-    Points are numbered from 0, in the order of their rows.
+    Points are numbered from 0, in the order of their rows. Ids saved with the result are added.
 
     \b
     Examples:
       dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
+      dask-screenkhorn export result.zarr --top-k 1 --source-id name --with-cost --out best.csv
       dask-screenkhorn export result.zarr --barycentric --values y.npy --out mapped.npy
     """
     options.nonempty(given)
@@ -55,18 +64,38 @@ def export(**given: Any) -> None:
         raise click.UsageError("give either --top-k or --barycentric")
     if given["top_k"]:
         refuse(given, "is for --barycentric", "values")
+    else:
+        other = SIDES[given["per"] == "source"]
+        refuse(given, "is for --top-k", "with_cost", f"{other}_id")
+    if suffix == ".npy":
+        refuse(given, "needs another format: .npy holds only floats", "source_id", "target_id")
+    for side in SIDES:
+        if not given[f"{side}_id"]:
+            refuse(given, f"needs --{side}-id", side)
     if not given["cost"]:
         refuse(given, "needs --cost", "component", "kernel")
     if not given["values"]:
         refuse(given, "needs --values", "columns")
-    options.check_file_options(given, "cost", "values")
+    options.check_file_options(given, "cost", "values", *SIDES)
     M = options.stored_cost(given["cost"], given) if given["cost"] else None
     solution = load(given["result"], M, verify=False)  # the export's own pass verifies
     if isinstance(reason := solution._coupling.source, str):
         raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
+    names = {
+        side: ids.id_columns(
+            given, side, solution._coupling.problem.labels[axis], solution.shape[axis]
+        )
+        for axis, side in enumerate(SIDES)
+        if suffix != ".npy" and (given["top_k"] or side == given["per"])
+    }
     with options.cluster(given):
         table = (_matches if given["top_k"] else _destinations)(solution, given)
-    write_file(location, _encode(table, suffix))
+    named = {
+        name: column[table.get(side, slice(None))]
+        for side, columns in names.items()
+        for name, column in columns.items()
+    }
+    write_file(location, _encode(table, named, suffix))
     click.echo(f"wrote {len(next(iter(table.values()))):,} rows to {location}")
 
 
@@ -91,7 +120,10 @@ def _matches(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
     indices, weights = solution.top_k(given["top_k"], int(by_source), progress=given["progress"])
     own, rank = np.nonzero(indices >= 0)
     ends = (own, indices[own, rank]) if by_source else (indices[own, rank], own)
-    return {"source": ends[0], "target": ends[1], "rank": rank + 1, "weight": weights[own, rank]}
+    table = {"source": ends[0], "target": ends[1], "rank": rank + 1, "weight": weights[own, rank]}
+    if given["with_cost"]:  # read again, since a weight that has underflowed does not give it back
+        table["cost"] = lazy_matrix(solution._coupling.cost).vindex[ends].compute()
+    return table
 
 
 def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
@@ -106,8 +138,11 @@ def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]
         mapped = average(values.reshape(size, -1))
     elif "metric" in recipe:
         points = recipe["Y" if by_source else "X"]
-        on_globe = recipe["metric"] == "haversine"
-        mapped = _degrees(average(_directions(points))) if on_globe else average(points)
+        if issparse(points):
+            raise click.UsageError("this result's points are sparse; give --values")
+        mapped = (
+            mean_places(average, points) if recipe["metric"] == "haversine" else average(points)
+        )
     else:
         raise click.UsageError("this result is from a matrix and holds no points; give --values")
     # A point that sends nothing has no destination, and zeros would look like one.
@@ -117,27 +152,19 @@ def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]
     return {f"x{k}": column for k, column in enumerate(mapped.T)}
 
 
-def _directions(degrees: Array) -> Array:
-    """Unit vectors. Unlike longitudes, they can be averaged across the 180th meridian."""
-    lat, lon = np.radians(degrees, dtype=np.float64).T
-    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
-
-
-def _degrees(directions: Array) -> Array:
-    x, y, z = directions.T
-    return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
-
-
-def _encode(table: dict[str, Any], suffix: str) -> bytes:
-    buffer = io.BytesIO()
+def _encode(numbers: dict[str, Array], named: dict[str, Array], suffix: str) -> bytes:
+    buffer, table = io.BytesIO(), dict[str, Any](numbers | named)
     if suffix == ".npz":
         np.savez(buffer, **table)
     elif suffix == ".npy":
         np.save(buffer, np.column_stack(list(table.values())))
     elif suffix == ".csv":
-        formats = ["%d" if column.dtype.kind == "i" else "%.17g" for column in table.values()]
-        rows = np.column_stack(list(table.values()))
-        np.savetxt(buffer, rows, formats, ",", header=",".join(table), comments="")
+        formats = ["%d" if column.dtype.kind == "i" else "%.17g" for column in numbers.values()]
+        rows = np.column_stack([*numbers.values(), *map(ids.as_cells, named.values())])
+        formats += ["%s"] * len(named)
+        np.savetxt(
+            buffer, rows, formats, ",", header=",".join(table), comments="", encoding="utf-8"
+        )
     else:
         import pandas as pd
 

@@ -11,6 +11,7 @@ from ..io.checked import CheckedArray
 from ..io.formats import read_stamp
 from ..io.location import Location
 from ..io.opening import open_node
+from ..solution.printing import as_text
 from ..solution.solution import load
 from . import options
 
@@ -34,7 +35,7 @@ def info(path: str, component: str | None, as_json: bool) -> None:
     if found["holds"] == "result" and component is None:
         solution = load(path, verify=False)
         if not as_json:
-            click.echo(solution)
+            click.echo(as_text(solution, "For one that is, solve again with --method sinkhorn."))
             return
         found |= solution.summary()
     elif found["holds"] == "checkpoint" and component is None:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ from .export import export
 from .info import info
 from .options import BAD_INPUT, FAILURE, INTERRUPTED, LOG
 from .solve import solve
+from .wording import in_flags
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -72,7 +74,7 @@ def _messages_to_stderr() -> Iterator[None]:
     LOG.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_warning, set())
             for category in (AccuracyWarning, ConvergenceWarning):
                 warnings.simplefilter("default", category)
             yield
@@ -82,12 +84,15 @@ def _messages_to_stderr() -> Iterator[None]:
 
 
 def _fail(message: object, code: int) -> int:
-    click.echo(f"Error: {str(message) or type(message).__name__}", err=True)
+    click.echo(f"Error: {in_flags(message) or type(message).__name__}", err=True)
     return code
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
+def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    """Once each, though `solve` checks its problem before the solver does."""
+    if (text := in_flags(message)) not in shown:
+        shown.add(text)
+        click.echo(f"Warning: {text}", err=True)
 
 
 def main() -> None:

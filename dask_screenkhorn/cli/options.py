@@ -13,8 +13,9 @@ import dask
 from dask.system import CPU_COUNT
 
 from ..costs.gibbs import Kernel
-from ..costs.metrics import METRICS
+from ..costs.metrics import NAMES
 from ..costs.opening import open_cost
+from ..costs.points import read_file
 from ..io.files import FileReader, format_of
 from ..io.location import Location
 from ..transport.pointcloud import PointCloud
@@ -90,7 +91,12 @@ point_options = together(
     click.option(
         "--target-columns", metavar="A,B", callback=names, help="The same for the target."
     ),
-    click.option("--metric", type=click.Choice(list(METRICS)), help="[default: sqeuclidean]"),
+    click.option(
+        "--metric",
+        type=click.Choice(NAMES),
+        metavar="NAME",
+        help="haversine, or a metric of SciPy's cdist. [default: sqeuclidean]",
+    ),
     click.option(
         "--scale", metavar="S", callback=_scale, help="Divide by max, mean, median or a number."
     ),
@@ -109,6 +115,10 @@ cluster_options = together(
     click.option("--memory-limit", metavar="SIZE", help="For each of --workers, such as 4GB."),
     click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
     verbose_option,
+)
+id_options = together(
+    click.option("--source-id", metavar="COLUMN", help="The column that holds the sources' ids."),
+    click.option("--target-id", metavar="COLUMN", help="The same for the targets."),
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace --out if it exists.")
 json_option = click.option(
@@ -151,8 +161,12 @@ def point_cloud(given: dict[str, Any]) -> PointCloud:
     if not (given["source"] and given["target"]):
         raise click.UsageError("give both --source and --target")
     source, target = ((given[side], given[f"{side}_columns"]) for side in ("source", "target"))
-    X, Y = file_reader(given).points(source, target)
-    return PointCloud(X, Y, given["metric"] or "sqeuclidean", scale=given["scale"])
+    reader, metric = file_reader(given), given["metric"] or "sqeuclidean"
+    if metric == "haversine":  # its columns are told apart by their own names, not by each other's
+        sides: Any = read_file(reader, *source), read_file(reader, *target)
+    else:
+        sides = reader.points(source, target)
+    return PointCloud(sides[0], sides[1], metric, scale=given["scale"])
 
 
 def zarr_output(path: str) -> Location:

@@ -11,14 +11,17 @@ from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.memory import Needs
 from ..io.files import format_of
+from ..io.labels import SIDES, Labels
 from ..io.location import Location
 from ..io.records import check_writable
+from ..solution.printing import as_text, misses_weights, title
 from ..solvers.job import Settings, plan_job
 from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_needs
 from ..solvers.sinkhorn.solver import sinkhorn, sinkhorn_needs
 from ..transport.problem import Problem, make_problem
-from . import options
+from . import ids, options
 from .options import refuse
+from .wording import sinkhorn_command
 
 EXACT_METHODS = {"sinkhorn": "screened", "classic": "classic"}
 EXPECTED_PASSES = {"screenkhorn": 3, "sinkhorn": 10, "classic": None}
@@ -47,7 +50,7 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
     type=click.Choice(list(EXPECTED_PASSES)),
     default="screenkhorn",
     show_default=True,
-    help="screenkhorn is approximate; sinkhorn is exact; classic is exact and slow.",
+    help="screenkhorn can miss the weights by far; sinkhorn meets them; classic does so slowly.",
 )
 @click.option(
     "--budget", type=float, metavar="F", help="Screenkhorn's share of each side. [default: 0.5]"
@@ -74,6 +77,7 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
 @click.option(
     "--normalize", "--normalise", is_flag=True, help="Scale each side's weights to sum to 1."
 )
+@options.id_options
 @options.file_options
 @click.option("--out", metavar="RESULT", help="Save the solution as a zarr group.")
 @options.overwrite_option
@@ -89,7 +93,7 @@ def solve(**given: Any) -> int:
 
     \b
     Examples:
-      dask-screenkhorn solve cost.zarr --reg 0.1 --budget 0.25 --json
+      dask-screenkhorn solve cost.zarr --reg 0.01 --method sinkhorn --json
       dask-screenkhorn solve s3://bucket/cost.zarr --reg 0.01 --method sinkhorn \\
           --scheduler-file scheduler.json --checkpoint state.zarr --out result.zarr
       dask-screenkhorn solve --source towns.csv --source-columns lat,lon \\
@@ -104,8 +108,10 @@ def solve(**given: Any) -> int:
         _keep_apart(given)
     else:
         refuse(given, "needs --out", "overwrite")
+    for side in SIDES:
+        ids.check_options(given, side)
     M = _cost(given)
-    a, b = _weights(given, "source", M.shape[0]), _weights(given, "target", M.shape[1])
+    (a, sources), (b, targets) = _side(given, M, 0), _side(given, M, 1)
     if a is None and b is None:
         refuse(given, "is for weights, and none were given; --scale scales a cost", "normalize")
     problem = make_problem(a, b, M, given["reg"], given["unbalanced"])
@@ -117,11 +123,14 @@ def solve(**given: Any) -> int:
     with options.cluster(given):
         if given["dry_run"]:
             return _dry_run(given, M, problem, needs, settings)
-        solution = solver(a, b, M, given["reg"], **run)
+        solution = solver(a, b, M, given["reg"], **run)._with_labels((sources, targets))
+    mend = f"For one that is, run\n\n    {sinkhorn_command(click.get_current_context())}\n"
     if given["as_json"]:
         options.print_json(solution.summary())
+        if misses_weights(solution):
+            click.echo(title(solution, mend), err=True)
     else:
-        click.echo(solution)
+        click.echo(as_text(solution, mend))
     if given["out"]:
         solution.save(given["out"], overwrite=given["overwrite"])
     return 0 if solution.converged else options.NOT_CONVERGED
@@ -146,6 +155,18 @@ def _cost(given: dict[str, Any]) -> Any:
     return options.point_cloud(given)
 
 
+def _side(given: dict[str, Any], M: Any, axis: int) -> tuple[Array | None, Labels | None]:
+    """One side's weights and labels."""
+    side, points = SIDES[axis], None if given["cost"] else (M.X, M.Y)[axis]
+    weights = _weights(given, side, M.shape[axis])
+    labels = ids.side_labels(given, side, points, weights)
+    if weights is None:
+        return None, labels
+    weights = ids.weights_by_id(given, side, weights, labels)
+    valid = weights.min() >= 0 and weights.sum() > 0  # if not, the problem's own check says why
+    return weights / weights.sum() if given["normalize"] and valid else weights, labels
+
+
 def _weights(given: dict[str, Any], side: str, size: int) -> Array | None:
     column, own_file = given[f"{side}_weight_column"], given[f"{side}_weights"]
     if not (own_file or column):
@@ -161,8 +182,7 @@ def _weights(given: dict[str, Any], side: str, size: int) -> Array | None:
         raise ValueError(
             f"{Location.of(path)} has {len(weights):,} weights, but there are {size:,} {side}s"
         )
-    valid = weights.min() >= 0 and weights.sum() > 0  # if not, the problem's own check says why
-    return weights / weights.sum() if given["normalize"] and valid else weights
+    return weights
 
 
 def _solver(given: dict[str, Any], M: Any, problem: Problem) -> tuple[Any, Needs]:

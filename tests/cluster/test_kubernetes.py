@@ -55,3 +55,4 @@ def test_the_driver_command_parses():
     assert driver["args"][:2] == ["dask-screenkhorn", "solve"]
     given = solve.make_context("solve", driver["args"][2:]).params
     assert given["scheduler"] == "$(DASK_SCHEDULER_ADDRESS)"
+    assert given["method"] == "sinkhorn"

@@ -2,7 +2,7 @@
 
 import json
 import os
-import shlex
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +16,6 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.cli.main import run
 from dask_screenkhorn.engine.runner import LocalRunner
 
 from .. import reference
@@ -43,19 +42,6 @@ def _inputs(tmp_path, monkeypatch):
     for name, points, counts in (("x", X, COUNTS_A), ("y", Y, COUNTS_B)):
         table = pd.DataFrame(points, columns=["u", "v"]).assign(name="place", n=counts)
         table.to_csv(f"{name}.csv", index=False)
-
-
-@pytest.fixture
-def cli(capsys):
-    """Run a line, check its exit code, and return its standard output and error."""
-
-    def call(line, code=0):
-        found, captured = run(shlex.split(line)), capsys.readouterr()
-        assert found == code, captured.err
-        assert "Traceback" not in captured.err
-        return captured
-
-    return call
 
 
 def files():
@@ -100,6 +86,29 @@ def test_json_is_the_solution_and_nothing_else(cli, arguments, solver, options):
 
 def test_a_poor_plan_warns_on_standard_error(cli):
     assert cli("solve m.zarr --reg 0.01").err.startswith("Warning: this Screenkhorn plan")
+
+
+def test_a_screened_plan_says_so_first_and_gives_the_command_for_a_transport(cli):
+    np.save("my points", X)
+    line = "solve --source 'my points.npy' --target y.csv --target-columns u,v --reg 0.1 --tol 1e-9"
+    line += " --budget 0.3 --checkpoint c.zarr --out r.zarr --no-progress -v"
+    out = cli(line).out
+    assert "not a transport between the given weights" in out.splitlines()[0]
+    assert "not a transport" in cli("info r.zarr").out.splitlines()[0]
+    assert "not a transport" in repr(ds.load("r.zarr")).splitlines()[0]
+    (command,) = re.findall(r"dask-screenkhorn (solve .*)", out)
+    assert "dask-screenkhorn solve" in cli(f"{line} --json --overwrite").err
+    assert "not a transport" not in cli(command).out
+    assert l1(ds.load("r.zarr").plan, PLAN) < 1e-7
+    assert "not a transport" not in cli("solve m.zarr --reg 0.1 --budget 1 --tol 0.01").out
+
+
+def test_warnings_name_flags_and_come_once(cli):
+    err = cli("solve m.zarr --reg 0.1 --method classic --max-iter 1", 3).err
+    assert "above --tol 0.0001. Raise --max-iter, --tol or --reg" in err
+    np.save("a", np.r_[0, np.ones(11)])
+    err = cli(f"solve {POINTS} --scale max --source-weights a.npy --normalize {EXACT}").err
+    assert err.count("zero weight count toward --scale") == 1
 
 
 @pytest.mark.parametrize(
@@ -267,11 +276,11 @@ REFUSALS = {
     f"{SOLVE} --target-weights a.npy": "12 weights, but there are 9 targets",
     f"{SOLVE} --source-weights x.csv": "'place' is not a finite number",
     f"{SOLVE} --source-weight-column n": "needs --source-weights",
-    f"{SOLVE_POINTS} --reg 0": "reg must be",
-    f"{SOLVE_POINTS} --tol -1": "tol must be",
-    f"{SOLVE_POINTS} --max-iter 0": "max_iter must be",
-    f"{SOLVE_POINTS} --ns-budget 13": "from 1 to 12",
-    f"{SOLVE_POINTS} --scale most": "scale must be",
+    f"{SOLVE_POINTS} --reg 0": "--reg must be",
+    f"{SOLVE_POINTS} --tol -1": "--tol must be",
+    f"{SOLVE_POINTS} --max-iter 0": "--max-iter must be",
+    f"{SOLVE_POINTS} --ns-budget 13": "--ns-budget must be a count from 1 to 12",
+    f"{SOLVE_POINTS} --scale most": "--scale must be",
     f"{SOLVE_POINTS} --checkpoint m.zarr": "m.zarr",
     f"{SOLVE_POINTS} --kernel": "--kernel is for",
     f"{SOLVE_POINTS} --missing-chunks fill": "--missing-chunks is for zarr",
@@ -281,7 +290,7 @@ REFUSALS = {
     f"{SOLVE_POINTS} --target m.npy": "same number of columns",
     f"{COST} --kernel": "go together",
     f"{COST} --reg 1": "go together",
-    f"{COST} --kernel --reg -1": "reg must be",
+    f"{COST} --kernel --reg -1": "--reg must be",
     f"{COST} --out m.zarr": "--overwrite",
     f"{COST} --out r.zarr --overwrite": "not a zarr array",
     f"{COST} --out c.npy": "zarr store",
@@ -291,7 +300,17 @@ REFUSALS = {
     EXPORT: "either --top-k or --barycentric",
     f"{EXPORT} --top-k 1 --barycentric": "either --top-k or --barycentric",
     f"{EXPORT} --top-k 1 --out o.xlsx": "must end in",
-    f"{EXPORT} --top-k 10": "only 9",
+    f"{EXPORT} --top-k 10": "--top-k is 10, but there are only 9",
+    f"{SOLVE} --method sinkhorn --unbalanced 0": "--unbalanced must be",
+    f"{SOLVE} --source-weights a.npy": "the sources' weights sum to",
+    f"{SOLVE} --source-id name": "--source-id needs a table",
+    f"{SOLVE_POINTS} --source x.csv --source-id name": "needs --source-columns",
+    f"{EXPORT} --top-k 1 --source-id name": "give the table with --source",
+    f"{EXPORT} --top-k 1 --source x.csv": "needs --source-id",
+    f"{EXPORT} --top-k 1 --source y.csv --source-id name": "9 ids, but there are 12 sources",
+    f"{EXPORT} --top-k 1 --source-id name --out o.npy": "only floats",
+    f"{EXPORT} --barycentric --with-cost": "--with-cost is for --top-k",
+    f"{EXPORT} --barycentric --target-id name": "--target-id is for --top-k",
     f"{EXPORT} --top-k 1 --values y.npy": "--values is for",
     f"{EXPORT} --top-k 1 --kernel": "needs --cost",
     f"{EXPORT} --top-k 1 --missing-chunks fill": "--missing-chunks is for zarr",
@@ -311,6 +330,7 @@ def test_a_refusal_is_one_message_before_any_pass_and_changes_nothing(cli, reque
         out, err = cli(line, 2)
         assert (out, err.count("Error: ")) == ("", 1), line
         assert message in err.splitlines()[-1], line
+        assert not re.search(r"\w=|max_iter|_budget", err.splitlines()[-1]), line
         assert files() == before, line
 
 

@@ -40,7 +40,7 @@ def test_demo_solves_and_cleans_up(tmp_path):
     assert done.returncode == 0, done.stderr
     assert re.findall(r"Solution \((\w+)\)", done.stdout) == ["screenkhorn", "sinkhorn"]
     rough, exact = map(float, re.findall(r"marginal_error +(\S+)\n", done.stdout))
-    assert exact <= 1e-4 < rough
+    assert exact <= 1e-4 < rough < 0.05
     assert not list(tmp_path.glob("screenkhorn-*"))
 
 
