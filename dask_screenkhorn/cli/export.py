@@ -18,45 +18,12 @@ from ..io.labels import SIDES
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..solution.solution import Solution, load
-from . import ids, options
-from .options import refuse
+from . import files, ids, options
+from .cluster import cluster
+from .options import EXPORT_FORMATS, refuse
 
-FORMATS = (".csv", ".parquet", ".npy", ".npz")
 
-
-@click.command()
-@click.argument("result")
-@click.option(
-    "--top-k", type=click.IntRange(1), metavar="K", help="Each point's K heaviest matches."
-)
-@click.option("--barycentric", "--map", is_flag=True, help="Each point's mean destination.")
-@click.option("--per", type=click.Choice(["source", "target"]), default="source", show_default=True,
-              help="The side whose points get matches or a destination.")  # fmt: skip
-@click.option(
-    "--values", metavar="FILE", help="What to average. [default: the other side's points]"
-)
-@click.option("--columns", metavar="A,B", callback=options.names, help="Columns of --values.")
-@click.option("--with-cost", is_flag=True, help="Add each match's cost.")
-@options.id_options
-@click.option("--source", metavar="FILE", help="The table for --source-id. [default: the solve's]")
-@click.option("--target", metavar="FILE", help="The same for --target-id.")
-@click.option("--cost", metavar="COST", help="Where the cost is, if it has moved.")
-@options.store_options
-@options.file_options
-@click.option("--out", metavar="FILE", required=True, help=f"Ends in {', '.join(FORMATS)}.")
-@options.overwrite_option
-@options.cluster_options
-def export(**given: Any) -> None:
-    """Write the best matches of a saved RESULT, or its barycentric map.
-
-    Points are numbered from 0, in the order of their rows. Ids saved with the result are added.
-
-    \b
-    Examples:
-      dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
-      dask-screenkhorn export result.zarr --top-k 1 --source-id name --with-cost --out best.csv
-      dask-screenkhorn export result.zarr --barycentric --values y.npy --out mapped.npy
-    """
+def export(given: dict[str, Any]) -> None:
     options.nonempty(given)
     location = Location.of(given["out"])
     suffix = _check_output(location, given["overwrite"])
@@ -76,8 +43,8 @@ def export(**given: Any) -> None:
         refuse(given, "needs --cost", "component", "kernel")
     if not given["values"]:
         refuse(given, "needs --values", "columns")
-    options.check_file_options(given, "cost", "values", *SIDES)
-    M = options.stored_cost(given["cost"], given) if given["cost"] else None
+    files.check_file_options(given, "cost", "values", *SIDES)
+    M = files.stored_cost(given["cost"], given) if given["cost"] else None
     solution = load(given["result"], M, verify=False)  # the export's own pass verifies
     if isinstance(reason := solution._coupling.source, str):
         raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
@@ -88,7 +55,7 @@ def export(**given: Any) -> None:
         for axis, side in enumerate(SIDES)
         if suffix != ".npy" and (given["top_k"] or side == given["per"])
     }
-    with options.cluster(given):
+    with cluster(given):
         table = (_matches if given["top_k"] else _destinations)(solution, given)
     named = {
         name: column[table.get(side, slice(None))]
@@ -102,8 +69,8 @@ def export(**given: Any) -> None:
 def _check_output(location: Location, overwrite: bool) -> str:
     """The format to write, once it is clear that it can be written."""
     suffix = os.path.splitext(repr(location))[1].lower()
-    if suffix not in FORMATS:
-        raise click.UsageError(f"--out must end in one of {', '.join(FORMATS)}")
+    if suffix not in EXPORT_FORMATS:
+        raise click.UsageError(f"--out must end in one of {', '.join(EXPORT_FORMATS)}")
     if suffix == ".parquet":
         require_tables(parquet=True)
     if location.is_local:
@@ -131,7 +98,7 @@ def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]
     carry = solution.pull if by_source else solution.push
     average = partial(carry, normalize=True, progress=given["progress"])
     if given["values"]:
-        values = options.file_reader(given).read(given["values"], given["columns"], (2,))
+        values = files.file_reader(given).read(given["values"], given["columns"], (2,))
         if len(values) != (size := solution.shape[by_source]):
             others = "targets" if by_source else "sources"
             raise ValueError(f"--values has {len(values):,} rows, but there are {size:,} {others}")

@@ -1,7 +1,6 @@
 """Ids for the points: read from their tables, kept in a result, and written by `export`."""
 
 import re
-import warnings
 from typing import Any
 
 import click
@@ -9,10 +8,12 @@ import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import content_hash
+from ..errors import AccuracyWarning
+from ..io.arguments import warn_caller
 from ..io.files import FileReader, format_of
 from ..io.labels import Labels, match
 from ..io.location import Location
-from . import options
+from . import files, options
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 
@@ -20,11 +21,13 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 def side_labels(given: dict[str, Any], side: str, points: Any, weights: Any) -> Labels | None:
     """The ids that `solve` was asked to keep, and the table in which `export` can find others."""
     column, weight_column = given[f"{side}_id"], given[f"{side}_weight_column"]
-    files = [
+    candidates = [
         (given[side], given[f"{side}_columns"], points),
         (given[f"{side}_weights"], weight_column and [weight_column], weights),
     ]
-    with_ids = [file for file in files if _is_table(file[0]) or (column and _is_bundle(file[0]))]
+    with_ids = [
+        file for file in candidates if _is_table(file[0]) or (column and _is_bundle(file[0]))
+    ]
     if not with_ids:
         options.refuse(given, f"needs a table as --{side} or --{side}-weights", f"{side}_id")
         return None
@@ -33,7 +36,7 @@ def side_labels(given: dict[str, Any], side: str, points: Any, weights: Any) -> 
     table |= {name: given[name] for name in ("decimal", "encoding", "missing_chunks")}
     if not column:
         return Labels(len(values), table=table)
-    return _read(options.file_reader(given), path, column, len(values), side, table)
+    return _read(files.file_reader(given), path, column, len(values), side, table)
 
 
 def check_options(given: dict[str, Any], side: str) -> None:
@@ -48,9 +51,9 @@ def weights_by_id(given: dict[str, Any], side: str, weights: Array, labels: Labe
     if not (labels and column and given[side] and _is_table(path)):
         return weights
     try:
-        own = _read(options.file_reader(given), path, column, len(weights), side)
+        own = _read(files.file_reader(given), path, column, len(weights), side)
     except ValueError as error:
-        warnings.warn(f"the {side}s' weights go by position, since {error}", stacklevel=1)
+        warn_caller(f"the {side}s' weights go by position, since {error}", AccuracyWarning)
         return weights
     order = match(own, labels, str(Location.of(path)), side)
     return weights if order is None else weights[order]
@@ -62,7 +65,7 @@ def id_columns(
     """What `export` writes for a side: the column that it was asked for, or else any saved ids."""
     column, path = given[f"{side}_id"], given[side]
     if path:
-        levels = _read(options.file_reader(given), path, column, size, side).levels
+        levels = _read(files.file_reader(given), path, column, size, side).levels
     elif not column:
         levels = labels.portable().levels if labels else ()
     elif labels and column in labels.names:
@@ -88,7 +91,7 @@ def _from_saved_table(labels: Labels | None, column: str, side: str) -> Labels:
     if not (labels and (table := labels.table)):
         own = f", or leave out --{side}-id for the saved ids" if labels and labels.levels else ""
         raise click.UsageError(f"this result has no {side} ids named {column!r}; {advice}{own}")
-    reader, path = options.file_reader(dict(table)), table["path"]
+    reader, path = files.file_reader(dict(table)), table["path"]
     try:
         same = _digest(reader.read(path, table["columns"], (2,))) == table["digest"]
     except (FileNotFoundError, ValueError) as error:

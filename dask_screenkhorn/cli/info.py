@@ -16,19 +16,7 @@ from ..solution.solution import load
 from . import options
 
 
-@click.command(short_help="Describe a stored matrix, a result or a checkpoint.")
-@click.argument("path")
-@click.option("--component", metavar="NAME", help="The matrix to describe in a zarr group.")
-@options.json_option
-@options.verbose_option
 def info(path: str, component: str | None, as_json: bool) -> None:
-    """Describe a stored matrix, a result or a checkpoint, without reading a matrix's entries.
-
-    \b
-    Examples:
-      dask-screenkhorn info cost.zarr
-      dask-screenkhorn info result.zarr --json
-    """
     location = Location.of(path)
     stamp = {} if path.lower().endswith(".npy") else read_stamp(open_node(location).attrs, location)
     found: dict[str, Any] = {"holds": stamp.get("format"), "format_version": stamp.get("version")}

@@ -14,11 +14,8 @@ import click
 
 from .. import __version__
 from ..errors import AccuracyWarning, ConvergenceWarning
-from .cost import cost
-from .export import export
-from .info import info
+from .commands import cost, export, info, solve
 from .options import BAD_INPUT, FAILURE, INTERRUPTED, LOG
-from .solve import solve
 from .wording import in_flags
 
 

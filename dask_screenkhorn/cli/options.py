@@ -1,26 +1,15 @@
-"""Options that several commands share, and what they turn into."""
+"""Options that several commands share, the checks between them, and the exit codes."""
 
 import json
 import logging
 import math
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import click
-import dask
-from dask.system import CPU_COUNT
-
-from ..costs.gibbs import Kernel
-from ..costs.metrics import NAMES
-from ..costs.opening import open_cost
-from ..costs.points import read_file
-from ..io.files import FileReader, format_of
-from ..io.location import Location
-from ..transport.pointcloud import PointCloud
 
 FAILURE, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
+EXPORT_FORMATS = (".csv", ".parquet", ".npy", ".npz")
 LOG = logging.getLogger("dask_screenkhorn")
 
 Decorator = Callable[[Any], Any]
@@ -93,9 +82,9 @@ point_options = together(
     ),
     click.option(
         "--metric",
-        type=click.Choice(NAMES),
         metavar="NAME",
-        help="haversine, or a metric of SciPy's cdist. [default: sqeuclidean]",
+        help="sqeuclidean (the default), euclidean, cosine, cityblock, haversine, or another "
+        "metric of SciPy's cdist.",
     ),
     click.option(
         "--scale", metavar="S", callback=_scale, help="Divide by max, mean, median or a number."
@@ -131,88 +120,6 @@ def refuse(given: dict[str, Any], reason: str, *options: str) -> None:
     for name in options:
         if given[name] is not None and given[name] is not False:
             raise click.UsageError(f"--{name.replace('_', '-')} {reason}")
-
-
-def check_file_options(given: dict[str, Any], *inputs: str) -> None:
-    """Refuse the options for a format that none of these inputs has."""
-    formats = {format_of(given[name]) for name in inputs if given[name] is not None}
-    if "text" not in formats:
-        refuse(given, "is for CSV files, and none was given", "decimal", "encoding")
-    if "zarr" not in formats:
-        refuse(given, "is for zarr stores, and none was given", "missing_chunks")
-
-
-def file_reader(given: dict[str, Any]) -> FileReader:
-    encoding = given["encoding"] or "utf-8-sig"
-    return FileReader(given["decimal"], encoding, given["missing_chunks"] == "fill")
-
-
-def stored_cost(path: str, given: dict[str, Any]) -> Any:
-    if format_of(path) != "zarr" and not path.lower().endswith(".npy"):
-        raise click.UsageError(
-            "a cost is a zarr store or a .npy file; for points, use --source and --target"
-        )
-    opener = Kernel if given["kernel"] else open_cost
-    missing_chunks = given["missing_chunks"] or "error"
-    return opener(path, component=given["component"], missing_chunks=missing_chunks)
-
-
-def point_cloud(given: dict[str, Any]) -> PointCloud:
-    if not (given["source"] and given["target"]):
-        raise click.UsageError("give both --source and --target")
-    source, target = ((given[side], given[f"{side}_columns"]) for side in ("source", "target"))
-    reader, metric = file_reader(given), given["metric"] or "sqeuclidean"
-    if metric == "haversine":  # its columns are told apart by their own names, not by each other's
-        sides: Any = read_file(reader, *source), read_file(reader, *target)
-    else:
-        sides = reader.points(source, target)
-    return PointCloud(sides[0], sides[1], metric, scale=given["scale"])
-
-
-def zarr_output(path: str) -> Location:
-    """A name such as cost.npy would hide a zarr store from every reader, ours included."""
-    if format_of(path) != "zarr" or path.lower().endswith((".zip", ".json", ".h5", ".hdf5")):
-        raise click.UsageError("--out is a zarr store, which is a folder; end its name in .zarr")
-    return Location.of(path)
-
-
-@contextmanager
-def cluster(given: dict[str, Any]) -> Iterator[None]:
-    """The Dask scheduler that the options ask for: local threads if they ask for none."""
-    if sum(given[name] is not None for name in ("scheduler", "scheduler_file", "workers")) > 1:
-        raise click.UsageError("give only one of --scheduler, --scheduler-file and --workers")
-    if not given["workers"]:
-        refuse(given, "needs --workers", "memory_limit")
-    with ExitStack() as stack:
-        address, path = given["scheduler"], given["scheduler_file"]
-        if path and not os.path.exists(path):  # Dask would wait for it in silence
-            click.echo(f"waiting for a scheduler to write {path}", err=True)
-        if given["workers"]:
-            # Dask would give a worker up for good if it is down 15 s after any of its deaths.
-            stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}))
-            local = local_cluster(given["workers"], given["memory_limit"] or "auto")
-            # A default client: one held in Dask's configuration would stop a dead worker's
-            # restart, which pickles that configuration.
-            stack.enter_context(stack.enter_context(local).get_client())
-        elif address is not None or path:
-            from distributed import Client
-
-            # A default client that fails to connect stays in Dask's configuration.
-            client = Client(address, scheduler_file=path, set_as_default=False)
-            stack.enter_context(dask.config.set(scheduler=stack.enter_context(client)))
-        yield
-
-
-def local_cluster(workers: int, memory_limit: str) -> Any:
-    """Worker processes that share this machine's cores, and listen on loopback alone."""
-    from distributed import LocalCluster
-
-    loopback = "127.0.0.1:0"
-    return LocalCluster(
-        n_workers=workers, threads_per_worker=max(1, CPU_COUNT // workers),
-        memory_limit=memory_limit, host="127.0.0.1", dashboard_address=loopback,
-        worker_dashboard_address=loopback, silence_logs=logging.CRITICAL,
-    )  # fmt: skip
 
 
 def print_json(values: dict[str, Any]) -> None:

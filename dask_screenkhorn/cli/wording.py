@@ -1,12 +1,6 @@
-"""The library's messages in the command line's terms, and a command that advice can quote."""
+"""The library's messages in the command line's terms."""
 
 import re
-import shlex
-
-import click
-from click.core import ParameterSource
-
-from ..io.location import Location, is_url
 
 _ARGUMENTS = "reg|tol|max_iter|ns_budget|nt_budget|unbalanced|scale|component|chunks|workdir"
 _ALONE = r"(?<![\w/.'\"-])"  # not within a path, a quoted name or a flag
@@ -42,8 +36,6 @@ _PHRASES = (
     (rf"\b[Rr]aise ({_ARGUMENTS})((, | or )({_ARGUMENTS}))*\b", lambda m: _flags(m[0])),
 )  # fmt: skip
 
-_SCREENKHORN_ONLY = ("method", "budget", "ns_budget", "nt_budget")
-
 
 def in_flags(message: object) -> str:
     """A message that names Python's arguments, naming flags instead."""
@@ -51,32 +43,3 @@ def in_flags(message: object) -> str:
     for pattern, replacement in _PHRASES:
         text = re.sub(pattern, replacement, text)  # type: ignore[call-overload]
     return text
-
-
-def sinkhorn_command(context: click.Context) -> str:
-    """The `solve` command that is running, with Sinkhorn in place of Screenkhorn."""
-    given = dict(context.params)
-    if given["checkpoint"]:  # a checkpoint belongs to one solver
-        given["checkpoint"] = re.sub(r"(\.zarr)?/*$", r"-sinkhorn\1", given["checkpoint"], count=1)
-    words = ["dask-screenkhorn", "solve"]
-    for option in context.command.params:
-        name = str(option.name)
-        typed = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        if not typed or name in _SCREENKHORN_ONLY:
-            continue
-        if isinstance(option, click.Argument):
-            words.append(_spelt(given[name]))
-        elif isinstance(value := given.get(name, True), bool):
-            words.append((option.opts if value else option.secondary_opts)[0])
-        else:
-            words += [option.opts[0], value if name == "scheduler" else _spelt(value)]
-    replaces = given["out"] and not given["overwrite"]
-    return shlex.join([*words, "--method", "sinkhorn", *["--overwrite"] * bool(replaces)])
-
-
-def _spelt(value: object) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return repr(Location.of(str(value))) if is_url(value) else str(value)  # without credentials

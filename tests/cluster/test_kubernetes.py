@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from dask_screenkhorn.cli.solve import solve
+from dask_screenkhorn.cli.commands import solve
 
 MANIFEST = (Path(__file__).parents[2] / "cluster/kubernetes/job.yaml").read_text()
 CRD = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds/daskjob.yaml"

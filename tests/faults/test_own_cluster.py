@@ -6,7 +6,7 @@ import signal
 import dask
 from distributed import get_client
 
-from dask_screenkhorn.cli.options import cluster
+from dask_screenkhorn.cli.cluster import cluster
 
 from ..support import eventually
 

@@ -280,6 +280,7 @@ REFUSALS = {
     f"{SOLVE_POINTS} --tol -1": "--tol must be",
     f"{SOLVE_POINTS} --max-iter 0": "--max-iter must be",
     f"{SOLVE_POINTS} --ns-budget 13": "--ns-budget must be a count from 1 to 12",
+    f"{SOLVE_POINTS} --metric nearest": "--metric must be one of",
     f"{SOLVE_POINTS} --scale most": "--scale must be",
     f"{SOLVE_POINTS} --checkpoint m.zarr": "m.zarr",
     f"{SOLVE_POINTS} --kernel": "--kernel is for",
@@ -369,6 +370,21 @@ def test_help_and_version(cli):
     assert ds.__version__ in cli("--version").out
 
 
+def test_help_imports_nothing_that_is_slow():
+    """With an empty package in place of ours, so that only the command line's imports count."""
+    code = f"""
+import sys, types
+package = sys.modules["dask_screenkhorn"] = types.ModuleType("dask_screenkhorn")
+package.__path__, package.__version__ = {list(ds.__path__)!r}, ""
+from dask_screenkhorn.cli.main import commands, run
+assert not any(run([*name.split(), "--help"]) for name in ("", *commands.commands))
+assert not {{"numpy", "numba", "dask", "zarr", "scipy", "fsspec"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Usage:") == 5
+
+
 def test_on_worker_processes():
     line = f"dask-screenkhorn solve m.zarr {EXACT} --workers 2 --memory-limit 2GB --json -v"
     done = subprocess.run(line.split(), env=ON_PATH, capture_output=True, text=True, timeout=120)
@@ -377,16 +393,21 @@ def test_on_worker_processes():
     assert "1.86 GiB each" in done.stderr
 
 
-def test_the_cities_example():
+def test_the_cities_example(cli):
     cities, airports = 35 + 5 * X, 35 + 5 * Y
     pd.DataFrame(cities, columns=["lat", "lon"]).assign(pop=COUNTS_A).to_csv("my cities.csv")
     pd.DataFrame(airports, columns=["lat", "long"]).assign(cnt=COUNTS_B).to_csv("airports.csv")
     script = Path(__file__).parents[2] / "examples/cities.sh"
-    subprocess.run(["bash", script, "my cities.csv", "airports.csv"], env=ON_PATH, check=True)
+    # The shell only spells out the commands, since starting Python for each takes seconds.
+    spell = 'dask-screenkhorn() { printf "%q " "$@" >&2; echo >&2; }; source "$0"'
+    Path("cities-result").mkdir()
+    shell = ["bash", "-c", spell, script, "my cities.csv", "airports.csv"]
+    lines = subprocess.run(shell, check=True, capture_output=True, text=True).stderr.splitlines()
+    summary = [cli(line).out for line in lines][1]
     km = 6371.0088 * haversine_distances(np.radians(cities), np.radians(airports))
     a, b = COUNTS_A / COUNTS_A.sum(), COUNTS_B / COUNTS_B.sum()
     expected = ot.sinkhorn2(a, b, km, 20, numItermax=100_000)
-    found = json.loads(Path("cities-result/summary.json").read_text())
+    found = json.loads(summary)
     assert found["value_linear"] == pytest.approx(expected, rel=1e-3)
     assert len(pd.read_csv("cities-result/airports.csv")) == 3 * len(cities)
     assert pd.read_csv("cities-result/destinations.csv").stack().between(35, 40).all()

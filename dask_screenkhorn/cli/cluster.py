@@ -1,0 +1,52 @@
+"""Where a command runs."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+import dask
+from dask.system import CPU_COUNT
+
+from .options import refuse
+
+
+@contextmanager
+def cluster(given: dict[str, Any]) -> Iterator[None]:
+    """The Dask scheduler that the options ask for: local threads if they ask for none."""
+    if sum(given[name] is not None for name in ("scheduler", "scheduler_file", "workers")) > 1:
+        raise click.UsageError("give only one of --scheduler, --scheduler-file and --workers")
+    if not given["workers"]:
+        refuse(given, "needs --workers", "memory_limit")
+    with ExitStack() as stack:
+        address, path = given["scheduler"], given["scheduler_file"]
+        if path and not os.path.exists(path):  # Dask would wait for it in silence
+            click.echo(f"waiting for a scheduler to write {path}", err=True)
+        if given["workers"]:
+            # Dask would give a worker up for good if it is down 15 s after any of its deaths.
+            stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}))
+            local = local_cluster(given["workers"], given["memory_limit"] or "auto")
+            # A default client: one held in Dask's configuration would stop a dead worker's
+            # restart, which pickles that configuration.
+            stack.enter_context(stack.enter_context(local).get_client())
+        elif address is not None or path:
+            from distributed import Client
+
+            # A default client that fails to connect stays in Dask's configuration.
+            client = Client(address, scheduler_file=path, set_as_default=False)
+            stack.enter_context(dask.config.set(scheduler=stack.enter_context(client)))
+        yield
+
+
+def local_cluster(workers: int, memory_limit: str) -> Any:
+    """Worker processes that share this machine's cores, and listen on loopback alone."""
+    from distributed import LocalCluster
+
+    loopback = "127.0.0.1:0"
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=max(1, CPU_COUNT // workers),
+        memory_limit=memory_limit, host="127.0.0.1", dashboard_address=loopback,
+        worker_dashboard_address=loopback, silence_logs=logging.CRITICAL,
+    )  # fmt: skip
