@@ -1,7 +1,6 @@
 """What surrounds either solver: checks, the memory plan, history, checkpoints and clean-up."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from ..engine.memory import MemoryPlan, Needs, plan_memory
 from ..engine.placement import find_workdir, stage
 from ..engine.runner import Runner
 from ..errors import ConvergenceWarning
-from ..io.arguments import count, positive
+from ..io.arguments import count, positive, warn_caller
 from ..io.location import Location, Options, PathLike, is_url
 from ..io.workstore import WorkStore
 from ..solution.coupling import Coupling
@@ -165,9 +164,8 @@ def running(
 
 
 def warn_unconverged(solution: Solution) -> None:
-    """Call from a public function, so that the warning points at its caller."""
     if not solution.converged:
-        warnings.warn(solution.status, ConvergenceWarning, stacklevel=3)
+        warn_caller(solution.status, ConvergenceWarning)
 
 
 def _stage(cost: Cost, store: WorkStore) -> Cost:

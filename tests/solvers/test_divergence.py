@@ -1,5 +1,3 @@
-import inspect
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +6,6 @@ from scipy.spatial.distance import cdist
 from scipy.special import kl_div
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.io.arguments import explains_pot_keywords
 
 from .. import reference
 
@@ -80,8 +77,12 @@ def test_labels():
     [("numItermax", "max_iter"), ("stopThr", "tol"), ("log", "history"), ("warmstart", "init")],
 )
 def test_pot_keywords_name_ours(theirs, ours):
-    solver = explains_pot_keywords(ds.sinkhorn)
-    assert inspect.signature(solver) == inspect.signature(ds.sinkhorn)
-    for function in (solver, ds.sinkhorn_divergence):
+    for function in (ds.sinkhorn, ds.screenkhorn, ds.sinkhorn_divergence):
         with pytest.raises(TypeError, match=f"POT's {theirs} .*{ours}"):
             function(X, Y, 1.0, **{theirs: 1})
+
+
+def test_a_solver_warns_at_its_caller_in_spite_of_that_check():
+    with pytest.warns((ds.ConvergenceWarning, ds.AccuracyWarning)) as caught:
+        ds.screenkhorn(None, None, cdist(X, Y), 0.1, tol=1e-14, max_iter=1)
+    assert [warning.filename for warning in caught] == [__file__] * 2

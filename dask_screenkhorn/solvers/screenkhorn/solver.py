@@ -1,6 +1,5 @@
 """Screenkhorn (Alaya, Bérar, Gasso and Rakotomamonjy, NeurIPS 2019)."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from ...arrays import Array
 from ...engine.memory import Needs
 from ...errors import AccuracyWarning
+from ...io.arguments import explains_pot_keywords, warn_caller
 from ...io.location import Options, PathLike
 from ...solution.report import Screening, Stop
 from ...solution.solution import Solution
@@ -25,6 +25,7 @@ from .screening import Screen, budget_count, screen
 ACCURACY_LIMIT = 0.1
 
 
+@explains_pot_keywords
 def screenkhorn(
     a: Any,
     b: Any,
@@ -79,11 +80,10 @@ def screenkhorn(
         solution = _solve(job, needs.kept, start) if needs.kept else _solve_unscreened(job, start)
     warn_unconverged(solution)
     if solution.marginal_error > ACCURACY_LIMIT:
-        warnings.warn(
+        warn_caller(
             f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is "
             "far from a transport of a to b. Use sinkhorn for the exact plan",
             AccuracyWarning,
-            stacklevel=2,
         )
     return solution
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...engine.memory import Needs
+from ...io.arguments import explains_pot_keywords
 from ...io.location import Options, PathLike
 from ...solution.report import Stop
 from ...solution.solution import Solution
@@ -21,6 +22,7 @@ from .steps import METHODS
 POOR_INIT = 0.5  # an error above which a sample gives a better start than `init` does
 
 
+@explains_pot_keywords
 def sinkhorn(
     a: Any,
     b: Any,
