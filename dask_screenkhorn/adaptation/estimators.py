@@ -78,7 +78,7 @@ class _Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         self._domains, self._classes = sides, classes
         self.xs_, self.xt_ = (side.as_given(side.points) for side in sides)
         self.classes_ = classes.names if classes else None
-        self.mu_s, self.mu_t = self.solution_.a, self.solution_.b
+        self.n_iter_ = self.solution_.n_iter
         self._name_features(points[0])
         return self
 
@@ -112,6 +112,18 @@ class _Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         """The plan, as a lazy Dask array."""
         check_is_fitted(self)
         return self.solution_.plan
+
+    @property
+    def mu_s(self) -> Array:
+        """The sources' weights."""
+        check_is_fitted(self)
+        return self.solution_.a
+
+    @property
+    def mu_t(self) -> Array:
+        """The targets' weights."""
+        check_is_fitted(self)
+        return self.solution_.b
 
     def fit_transform(self, Xs: Any = None, ys: Any = None, Xt: Any = None, yt: Any = None) -> Any:
         """`fit`, then `transform(Xs)`."""
@@ -171,8 +183,8 @@ class SinkhornTransport(_Transport):
 
     Attributes
     ----------
-    solution_
-        The last `Solution`, with its marginal error and status.
+    solution_, n_iter_
+        The last `Solution`, with its marginal error and status, and its count of iterations.
     coupling_, xs_, xt_, mu_s, mu_t, classes_
         The lazy plan, the fitted points, their weights, and the source classes.
     n_features_in_, feature_names_in_

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import Pipeline
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils import estimator_checks
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.adaptation import ScreenkhornTransport, SinkhornTransport
@@ -45,7 +45,11 @@ def test_class_penalty_matches_pot(reg_e, reg_cl, norm):
     assert np.abs(unpenalised - expected).max() > 0.1
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("scheduler", "dtype"),
+    [("threads", np.float32), ("cluster", np.float64)],
+    indirect=["scheduler"],
+)
 def test_class_penalty_on_ragged_tiles(scheduler, dtype):
     theirs = ot.da.SinkhornLpl1Transport(0.1, 0.1, 3, max_inner_iter=100_000, norm="max")
     expected = theirs.fit(Xs=Xs, ys=ys, Xt=Xt).transform(Xs=Xs)
@@ -242,9 +246,24 @@ class WithTargets(SinkhornTransport):
         return self.fit(X, y).transform(X)
 
 
+NOT_APPLICABLE = {
+    "check_fit1d": "a vector is points on a line",
+    "check_dtype_object": "bad data raise ValueError, not TypeError",
+    "check_complex_data": "refused in our own words",
+    "check_estimators_empty_data_messages": "refused in our own words",
+}
+
+
 def test_the_checks_of_scikit_learn():
-    results = check_estimator(WithTargets(), on_fail=None, on_skip=None)
-    for r in results:
-        if r["status"] != "passed":
-            print(r["check_name"], r["status"], repr(r["exception"])[:300])
-    assert 0
+    results = estimator_checks.check_estimator(WithTargets(), on_fail=None, on_skip=None)
+    failed = {result["check_name"] for result in results if result["status"] == "failed"}
+    assert len(results) > 40
+    assert failed <= set(NOT_APPLICABLE)
+    for check in (
+        estimator_checks.check_set_output_transform,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_global_output_transform_pandas,
+        estimator_checks.check_transformer_get_feature_names_out,
+        estimator_checks.check_transformer_get_feature_names_out_pandas,
+    ):
+        check("WithTargets", WithTargets())
