@@ -38,9 +38,8 @@ def paired(x: Points, y: Points, metric: Metric) -> tuple[Points, Points]:
                 "is which. Name its columns lat and lon, or put latitude first in both"
             )
         if firsts != (None, None):
-            return reordered(x, [1, 0] if firsts[0] else None), reordered(
-                y, [1, 0] if firsts[1] else None
-            )
+            x_order, y_order = ([1, 0] if first else None for first in firsts)
+            return reordered(x, x_order), reordered(y, y_order)
         if [_key(name) for name in x.columns or y.columns or ()] == ["x", "y"]:
             warn_caller(
                 "haversine reads the column x as latitude, though maps use x for longitude. Name "

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import issparse
-from scipy.spatial.distance import cdist
 
 from ..arrays import Array
 from ..kernels.tiles import ABSOLUTE, ARC, ROOT, SQUARED
@@ -48,7 +47,13 @@ def resolve(metric: Metric, X: Any, Y: Any) -> Metric:
         return metric
     if not (isinstance(metric, str) and metric in NAMES):
         raise ValueError(f"metric must be one of {', '.join(NAMES)} or a function, not {metric!r}")
-    return partial(cdist, metric=metric) if metric in BY_SCIPY else metric
+    return by_scipy(metric) if metric in BY_SCIPY else metric
+
+
+def by_scipy(name: str) -> Callable[[Array, Array], Any]:
+    from scipy.spatial.distance import cdist
+
+    return partial(cdist, metric=name)
 
 
 def _check_pairwise(metric: Callable[[Array, Array], Any], X: Any, Y: Any) -> None:

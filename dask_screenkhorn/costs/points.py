@@ -1,15 +1,17 @@
 """Points in any of the forms that users keep them, with the names of their rows and columns."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from ..io.arrays import finite_array, is_path
-from ..io.files import FileReader, format_of
 from ..io.labels import Labels, is_a, labels_of
 from ..io.location import Location
+
+if TYPE_CHECKING:
+    from ..io.files import FileReader
 
 
 class Points(NamedTuple):
@@ -37,20 +39,24 @@ def read_points(value: Any, name: str, columns: Any = None, obsm: str | None = N
     if isinstance(value, Points):
         return value
     if is_path(value):
+        from ..io.files import FileReader
+
         return read_file(FileReader(), value, None if columns is None else list(columns))
     if is_a(value, "anndata", "AnnData"):
         return _from_anndata(value, name, columns, obsm)
     if columns is not None:
         value = _select(value, name, list(columns))
+    if is_a(value, "pandas", "DataFrame"):
+        _check_numeric(value, name)
     if type(value) is np.ndarray:
         return Points(as_matrix(value, name), name)
     return Points(as_matrix(value, name), name, _column_names(value), labels_of(value))
 
 
-def read_file(reader: FileReader, path: Any, columns: Sequence[str] | None) -> Points:
-    name, kind = str(Location.of(path)), format_of(path)
+def read_file(reader: "FileReader", path: Any, columns: Sequence[str] | None) -> Points:
+    name = str(Location.of(path))
     values, names = reader._read(path, columns, (2,))
-    named = names or (columns if kind in ("numpy", "zarr") else None)
+    named = names or columns
     values = as_matrix(values, name)
     return Points(
         values, name, named if named and all(named) and len(named) == values.shape[1] else None
@@ -63,6 +69,18 @@ def _select(table: Any, name: str, columns: list[Any]) -> Any:
     if absent := [column for column in columns if column not in table.columns]:
         raise ValueError(f"{name} has no column {absent[0]!r}; it has {list(table.columns)}")
     return table[columns]
+
+
+def _check_numeric(table: Any, name: str) -> None:
+    """Name the column at fault, which is often one of ids."""
+    for label, column in table.select_dtypes(exclude=["number", "bool"]).items():
+        try:
+            np.asarray(column, object).astype(np.float64)
+        except (ValueError, TypeError):
+            raise ValueError(
+                f"the column {label!r} of {name} does not hold numbers; leave it out, or make it "
+                "the index if it holds ids"
+            ) from None
 
 
 def _column_names(value: Any) -> list[Any] | None:

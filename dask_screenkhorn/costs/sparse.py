@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task
 from scipy.sparse import csr_array, diags_array, vstack
-from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Pick
 from .cost import Hold, Source, content_hash, working_dtype
-from .metrics import Metric, check_nonzero, check_varying
+from .metrics import Metric, by_scipy, check_nonzero, check_varying
 
 SCRATCH = 2**20  # entries in any dense array but the tile
 SIDE = 2**10  # points of each side that are compared at once
@@ -83,7 +82,7 @@ def _method(metric: Metric, width: int, dtype: np.dtype[Any]) -> tuple[Distances
         return _cityblock, SIDE
     if metric in ("haversine", "mahalanobis"):
         raise ValueError(f"{metric} needs dense points; pass X.toarray() and Y.toarray()")
-    function = metric if callable(metric) else partial(cdist, metric=metric)
+    function = metric if callable(metric) else by_scipy(metric)
     return partial(_on_dense, function, dtype), int(np.clip(SCRATCH // width, 1, 256))
 
 

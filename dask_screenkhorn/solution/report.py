@@ -73,3 +73,5 @@ class Report:
     value_linear: float
     entropy: float
     history: list[dict[str, Any]]
+    #: An upper bound on the mass of the plan's entries that the last pass left out.
+    skipped: float = 0.0

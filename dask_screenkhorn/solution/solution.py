@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
@@ -12,13 +11,15 @@ from scipy.special import kl_div
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
-from ..engine.writing import check_target, write_matrix
 from ..io.labels import Pair, are_named, carry_labelled
 from ..io.location import Location, Options, PathLike
 from ..transport.problem import BALANCED
-from . import bounds, mapping, matches, printing, rounding, stored
+from . import bounds, mapping, matches, printing, rounding
 from .coupling import Coupling
 from .report import Report, Screening
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 class Solution:
@@ -102,7 +103,7 @@ class Solution:
         return float(value)
 
     @cached_property
-    def plan(self) -> da.Array:
+    def plan(self) -> "da.Array":
         """P as a lazy Dask array. To store it, use `save_plan`."""
         return self._coupling.lazy()
 
@@ -165,6 +166,8 @@ class Solution:
         self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
     ) -> None:
         """Write this solution, but not its plan's entries, as a zarr group that `load` reads."""
+        from . import stored
+
         location = Location.of(path, storage_options)
         stored.write_result(location, self._coupling, self._report, self.screening, overwrite)
 
@@ -178,6 +181,8 @@ class Solution:
         progress: bool | None = None,
     ) -> None:
         """Write all n × m entries of P as a zarr array, marked complete last of all."""
+        from ..engine.writing import check_target, write_matrix
+
         location, plan = Location.of(path, storage_options), self._coupling.lazy(chunks)
         check_target(location, self.shape, plan.dtype, overwrite)
         self._coupling.verify(progress)
@@ -221,6 +226,8 @@ def load(
     A cost with another shape or fingerprint raises `ValueError`. Checking a matrix takes one pass;
     with `verify=False` that is left to the first method that makes a pass anyway.
     """
+    from . import stored
+
     coupling, report, screening = stored.read_result(Location.of(path, storage_options), M)
     if verify and not isinstance(coupling.source, str):
         coupling.verify(progress)

@@ -44,15 +44,11 @@ def write_result(
         "screening": screening and _split("screening", vars(screening), arrays),
         "cost": coupling.recipe and _split("cost", coupling.recipe, arrays),
     }
-    labels = {
+    header["labels"] = {
         side: _write_labels(side, own, arrays)
         for side, own in zip(SIDES, problem.labels, strict=True)
         if own
     }
-    if labels:
-        header["labels"] = labels
-    elif not any(map(issparse, (coupling.recipe or {}).values())):
-        header["version"] = 1  # nothing here is newer, so older releases can read it too
     write_record(location, "result", header, arrays)
 
 

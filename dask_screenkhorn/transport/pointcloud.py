@@ -2,9 +2,8 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 from scipy.sparse import csr_array, issparse
 
 from ..costs.clouds import Cloud
@@ -15,10 +14,12 @@ from ..costs.points import read_both
 from ..costs.sparse import SparseCloud
 from ..engine.current import current_runner, open_engine
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
-from ..engine.writing import check_target, write_matrix
 from ..io.location import Location, Options, PathLike
 from ..kernels.tiles import readonly
 from .statistics import STATISTICS
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 class PointCloud:
@@ -99,7 +100,7 @@ class PointCloud:
         self._measure(None)
         return float(self._divisor or 1)
 
-    def to_dask(self, chunks: Chunks = None) -> da.Array:
+    def to_dask(self, chunks: Chunks = None) -> "da.Array":
         """The cost as a lazy Dask array."""
         return lazy_matrix(self._cost(), chunks=chunk_shape(chunks))
 
@@ -113,6 +114,8 @@ class PointCloud:
         progress: bool | None = None,
     ) -> None:
         """Write the cost as a zarr array of uncompressed, checksummed chunks."""
+        from ..engine.writing import check_target, write_matrix
+
         location, chunks = Location.of(path, storage_options), chunk_shape(chunks)
         check_target(location, self.shape, self.dtype, overwrite)
         self._measure(progress)

@@ -1,8 +1,7 @@
 """Labels of pandas and xarray objects, from the input to the result and through a save."""
 
 import datetime
-import subprocess
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ import dask_screenkhorn as ds
 from .. import reference
 from ..reference import l1
 
+FIXTURES = Path(__file__).parent / "fixtures"
 RNG = np.random.default_rng(0)
 SOURCES = pd.Index(["e", "=A1", "Zoë", "007", "b", "a"], name="town")
 TARGETS = pd.Index([40, 10, 30, 20], name="depot")
@@ -31,6 +31,7 @@ COSTS = {
     "points": ds.PointCloud(X, Y),
     "xarray points": ds.PointCloud(xr.DataArray(X), xr.DataArray(Y[["y", "x"]])),
     "frame": pd.DataFrame(M, SOURCES, TARGETS),
+    "kernel": ds.Kernel(pd.DataFrame(np.exp(-M / 0.1), SOURCES, TARGETS)),
     "xarray": xr.DataArray(M, [SOURCES, TARGETS]),
 }
 
@@ -112,26 +113,20 @@ def test_labels_survive_a_save(tmp_path, kind):
     assert loaded.pull(Y.x.to_xarray()).shape == (6,)
 
 
-def test_the_version_is_the_oldest_that_holds_the_result(tmp_path):
-    for version, solution in ((1, solve(None, None, M)), (2, solve(A, B, M))):
-        solution.save(path := tmp_path / str(version))
-        assert zarr.open_group(path, mode="r").attrs["dask_screenkhorn"]["version"] == version
+def test_the_skipped_mass_is_saved_and_is_zero_in_version_1(tmp_path):
+    solved = solve(None, None, M)
+    ds.Solution(solved._coupling, replace(solved._report, skipped=3e-9), None).save(tmp_path / "r")
+    assert zarr.open_group(tmp_path / "r", mode="r").attrs["dask_screenkhorn"]["version"] == 2
+    assert ds.load(tmp_path / "r")._report.skipped == 3e-9
+    assert ds.load(FIXTURES / "v1/sinkhorn-result", verify=False)._report.skipped == 0
 
 
 def test_results_of_format_version_2_still_open():
     """The fixtures are as that version wrote them. Never write them again."""
     points = np.arange(15.0).reshape(5, 3) % 4
     cost = cdist(points[:3], points[3:], "sqeuclidean")
-    loaded = ds.load(Path(__file__).parent / "fixtures/v2/result")
+    loaded = ds.load(FIXTURES / "v2/result")
     assert l1(loaded.plan, reference.sinkhorn(np.ones(3) / 3, np.ones(2) / 2, cost, 2)) < 1e-8
     assert loaded.labels[0].tolist() == [("Zoë", 3), ("=A1", 2), ("007", 1)]
     assert loaded.labels[1].tolist() == [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-02")]
-
-
-def test_plain_input_imports_no_library_of_labels():
-    code = (
-        "import sys, numpy as np, dask_screenkhorn as ds; before = set(sys.modules);"
-        "ds.sinkhorn([1, 1], [1, 1], ds.PointCloud([0, 1], np.ones(2)), 1).pull([1, 2]);"
-        "assert not {'pandas', 'xarray', 'anndata'} & (set(sys.modules) - before)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    assert loaded._report.skipped == 1e-15

@@ -107,7 +107,7 @@ def test_to_zarr(tmp_path, scheduler):
     with pytest.raises(FileExistsError):
         ds.PointCloud(X, Y).to_zarr(path)
     with pytest.raises(ValueError, match="metric returned"):
-        ds.PointCloud(X, Y, lambda x, y: cdist(x[:9], y)).to_zarr(path, overwrite=True)
+        ds.PointCloud(X, Y, lambda x, y: cdist(x[:16], y)).to_zarr(path, overwrite=True)
     assert zarr.open_array(path, mode="r").shape == (45, 45)
     ds.PointCloud(X, Y).to_zarr(path, chunks=(16, 10), overwrite=True)
     array = zarr.open_array(path, mode="r+")

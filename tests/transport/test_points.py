@@ -4,6 +4,7 @@ import pickle
 from functools import partial
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +41,8 @@ def test_columns_are_paired_by_name():
         assert_allclose(entries(FX, FY.set_axis(list("vab"), axis=1)), COST)
     with pytest.raises(ValueError, match="share a name"):
         ds.PointCloud(FX[list("uuv")], FY[list("uvu")])
+    with pytest.raises(ValueError, match="column 'town' of Y does not hold numbers"):
+        ds.PointCloud(FX, FY.assign(town="Ely"))
 
 
 @pytest.mark.parametrize(
@@ -196,12 +199,12 @@ def test_anndata(tmp_path):
     )  # fmt: skip
     assert_allclose(entries(early, late[:, ::-1]), cdist(SX, SY, "sqeuclidean"))
     assert_allclose(entries(early[:9], late, obsm="X_pca"), COST[:9])
-    early.write_h5ad(tmp_path / "early.h5ad")
-    backed = anndata.read_h5ad(tmp_path / "early.h5ad", backed="r")
-    solution = ds.sinkhorn(None, None, ds.PointCloud(backed, late), 5.0)
-    backed.file.close()
+    with h5py.File(tmp_path / "early.h5", "w") as file:
+        anndata.io.write_elem(file, "X", early.X)
+        backed = anndata.AnnData(anndata.io.sparse_dataset(file["X"]), early.obs, genes)
+        solution = ds.sinkhorn(None, None, ds.PointCloud(backed, late), 5.0)
     pulled = solution.pull(pd.Series(Y[:, 0], late.obs_names)[::-1])
-    assert pulled.index.equals(early.obs_names)
+    assert list(pulled.index) == list(early.obs_names)
     assert_allclose(pulled, reference.plan_of(solution, cdist(SX, SY, "sqeuclidean")) @ Y[:, 0])
     for call, message in [
         (lambda: ds.PointCloud(early, late, obsm="X_umap"), r"one of \['X_pca'\]"),
