@@ -53,9 +53,8 @@ def main(argv=None):
         path, megabytes = Path(folder, "cost.zarr"), size**2 * cost.dtype.itemsize / 1e6
         print("Two workers are up. A first run also compiles the kernels.")
         timed(f"Writing a {size:,} × {size:,} cost ({megabytes:,.0f} MB)", cost.to_zarr, path)
-        rough = timed(
-            f"Screenkhorn at reg={SMOOTH:g}, a tenth of each side", ds.screenkhorn, None, None, path, SMOOTH, 0.1, 0.1
-        )
+        title = f"Screenkhorn at reg={SMOOTH:g}, a tenth of each side"
+        rough = timed(title, ds.screenkhorn, None, None, path, SMOOTH, 0.1, 0.1)
         print(rough)
         sharp = timed(f"Sinkhorn at reg={SHARP:g}", ds.sinkhorn, None, None, path, SHARP)
         print(sharp)
