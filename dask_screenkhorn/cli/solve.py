@@ -22,6 +22,7 @@ from .advice import sinkhorn_command
 from .cluster import cluster
 from .dry_run import dry_run
 from .options import refuse
+from .wording import in_flags
 
 EXACT_METHODS = {"sinkhorn": "screened", "classic": "classic"}
 
@@ -57,7 +58,8 @@ def solve(given: dict[str, Any]) -> int:
         if misses_weights(solution):
             click.echo(title(solution, mend), err=True)
     else:
-        click.echo(as_text(solution, mend))
+        advice = solution.status if solution.converged else in_flags(solution.status)
+        click.echo(as_text(solution, mend).replace(solution.status, advice))
     if given["out"]:
         solution.save(given["out"], overwrite=given["overwrite"])
     return 0 if solution.converged else options.NOT_CONVERGED

@@ -15,7 +15,8 @@ def _flags(text: str) -> str:
 _PHRASES = (
     (r", or use sinkhorn with unbalanced=", ", or use --method sinkhorn with --unbalanced"),
     (r"(overwrite=True|component=) or (?=--)", ""),
-    (r"Kernel\(path\), or (?=--)|(open_cost\(path, )?missing_chunks=.fill.\)?,? or (?=--)", ""),
+    (r"Kernel\(path\), or (?=--)", ""),
+    (r"(open_cost\([^,()]*, )?missing_chunks=.fill.\)?,? or (?=--)", ""),
     (r"pass it without Kernel", "leave out --kernel"),
     (r"pass it with load\(path, M\)", "give it with --cost"),
     (r"\b([Uu]se) sinkhorn\b", r"\1 --method sinkhorn"),

@@ -104,8 +104,10 @@ def test_a_screened_plan_says_so_first_and_gives_the_command_for_a_transport(cli
 
 
 def test_warnings_name_flags_and_come_once(cli):
-    err = cli("solve m.zarr --reg 0.1 --method classic --max-iter 1", 3).err
-    assert "above --tol 0.0001. Raise --max-iter, --tol or --reg" in err
+    for text in cli("solve m.zarr --reg 0.1 --method classic --max-iter 1", 3):
+        assert "above --tol 0.0001. Raise --max-iter, --tol or --reg" in text
+    zarr.create_array("holes.zarr", shape=(2, 2), dtype="f8")
+    assert "say so with --missing-chunks fill" in cli("solve holes.zarr --reg 1", 2).err
     np.save("a", np.r_[0, np.ones(11)])
     err = cli(f"solve {POINTS} --scale max --source-weights a.npy --normalize {EXACT}").err
     assert err.count("zero weight count toward --scale") == 1
@@ -258,7 +260,7 @@ REFUSALS = {
     f"{SOLVE} --out r.zarr": "--overwrite",
     f"{SOLVE} --out r.csv": "zarr store",
     f"{SOLVE} --out ''": "empty",
-    f"{SOLVE} --out x.npy/r.zarr": "Not a directory",
+    f"{SOLVE} --out x.npy/r.zarr": "not a writable folder",
     f"{SOLVE} --checkpoint new/r.zarr/c": "outside --out",
     f"{SOLVE} --budget 5": "--ns-budget",
     f"{SOLVE} --budget 0.5 --nt-budget 2": "cannot go with",

@@ -97,6 +97,14 @@ def test_weights_in_a_table_of_their_own_go_by_id(cli):
     assert "missing, such as '007'" in cli(f"{line} --overwrite", 2).err
 
 
+@pytest.mark.parametrize("columns", ["", "--source-columns lat,lon --target-columns lon,lat"])
+def test_columns_are_paired_by_name(cli, columns):
+    X[["lat", "lon"]].to_csv("x.csv", index=False)
+    Y[["lon", "lat"]].to_csv("y.csv", index=False)
+    line = f"solve --source x.csv --target y.csv {columns} --method sinkhorn --reg 0.1 --tol 1e-9"
+    assert json.loads(cli(f"{line} --json").out)["value_linear"] == pytest.approx((PLAN * M).sum())
+
+
 @pytest.mark.parametrize("columns", ["", "--source-columns LON,LAT --target-columns lat,lon"])
 def test_haversine_obeys_names(cli, columns):
     X[["lon", "lat"]].rename(columns=str.upper).to_csv("x.csv", index=False)
