@@ -7,47 +7,23 @@ from typing import Any
 
 import click
 import numpy as np
+from scipy.sparse import issparse
 
 from ..arrays import Array
+from ..costs.sphere import mean_places
+from ..engine.lazy import lazy_matrix
 from ..errors import OutputExistsError
 from ..io.atomic import write_file
+from ..io.labels import SIDES
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..solution.solution import Solution, load
-from . import options
-from .options import refuse
+from . import files, ids, options
+from .cluster import cluster
+from .options import EXPORT_FORMATS, refuse
 
-FORMATS = (".csv", ".parquet", ".npy", ".npz")
 
-
-@click.command()
-@click.argument("result")
-@click.option(
-    "--top-k", type=click.IntRange(1), metavar="K", help="Each point's K heaviest matches."
-)
-@click.option("--barycentric", "--map", is_flag=True, help="Each point's mean destination.")
-@click.option("--per", type=click.Choice(["source", "target"]), default="source", show_default=True,
-              help="The side whose points get matches or a destination.")  # fmt: skip
-@click.option(
-    "--values", metavar="FILE", help="What to average. [default: the other side's points]"
-)
-@click.option("--columns", metavar="A,B", callback=options.names, help="Columns of --values.")
-@click.option("--cost", metavar="COST", help="Where the cost is, if it has moved.")
-@options.store_options
-@options.file_options
-@click.option("--out", metavar="FILE", required=True, help=f"Ends in {', '.join(FORMATS)}.")
-@options.overwrite_option
-@options.cluster_options
-def export(**given: Any) -> None:
-    """Write the best matches of a saved RESULT, or its barycentric map.
-
-    Points are numbered from 0, in the order of their rows.
-
-    \b
-    Examples:
-      dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
-      dask-screenkhorn export result.zarr --barycentric --values y.npy --out mapped.npy
-    """
+def export(given: dict[str, Any]) -> None:
     options.nonempty(given)
     location = Location.of(given["out"])
     suffix = _check_output(location, given["overwrite"])
@@ -55,26 +31,46 @@ def export(**given: Any) -> None:
         raise click.UsageError("give either --top-k or --barycentric")
     if given["top_k"]:
         refuse(given, "is for --barycentric", "values")
+    else:
+        other = SIDES[given["per"] == "source"]
+        refuse(given, "is for --top-k", "with_cost", f"{other}_id")
+    if suffix == ".npy":
+        refuse(given, "needs another format: .npy holds only floats", "source_id", "target_id")
+    for side in SIDES:
+        if not given[f"{side}_id"]:
+            refuse(given, f"needs --{side}-id", side)
     if not given["cost"]:
         refuse(given, "needs --cost", "component", "kernel")
     if not given["values"]:
         refuse(given, "needs --values", "columns")
-    options.check_file_options(given, "cost", "values")
-    M = options.stored_cost(given["cost"], given) if given["cost"] else None
+    files.check_file_options(given, "cost", "values", *SIDES)
+    M = files.stored_cost(given["cost"], given) if given["cost"] else None
     solution = load(given["result"], M, verify=False)  # the export's own pass verifies
     if isinstance(reason := solution._coupling.source, str):
         raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
-    with options.cluster(given):
+    names = {
+        side: ids.id_columns(
+            given, side, solution._coupling.problem.labels[axis], solution.shape[axis]
+        )
+        for axis, side in enumerate(SIDES)
+        if suffix != ".npy" and (given["top_k"] or side == given["per"])
+    }
+    with cluster(given):
         table = (_matches if given["top_k"] else _destinations)(solution, given)
-    write_file(location, _encode(table, suffix))
+    named = {
+        name: column[table.get(side, slice(None))]
+        for side, columns in names.items()
+        for name, column in columns.items()
+    }
+    write_file(location, _encode(table, named, suffix), given["overwrite"])
     click.echo(f"wrote {len(next(iter(table.values()))):,} rows to {location}")
 
 
 def _check_output(location: Location, overwrite: bool) -> str:
     """The format to write, once it is clear that it can be written."""
     suffix = os.path.splitext(repr(location))[1].lower()
-    if suffix not in FORMATS:
-        raise click.UsageError(f"--out must end in one of {', '.join(FORMATS)}")
+    if suffix not in EXPORT_FORMATS:
+        raise click.UsageError(f"--out must end in one of {', '.join(EXPORT_FORMATS)}")
     if suffix == ".parquet":
         require_tables(parquet=True)
     if location.is_local:
@@ -91,7 +87,10 @@ def _matches(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
     indices, weights = solution.top_k(given["top_k"], int(by_source), progress=given["progress"])
     own, rank = np.nonzero(indices >= 0)
     ends = (own, indices[own, rank]) if by_source else (indices[own, rank], own)
-    return {"source": ends[0], "target": ends[1], "rank": rank + 1, "weight": weights[own, rank]}
+    table = {"source": ends[0], "target": ends[1], "rank": rank + 1, "weight": weights[own, rank]}
+    if given["with_cost"]:  # read again, since a weight that has underflowed does not give it back
+        table["cost"] = lazy_matrix(solution._coupling.cost).vindex[ends].compute()
+    return table
 
 
 def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
@@ -99,15 +98,18 @@ def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]
     carry = solution.pull if by_source else solution.push
     average = partial(carry, normalize=True, progress=given["progress"])
     if given["values"]:
-        values = options.file_reader(given).read(given["values"], given["columns"], (2,))
+        values = files.file_reader(given).read(given["values"], given["columns"], (2,))
         if len(values) != (size := solution.shape[by_source]):
             others = "targets" if by_source else "sources"
             raise ValueError(f"--values has {len(values):,} rows, but there are {size:,} {others}")
         mapped = average(values.reshape(size, -1))
     elif "metric" in recipe:
         points = recipe["Y" if by_source else "X"]
-        on_globe = recipe["metric"] == "haversine"
-        mapped = _degrees(average(_directions(points))) if on_globe else average(points)
+        if issparse(points):
+            raise click.UsageError("this result's points are sparse; give --values")
+        mapped = (
+            mean_places(average, points) if recipe["metric"] == "haversine" else average(points)
+        )
     else:
         raise click.UsageError("this result is from a matrix and holds no points; give --values")
     # A point that sends nothing has no destination, and zeros would look like one.
@@ -117,27 +119,19 @@ def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]
     return {f"x{k}": column for k, column in enumerate(mapped.T)}
 
 
-def _directions(degrees: Array) -> Array:
-    """Unit vectors. Unlike longitudes, they can be averaged across the 180th meridian."""
-    lat, lon = np.radians(degrees, dtype=np.float64).T
-    return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
-
-
-def _degrees(directions: Array) -> Array:
-    x, y, z = directions.T
-    return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
-
-
-def _encode(table: dict[str, Any], suffix: str) -> bytes:
-    buffer = io.BytesIO()
+def _encode(numbers: dict[str, Array], named: dict[str, Array], suffix: str) -> bytes:
+    buffer, table = io.BytesIO(), dict[str, Any](numbers | named)
     if suffix == ".npz":
         np.savez(buffer, **table)
     elif suffix == ".npy":
         np.save(buffer, np.column_stack(list(table.values())))
     elif suffix == ".csv":
-        formats = ["%d" if column.dtype.kind == "i" else "%.17g" for column in table.values()]
-        rows = np.column_stack(list(table.values()))
-        np.savetxt(buffer, rows, formats, ",", header=",".join(table), comments="")
+        formats = ["%d" if column.dtype.kind == "i" else "%.17g" for column in numbers.values()]
+        rows = np.column_stack([*numbers.values(), *map(ids.as_cells, named.values())])
+        formats += ["%s"] * len(named)
+        np.savetxt(
+            buffer, rows, formats, ",", header=",".join(table), comments="", encoding="utf-8"
+        )
     else:
         import pandas as pd
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine.passes import Side
+from ..io.labels import carry_labelled
 from ..kernels.tiles import Tile
 from ..transport.pricing import rank_one_cost, scaled_sums
 from ..transport.problem import BALANCED
@@ -51,15 +52,19 @@ class RoundedPlan:
         )
         return self._coupling.blockwise(partial(_block, problem.reg), rows, cols, dtype=np.float64)
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
+    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """As `Solution.push`."""
         return self._carry(x, 1, normalize, progress)
 
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
+    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """As `Solution.pull`."""
         return self._carry(y, 0, normalize, progress)
 
-    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
+        carry = partial(self._product, axis=axis, normalize=normalize, progress=progress)
+        return carry_labelled(carry, values, self._coupling.problem.labels, axis)
+
+    def _product(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
         coupling, problem = self._coupling, self._coupling.problem
         matrix, shape = features(coupling, values, axis)
         scaled = matrix * self._scalings[1 - axis][:, None]

@@ -1,10 +1,9 @@
 """`Solution`: what both solvers return."""
 
-import html
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
@@ -12,12 +11,15 @@ from scipy.special import kl_div
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
-from ..engine.writing import check_target, write_matrix
+from ..io.labels import Pair, are_named, carry_labelled
 from ..io.location import Location, Options, PathLike
 from ..transport.problem import BALANCED
-from . import bounds, mapping, matches, rounding, stored
+from . import bounds, mapping, matches, printing, rounding
 from .coupling import Coupling
 from .report import Report, Screening
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 class Solution:
@@ -50,6 +52,18 @@ class Solution:
         self.solver, self.converged, self.status = report.solver, report.converged, report.status
         self.value_linear, self.entropy = report.value_linear, report.entropy
         self.history, self.n_iter, self.passes = report.history, len(report.history), report.passes
+
+    @property
+    def labels(self) -> tuple[Any, Any]:
+        """The sources' and the targets' labels, each a pandas Index, or None if it has none."""
+        rows, cols = (
+            x.index if x and are_named(x) else None for x in self._coupling.problem.labels
+        )
+        return rows, cols
+
+    def _with_labels(self, labels: Pair) -> "Solution":
+        problem = replace(self._coupling.problem, labels=labels)
+        return Solution(replace(self._coupling, problem=problem), self._report, self.screening)
 
     @cached_property
     def potentials(self) -> tuple[Array, Array]:
@@ -89,25 +103,31 @@ class Solution:
         return float(value)
 
     @cached_property
-    def plan(self) -> da.Array:
+    def plan(self) -> "da.Array":
         """P as a lazy Dask array. To store it, use `save_plan`."""
         return self._coupling.lazy()
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
+    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """Pᵀx for a vector or a matrix with a row for each source, in one pass.
 
         `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
-        class. A target with no mass gets zeros.
+        class. A target with no mass gets zeros. Labelled rows are matched to the sources by
+        label, and give a result of the same type with the targets' labels.
         """
-        return mapping.carry(self._coupling, x, 1, normalize, progress)
+        return self._carry(x, 1, normalize, progress)
 
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Array:
+    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """P y for a vector or a matrix with a row for each target, in one pass.
 
         `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
-        A source with no mass gets zeros.
+        A source with no mass gets zeros. Labels are treated as by `push`.
         """
-        return mapping.carry(self._coupling, y, 0, normalize, progress)
+        return self._carry(y, 0, normalize, progress)
+
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
+        coupling = self._coupling
+        carry = partial(mapping.carry, coupling, axis=axis, normalize=normalize, progress=progress)
+        return carry_labelled(carry, values, coupling.problem.labels, axis)
 
     def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
         """(indices, weights) of each row's k largest entries, largest first, in one pass.
@@ -146,6 +166,8 @@ class Solution:
         self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
     ) -> None:
         """Write this solution, but not its plan's entries, as a zarr group that `load` reads."""
+        from . import stored
+
         location = Location.of(path, storage_options)
         stored.write_result(location, self._coupling, self._report, self.screening, overwrite)
 
@@ -159,11 +181,13 @@ class Solution:
         progress: bool | None = None,
     ) -> None:
         """Write all n × m entries of P as a zarr array, marked complete last of all."""
+        from ..engine.writing import check_target, write_matrix
+
         location, plan = Location.of(path, storage_options), self._coupling.lazy(chunks)
         check_target(location, self.shape, plan.dtype, overwrite)
         self._coupling.verify(progress)
         with current_runner(progress) as runner:
-            write_matrix(runner, plan, location, holds="plan")
+            write_matrix(runner, plan, location, overwrite=overwrite, holds="plan")
 
     def summary(self) -> dict[str, Any]:
         """The scalars, under their attribute names."""
@@ -178,34 +202,11 @@ class Solution:
             }
         return out | {"screening": None}
 
-    def _lines(self) -> dict[str, str]:
-        lines = {
-            "problem": f"{self.shape[0]:,} × {self.shape[1]:,}, reg={self.reg:g}",
-            "status": self.status,
-            "marginal_error": f"{self.marginal_error:.3g}",
-            "value_linear": f"{self.value_linear:.8g}",
-            "value": f"{self.value:.8g}",
-            "work": f"{self.n_iter} iterations, {self.passes:.2f} passes over M",
-        }
-        if (rho := self._coupling.problem.rho) != BALANCED:
-            lines["problem"] += f", unbalanced=({rho[0]:g}, {rho[1]:g})"
-        if kept := self.screening:
-            lines["screening"] = (
-                f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "
-                f"epsilon={kept.epsilon:.4g}, kappa={kept.kappa:.4g}"
-            )
-        return lines
-
     def __repr__(self) -> str:
-        lines = (f"  {name:15} {text}" for name, text in self._lines().items())
-        return "\n".join([f"Solution ({self.solver})", *lines])
+        return printing.as_text(self)
 
     def _repr_html_(self) -> str:
-        cells = "".join(
-            f'<tr><th>{name}</th><td style="text-align: left">{html.escape(text)}</td></tr>'
-            for name, text in self._lines().items()
-        )
-        return f"<table><caption>Solution ({html.escape(self.solver)})</caption>{cells}</table>"
+        return printing.as_html(self)
 
 
 def load(
@@ -225,6 +226,8 @@ def load(
     A cost with another shape or fingerprint raises `ValueError`. Checking a matrix takes one pass;
     with `verify=False` that is left to the first method that makes a pass anyway.
     """
+    from . import stored
+
     coupling, report, screening = stored.read_result(Location.of(path, storage_options), M)
     if verify and not isinstance(coupling.source, str):
         coupling.verify(progress)

@@ -1,7 +1,6 @@
 """What surrounds any solver: the operator, history, checkpoints and clean-up."""
 
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ..engine.passes import Vectors
 from ..engine.placement import find_workdir, stage
 from ..engine.runner import Runner
 from ..errors import ConvergenceWarning
+from ..io.arguments import warn_caller
 from ..io.location import Location
 from ..io.workstore import WorkStore
 from ..solution.coupling import Coupling
@@ -166,6 +166,5 @@ def running(task: Task, M: Any, problem: Problem, settings: Settings) -> Iterato
 
 
 def warn_unconverged(solution: Solution) -> None:
-    """Call from a public function, so that the warning points at its caller."""
     if not solution.converged:
-        warnings.warn(solution.status, ConvergenceWarning, stacklevel=3)
+        warn_caller(solution.status, ConvergenceWarning)

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from dask_screenkhorn.cli.solve import solve
+from dask_screenkhorn.cli.commands import solve
 
 MANIFEST = (Path(__file__).parents[2] / "cluster/kubernetes/job.yaml").read_text()
 CRD = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds/daskjob.yaml"
@@ -55,3 +55,4 @@ def test_the_driver_command_parses():
     assert driver["args"][:2] == ["dask-screenkhorn", "solve"]
     given = solve.make_context("solve", driver["args"][2:]).params
     assert given["scheduler"] == "$(DASK_SCHEDULER_ADDRESS)"
+    assert given["method"] == "sinkhorn"

@@ -1,6 +1,5 @@
 """Screenkhorn (Alaya, Bérar, Gasso and Rakotomamonjy, NeurIPS 2019)."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from ...arrays import Array
 from ...engine.memory import Needs
 from ...errors import AccuracyWarning
+from ...io.arguments import explains_pot_keywords, warn_caller
 from ...io.location import Options, PathLike
 from ...solution.report import Screening, Stop
 from ...solution.solution import Solution
@@ -31,6 +31,7 @@ OPTIMISER_BYTES = 700  # for each variable of SciPy's L-BFGS-B, with its lists o
 MOST_VARIABLES = 2**31 // 26  # it indexes its workspace with 32 bits
 
 
+@explains_pot_keywords
 def screenkhorn(
     a: Any,
     b: Any,
@@ -87,11 +88,10 @@ def screenkhorn(
         )
     warn_unconverged(solution)
     if solution.marginal_error > ACCURACY_LIMIT:
-        warnings.warn(
+        warn_caller(
             f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is "
             "far from a transport of a to b. Use sinkhorn for the converged plan",
             AccuracyWarning,
-            stacklevel=2,
         )
     return solution
 
