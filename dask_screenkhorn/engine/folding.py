@@ -76,17 +76,9 @@ def _visits(
                 yield i, j, work.visit(tile, row.side, col.side, cover=cover)
             else:
                 load = tiles.parts(row, col)
-                for down, some in _parts(cover):
+                for down, some in cover.parts(LEAST_PART):
                     results = work.visit(load(down, some), row[down].side, col[some].side)
                     yield slice(i.start + down.start, i.start + down.stop), j.start + some, results
-
-
-def _parts(cover: Cover) -> Iterator[tuple[slice, Array]]:
-    """Runs of rows, each with the columns that any of them wants."""
-    step = -(-LEAST_PART // int(np.diff(cover.rows).max()))
-    for rows in spans(np.append(cover.rows[:-1:step], cover.rows[-1])):
-        if (cols := cover.within(rows, slice(0, cover.cols[-1])).columns()).size:
-            yield rows, cols
 
 
 class _Tally:

@@ -10,7 +10,6 @@ from typing import Any
 import dask
 import dask.local
 import dask.threaded
-from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
 from ..io.limits import driver_memory
@@ -19,6 +18,7 @@ from .graph import Graph
 from .memory import BASELINE
 from .progress import Progress
 from .resources import DRIVER, Resources, Worker, resident_bytes
+from .threads import local_threads
 
 
 class Runner(ABC):
@@ -54,10 +54,6 @@ class Runner(ABC):
     def everywhere(self, check: Callable[[], None]) -> None:
         """Call a function once on each worker."""
         check()
-
-
-def local_threads() -> int:
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 class LocalRunner(Runner):

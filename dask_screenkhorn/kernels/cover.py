@@ -1,5 +1,7 @@
 """Which cells of a matrix are to be visited."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +45,13 @@ class Cover(NamedTuple):
     def columns(self) -> Array:
         """Those that any row wants."""
         return np.flatnonzero(np.repeat(self.wanted.any(axis=0), np.diff(self.cols)))
+
+    def parts(self, height: int) -> Iterator[tuple[slice, Array]]:
+        """Runs of about this many rows or more, each with the columns that any of them wants."""
+        step = -(-height // int(np.diff(self.rows).max()))
+        for top, bottom in pairwise([*self.rows[:-1:step].tolist(), int(self.rows[-1])]):
+            if (cols := self.within(slice(top, bottom), slice(0, self.cols[-1])).columns()).size:
+                yield slice(top, bottom), cols
 
     def narrowed(self) -> "Cover":
         """The same cover, on those columns alone."""

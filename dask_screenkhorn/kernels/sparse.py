@@ -1,11 +1,15 @@
-"""Products with a sparse sketch, held by rows."""
+"""Products with a sparse matrix that is held by rows. Each takes a span of them, for one thread."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from .jit import kernel
+from .scalar import LOG2E, exp2, fused, wide_vectors
+
+Span = tuple[int, int]
 
 
 class Sparse(NamedTuple):
@@ -17,32 +21,15 @@ class Sparse(NamedTuple):
     width: int
 
 
-def compress(groups: list[list[Array]], n: int, m: int, flipped: bool = False) -> Sparse:
-    """Sort (row, col, value) records into rows, emptying `groups` to free them as it goes."""
-    pieces = [piece for group in groups for piece in group]
-    for group in groups:
-        group.clear()
-    for piece in pieces if flipped else ():
-        piece["row"], piece["col"] = piece["col"].copy(), piece["row"].copy()
-    starts = np.zeros(n + 1, np.uint64)
-    for piece in pieces:
-        _count(piece, starts[1:])
-    np.cumsum(starts, out=starts)
-    size, cursors = int(starts[-1]), starts.copy()
-    matrix = Sparse(starts, np.empty(size, np.uint32), np.empty(size, np.float32), m)
-    while pieces:
-        _place(pieces.pop(), cursors, matrix)
-    return matrix
-
-
 @kernel
-def _count(entries: Array, counts: Array) -> None:
+def count_rows(entries: Array, counts: Array) -> None:
     for entry in entries:
         counts[entry["row"]] += np.uint64(1)
 
 
 @kernel
-def _place(entries: Array, cursors: Array, S: Sparse) -> None:
+def place(entries: Array, cursors: Array, S: Sparse) -> None:
+    """Put (row, col, value) records at their rows' cursors, and advance those."""
     for entry in entries:
         k = cursors[entry["row"]]
         S.cols[k], S.values[k] = entry["col"], entry["value"]
@@ -50,54 +37,68 @@ def _place(entries: Array, cursors: Array, S: Sparse) -> None:
 
 
 @kernel
-def dot(S: Sparse, y: Array) -> Array:
-    """S y."""
-    out = np.empty(S.starts.size - 1)
-    for i in range(out.size):
-        total = 0.0
-        for k in range(S.starts[i], S.starts[i + 1]):
-            total += S.values[k] * y[S.cols[k]]
-        out[i] = total
-    return out
+def there_and_back(
+    S: Sparse, span: Span, weights: Array, power: float, sums: Array, u: Array, pairs: Array
+) -> None:
+    """Add S v to `sums`, make `u` of those, and add Sᵀu to the result, in one read of S.
+
+    With a `power`, u is exp(weights) / sums**power. Without, it is weights × sums. `pairs` has v and
+    the result by turns, so that reading the one fetches the other.
+    """
+    cols, values, one, two = S.cols, S.values, np.uint64(1), np.uint64(2)
+    for i in range(span[0], span[1]):
+        k, stop, even, odd = S.starts[i], S.starts[i + 1], sums[i], 0.0
+        while k + one < stop:  # by hand, since the processor's own gathers are slower
+            even = fused(np.float64(values[k]), pairs[two * cols[k]], even)
+            odd = fused(np.float64(values[k + one]), pairs[two * cols[k + one]], odd)
+            k += two
+        sums[i] = total = even + odd + (values[k] * pairs[two * cols[k]] if k < stop else 0.0)
+        u[i] = own = math.exp(weights[i] - power * math.log(total)) if power else weights[i] * total
+        for k in range(S.starts[i], stop):
+            pairs[two * cols[k] + one] += values[k] * own
 
 
 @kernel
-def transposed_dot(S: Sparse, x: Array, squared: bool) -> Array:
-    """Sᵀx, or the same with S's entries squared."""
-    out = np.zeros(S.width)
-    for i in range(x.size):
-        weight = x[i]
+def squares(S: Sparse, span: Span, weights: Array, out: Array) -> None:
+    """Add to `out` each column's weighted sum of squares."""
+    for i in range(span[0], span[1]):
+        weight = weights[i]
         for k in range(S.starts[i], S.starts[i + 1]):
             value = np.float64(S.values[k])
-            out[S.cols[k]] += (value * value if squared else value) * weight
-    return out
+            out[S.cols[k]] += value * value * weight
 
 
 @kernel
-def gram(S: Sparse, y: Array, offsets: Array, weights: Array) -> tuple[Array, Array]:
-    """x = weights ⊙ (S y + offsets) and Sᵀx, in one read of S."""
-    x, out = np.empty(weights.size), np.zeros(S.width)
-    for i in range(x.size):
-        total = offsets[i]
-        for k in range(S.starts[i], S.starts[i + 1]):
-            total += S.values[k] * y[S.cols[k]]
-        x[i] = total = total * weights[i]
-        for k in range(S.starts[i], S.starts[i + 1]):
-            out[S.cols[k]] += S.values[k] * total
-    return x, out
-
-
-@kernel
-def census(S: Sparse, row_rate: Array, col_rate: Array) -> tuple[Array, Array]:
+def census(S: Sparse, span: Span, row_rate: Array, col_rate: Array, rows: Array, out: Array) -> None:
     """For each row and each column of a sketch: its entries, and those that were kept by chance."""
-    rows, cols = np.zeros((row_rate.size, 2)), np.zeros((col_rate.size, 2))
-    for i in range(row_rate.size):
+    for i in range(span[0], span[1]):
         lucky = 0.0
         for k in range(S.starts[i], S.starts[i + 1]):
             j = S.cols[k]
             chance = np.float64(S.values[k] * (row_rate[i] + col_rate[j]) < 1.001)
             lucky += chance
-            cols[j, 0] += 1
-            cols[j, 1] += chance
+            out[j, 0] += 1
+            out[j, 1] += chance
         rows[i, 0], rows[i, 1] = S.starts[i + 1] - S.starts[i], lucky
-    return rows, cols
+
+
+@kernel
+def refill(
+    S: Sparse, span: Span, logs: Array, slope: float, offsets: Array, y: Array, tops: Array
+) -> None:
+    """Set S to exp(slope × logs + offsets + y - tops), where `tops` makes each row's largest 1."""
+    wide_vectors()
+    cols, values = S.cols, S.values
+    for i in range(span[0], span[1]):
+        k, top = S.starts[i], -1e300
+        while k < S.starts[i + 1]:
+            exponent = fused(slope, logs[k], y[cols[k]]) + offsets[k]
+            top = exponent if exponent > top else top
+            k += np.uint64(1)
+        tops[i] = top
+        while k > S.starts[i]:
+            k -= np.uint64(1)
+            values[k] = (fused(slope, logs[k], y[cols[k]]) + offsets[k] - top) * LOG2E
+    own = values[S.starts[span[0]] : S.starts[span[1]]]
+    for q in range(own.size):
+        own[q] = exp2(min(own[q], np.float32(1)))

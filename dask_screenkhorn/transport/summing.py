@@ -13,6 +13,7 @@ from ..kernels.scalar import LN2
 from ..kernels.select import reach
 from ..kernels.sweep import ENTRY, LIFT, NO_SAMPLING, STRIP, Sampling, Swept, sweep
 from ..kernels.tiles import BLOCK, Tile, dense, readonly, subtile, transposed
+from .links import LinkRequest, draw
 from .logs import finite_or_zero, log_sum
 
 # A sweep may drop terms this far, in nats, below a tile's mass; a column sum this close to that
@@ -73,10 +74,11 @@ class SumTile:
     fit: float
     double: bool
     sketch: tuple[float, int] | None  # its unit and its seed
+    links: LinkRequest | None
     flipped: bool
 
     def __call__(self, tile: Tile, rows: Side, cols: Side, cover: Cover | None = None) -> Results:
-        cells = "cell" in rows.vectors
+        cells, given = "cell" in rows.vectors, cover
         if cells:
             cover = cover or Cover.full(_changes(rows["cell"]), _changes(cols["cell"]))
         runs = cover.runs(joined=not cells) if cover else all_runs(*tile.shape)
@@ -98,6 +100,8 @@ class SumTile:
         results |= {"moments": moments, "forbids": bool(swept.forbids)}
         if self.sketch:
             results["entries"] = _named(swept, rows, cols)
+        if self.links:
+            results |= draw(tile, given, rows, cols, f, self.reg, self.links)
         if "rank" in rows.vectors:
             results["reach"] = np.full(len(g), -np.inf)
             reach(tile, np.empty(BLOCK, tile.dtype), _plain(rows["rank"]), results["reach"])

@@ -9,7 +9,9 @@ from ..arrays import Array
 from ..costs.bounds import Peaks
 from ..engine.engine import RunsPasses
 from ..engine.passes import COLS, ROWS, WHOLE, Field, Pass, Results
-from ..kernels.sparse import Sparse, compress
+from . import links
+from .links import LinkRequest, Links
+from .sketches import Sketch
 from .logs import finite_or_zero, log_sum
 from .operator import Passes
 from .skipping import Negligible, Skipped
@@ -47,6 +49,7 @@ class Request:
     #: Lines with a tiny share of the mass cost more to sum; those not marked get an upper bound.
     exact: tuple[Array, Array] | None = None
     sketch: SketchRequest | None = None
+    links: LinkRequest | None = None
     negligible: Negligible | None = None
     rank: Array | None = None  # of the rows, to find `Sums.reach`
     double: bool = False  # exponentiate a float32 cost in float64
@@ -75,7 +78,8 @@ class Sums:
     forbids: bool  # whether some cost is infinite
     fitted: int | None = None  # the side whose potential the pass set
     log_skipped: float = -np.inf  # a bound on the mass that the marginals leave out
-    sketch: Sparse | None = None
+    sketch: Sketch | None = None
+    links: Links | None = None
     reach: Array | None = None  # the highest rank among the rows that may send to each column
 
 
@@ -133,12 +137,14 @@ def _sum(passes: RunsPasses, request: Request, skipped: Skipped | None, flipped:
     if peaks:
         peaks.record(f, g, asked.reg, _peak_table(peaks, found), skipped and skipped.cover.wanted)
     groups = [pieces for pieces, _ in found.pop("entries", {}).values()]
+    sides = [found.pop(name) for name in links.FIELDS if asked.links]
     moments: Moments = found["moments"]
     (f, g), lines = map(_swap, ((f, g), lines)) if flipped else ((f, g), lines)
     return Sums(
         f, g, *lines, mean_cost=moments.mean_cost, mean_log=moments.mean_log,
         forbids=found["forbids"], fitted=int(flipped) if asked.fits else None,
-        sketch=compress(groups, len(f), len(g), flipped) if asked.sketch else None,
+        sketch=Sketch.of(groups, len(f), len(g), flipped) if asked.sketch else None,
+        links=asked.links and links.collect(sides[::-1] if flipped else sides, f, g, asked.reg, asked.links),
         reach=found.get("reach"),
     )  # fmt: skip
 
@@ -156,26 +162,27 @@ def _work(request: Request, peaks: Peaks | None, skipped: Skipped | None, flippe
         "moments": Field(WHOLE, Moments.merge),
         "forbids": Field(WHOLE, bool.__or__),
     }
+    if sketch or request.links:
+        rows["place"], cols["place"] = np.arange(n, dtype=np.int32), np.arange(m, dtype=np.int32)
+    if request.links:
+        fields |= links.FIELDS
     if sketch:
-        rows |= _sketching(n, sketch.rates[0]) | {"quota": sketch.quotas[0].astype(np.float32)}
-        cols |= _sketching(m, sketch.rates[1])
+        rows["rate"], cols["rate"] = (rates.astype(np.float32) for rates in sketch.rates)
+        rows["quota"] = sketch.quotas[0].astype(np.float32)
         fields["entries"] = Field(ROWS, merge_entries)
     if request.rank is not None:
         rows["rank"], fields["reach"] = request.rank, Field(COLS, np.maximum, -np.inf)
     if peaks:
         rows["cell"], cols["cell"] = peaks.cell_of
         fields["peaks"] = Field(WHOLE, list.__add__)
+    width = links.LINK_BYTES // 8 * request.links.slots if request.links else 1
     visit = SumTile(
         request.reg, fit[0].strength if fit else 0.0, request.double,
-        sketch and (sketch.log_unit, sketch.seed), flipped,
+        sketch and (sketch.log_unit, sketch.seed), request.links, flipped,
     )  # fmt: skip
     return Pass(
-        request.name, visit, fields, rows, cols, cover=skipped and skipped.cover, streams=True
+        request.name, visit, fields, rows, cols, width, cover=skipped and skipped.cover, streams=True
     )
-
-
-def _sketching(size: int, rates: Array) -> dict[str, Array]:
-    return {"rate": rates.astype(np.float32), "place": np.arange(size, dtype=np.int32)}
 
 
 def _peak_table(peaks: Peaks, found: Results) -> Array:

@@ -63,7 +63,7 @@ class Iterate:
     def without_sketch(self) -> "Iterate":
         """The same iterate, fit to be kept. What has been worked out of it carries over."""
         _, light = self.error, copy.copy(self)
-        vars(light)["sums"] = replace(self.sums, sketch=None)
+        vars(light)["sums"] = replace(self.sums, sketch=None, links=None)
         return light
 
     def sinkhorn_step(self, axis: int) -> Array:

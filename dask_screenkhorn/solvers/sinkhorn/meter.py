@@ -22,18 +22,22 @@ class Meter:
 
     def __init__(self, passes: RunsPasses, sampler: Sampler | None, tol: float = 0.0) -> None:
         self.passes, self.sampler = passes, sampler
-        self._share = min(SKIPPED * tol, MOST_SKIPPED)
+        self.tol, self._share = tol, min(SKIPPED * tol, MOST_SKIPPED)
         self._exact: tuple[Array, Array] | None = None
+        self.depth = 0.0  # nats; if set, sketches are deep
         self.rank: Array | None = None  # if set, the next pass also tests feasibility with it
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Measure at (f, g), after making one side exact if the pass can do that for nothing."""
         targets, sampler = log_targets(problem, f, g), self.sampler if sketch else None
         rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in softness(problem)))
+        depth = self.depth if sampler else 0.0
+        share = self._share * np.exp(-depth)
         request = Request(
             f, g, problem.reg, fits=(rows, cols), exact=self._exact, rank=self.rank,
-            sketch=sampler.request(targets) if sampler else None,
-            negligible=Negligible(*targets, self._share) if self._share else None,
+            sketch=sampler.request(targets) if sampler and not depth else None,
+            links=sampler.request_links(depth) if sampler and depth else None,
+            negligible=Negligible(*targets, share) if share else None,
         )  # fmt: skip
         sums = measure(self.passes, request)
         check_reachable(problem, sums)
@@ -41,17 +45,19 @@ class Meter:
         self._exact = faint(sums.log_rows), faint(sums.log_cols)
         if sampler and request.sketch and sums.sketch:
             sampler.learn(request.sketch, sums.sketch)
+        if sampler and sums.links:
+            sampler.learn_links(sums.links, (sums.log_rows, sums.log_cols))
         f, g = recentred(problem, sums.f, sums.g)
         return Iterate(problem, replace(sums, f=f, g=g))
 
     def balanced(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """The same for potentials of which only g can be trusted: one side is made exact."""
-        free = self.passes.whole is not None
+        free = self.passes.whole is not None or bool(self.depth)
         point = self.at(problem, f, g, sketch=sketch and free)
         return self.settled(point, sketch=sketch)
 
     def settled(self, point: Iterate, *, sketch: bool = True) -> Iterate:
-        if point.sums.fitted is not None:
+        if point.sums.fitted is not None or point.sums.links:
             return point
         return self.at(point.problem, *point.fitted(0), sketch=sketch)
 

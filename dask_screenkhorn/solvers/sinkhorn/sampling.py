@@ -3,8 +3,9 @@
 import numpy as np
 
 from ...arrays import Array
-from ...kernels.sparse import Sparse, census
-from ...transport.logs import log_sum, middle
+from ...transport.links import LinkRequest, Links
+from ...transport.sketches import Sketch
+from ...transport.logs import capped_exp, log_sum, middle
 from ...transport.sums import SketchRequest
 
 # Entries for each row and each column. Where a pass makes neither side exact, the sketch must steer
@@ -14,6 +15,7 @@ ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 HIGHEST_RATE = 1e18
+SLOTS = 17  # for each point and slope of a deep sketch
 
 
 class Sampler:
@@ -23,8 +25,8 @@ class Sampler:
     lies in a few entries needs a far higher one to show the faint links that decide its potential.
     """
 
-    def __init__(self, shape: tuple[int, int], density: int) -> None:
-        self.density = density
+    def __init__(self, shape: tuple[int, int], density: int, slots: int = SLOTS) -> None:
+        self.density, self.slots = density, slots
         self._keeps_all = shape[0] * shape[1] <= OVERSHOOT * density * sum(shape)
         self._rates = [
             np.full(size, HIGHEST_RATE if self._keeps_all else float(density)) for size in shape
@@ -35,6 +37,7 @@ class Sampler:
         #: bulk of a typical row.
         self.in_use: tuple[Array, ...] = ()
         self.depth = 0.0
+        self.stiff = False  # whether its problem needed the multilevel preconditioner
 
     def calibrate(self, log_rows: Array) -> None:
         """Set the first rates from the logs of a few rows of the plan, at any scale."""
@@ -62,11 +65,24 @@ class Sampler:
         self.depth = max(float(np.log(middle(self._rates[0]) / self.density)), 0.0)
         return SketchRequest((rows, cols), (down, across), log_sum(log_targets[1]), self._seed)
 
-    def learn(self, request: SketchRequest, sketch: Sparse) -> None:
+    def learn(self, request: SketchRequest, sketch: Sketch) -> None:
         """Move each point's rate toward the number of entries that it should have."""
         if not self._keeps_all:
-            counts = census(sketch, *request.rates)
+            counts = sketch.census(*request.rates)
             self._rates = list(map(self._adjusted, self._rates, counts, self._wanted))
+
+    def request_links(self, depth: float) -> LinkRequest:
+        """A deep sketch that reaches about this many nats below the plan."""
+        self._seed += 1
+        slope = min(4 / depth, 1 / 4)
+        return LinkRequest((1.0, slope**0.5, slope), self.slots, self._seed)
+
+    def learn_links(self, links: Links, log_marginals: tuple[Array, Array]) -> None:
+        """Set each point's rate by the level down to which it drew entries."""
+        if not self._keeps_all:
+            for axis, (bars, logs) in enumerate(zip(links.bars, log_marginals, strict=True)):
+                rates = capped_exp(logs - bars) * (self.density / self.slots)
+                self._rates[axis] = np.clip(rates, self.density / 2, HIGHEST_RATE)
 
     def _adjusted(self, rates: Array, counts: Array, wanted: Array | float) -> Array:
         # Only entries kept by chance respond to the rate, so their share is the count's elasticity.

@@ -154,4 +154,4 @@ def _begin(job: Job, meter: Meter, init: tuple[Array, Array] | None) -> Iterate:
             return point
     if not meter.sampler:
         return meter.balanced(problem, *problem.log_weights)
-    return meter.balanced(*from_sample(job.passes, problem, meter.sampler))
+    return meter.balanced(*from_sample(job.passes, problem, meter))

@@ -12,6 +12,7 @@ from ...transport.problem import Problem
 from ...transport.summing import check_entries
 from ...transport.sums import Request, measure
 from .dual import Iterate, softness
+from .leap import DEEP
 from .meter import Meter
 from .sampling import DENSITY, Sampler
 from .scaling import ROUGH_ERROR, epsilon_scaling
@@ -19,18 +20,21 @@ from .steps import screened_steps
 
 SAMPLE = 500  # rows
 # In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
-COLD_SPREAD, WARM_SPREAD = 25.0, 1200.0
+COLD_SPREAD, WARM_SPREAD = 25.0, 2500.0
 UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
+PATTERNED = 0.25  # with this share of its pairs forbidden, a sample says little of a problem
 SAMPLE_STEPS = 40
 PARTNERS = 15.0  # columns that a row of the sample must still spread its mass over
 
 
-def from_sample(passes: Passes, problem: Problem, sampler: Sampler) -> tuple[Problem, Array, Array]:
+def from_sample(passes: Passes, problem: Problem, meter: Meter) -> tuple[Problem, Array, Array]:
     """The problem at a reg to start from, and potentials for it. Only g is of any use.
 
     Solve on a few hundred rows and columns, and fit every column to those rows.
     """
     (n, m), room = passes.shape, passes.engine.budget.returned // (3 * passes.dtype.itemsize)
+    sampler = meter.sampler
+    assert sampler
     size = max(min(SAMPLE, room // m, int(np.sqrt(n * m)) // 8), 32)
     (rows, a), (cols, b) = (
         _draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights)
@@ -39,7 +43,8 @@ def from_sample(passes: Passes, problem: Problem, sampler: Sampler) -> tuple[Pro
     costs = passes.entries(wanted, np.ones(m, bool))
     if not float(costs.max()) - float(costs.min()) <= UNREACHABLE * problem.reg:
         check_entries(costs, passes.names(0)[rows], passes.names(1))
-        _allow_all(costs, problem.reg)
+        if _allow_all(costs, problem.reg) > PATTERNED and sampler.slots:
+            meter.depth = DEEP
 
     square = np.ascontiguousarray(costs[:, cols])
     spread = _spread(square)
@@ -70,12 +75,16 @@ def _draw(log_weights: Array, size: int, seed: int) -> tuple[Array, Array]:
     return picks, counts * edges[-1] / size
 
 
-def _allow_all(costs: Array, reg: float) -> None:
-    """Make forbidden pairs merely dear: a sample can be infeasible when its problem is not."""
+def _allow_all(costs: Array, reg: float) -> float:
+    """Make forbidden pairs merely dear, and give their share.
+
+    A sample can be infeasible when its problem is not.
+    """
     least = costs.min(axis=1, keepdims=True)
     least[least - np.min(least, initial=np.finfo(costs.dtype).max) > UNREACHABLE * reg] = -np.inf
     allowed = costs <= least + UNREACHABLE * reg
     costs[~allowed] = (costs[allowed].max() if allowed.any() else 0) + 5 * reg
+    return 1 - float(allowed.mean())
 
 
 def _spread(costs: Array) -> float:
@@ -90,7 +99,7 @@ def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
     Once each row has only a few partners, their potentials say more about the sample than about
     the points left out of it.
     """
-    meter = Meter(OneTile(costs), Sampler(costs.shape, DENSITY // 2))
+    meter = Meter(OneTile(costs), Sampler(costs.shape, DENSITY // 2, 0))
     first = meter.at(problem.with_reg(reg), *problem.log_weights)
     noise = 8 * float(np.finfo(costs.dtype).eps)
     for _, point in islice(

@@ -1,9 +1,10 @@
 """The two exact iterations. Each yields, for ever, the name of a step and where it led."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import TypeAlias
 
 from .dual import Iterate
+from .leap import DEEP, leap
 from .meter import Meter
 from .sketch import sketch_step
 
@@ -11,6 +12,8 @@ Steps: TypeAlias = Iterator[tuple[str, Iterate]]
 
 # In nats, by whether a pass makes a side exact. If it does not, too long a step wrecks that side.
 RADIUS, LARGEST_RADIUS = {False: 3.0, True: 8.0}, 64.0
+HELD = 0.08
+LEAPS, MOST_LEAPS = 3, 6
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 
 
@@ -26,21 +29,38 @@ def screened_steps(meter: Meter, noise: float, point: Iterate) -> Steps:
     Sinkhorn's step, which always does, takes over when it does not."""
     assert meter.sampler
     radius = RADIUS[point.sums.fitted is not None] + meter.sampler.depth / 2
+    enough, leaps = max(meter.tol / 5, noise), LEAPS * bool(meter.sampler.slots)
     while True:
+        if point.sums.links:
+            point, leaps = (yield from _leaps(meter, point, enough)), leaps - 1
         accepted, fitted = False, point.sums.fitted is not None
         if point.sums.sketch and (fitted or point.error < WILD or point.gain(0) < 0.1):
             f, g = point.potentials
-            x, y, boxed = sketch_step(point, radius, meter.sampler)
+            step = sketch_step(point, radius, meter.sampler, meter.tol / 5)
+            if leaps > 0 and step.left > HELD * min(point.error, 1) and step.left > 2 * enough:
+                meter.depth = DEEP
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
-                trial = meter.at(point.problem, f + length * x, g + length * y)
+                trial = meter.at(point.problem, f + length * step.x, g + length * step.y)
                 accepted = trial.error < point.error / 2 or point.rise_to(trial, noise) <= 0
                 yield name, trial
-                if accepted:
-                    point = trial
-                    radius = min(2 * radius, LARGEST_RADIUS) if boxed and length == 1 else radius
+                if accepted or trial.sums.links:
+                    point, accepted = trial, True
+                    radius = min(2 * radius, LARGEST_RADIUS) if step.boxed and length == 1 else radius
                     break
                 radius = max(radius / 2, 1e-3)
         if not accepted:
             axis = point.loose if fitted else int(point.gain(1) > point.gain(0))
             point = meter.at(point.problem, *point.fitted(axis))
             yield "sinkhorn", point
+
+
+def _leaps(meter: Meter, point: Iterate, enough: float) -> Generator[tuple[str, Iterate], None, Iterate]:
+    """Long steps, until one is short enough for a plain sketch to go on from."""
+    for count in range(1, MOST_LEAPS + 1):
+        step, (f, g) = leap(point, enough), point.potentials
+        meter.depth = step.depth * (count < MOST_LEAPS)
+        point = meter.at(point.problem, f + step.x, g + step.y)
+        yield "leap", point
+        if not point.sums.links:
+            break
+    return point

@@ -1,0 +1,184 @@
+"""Solving the transport problem on a sparse model of the plan, by Newton's method.
+
+The rows are always exact, so the dual is a function of the columns' step y alone.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...transport.logs import CLAMP, capped_exp
+from ...transport.sketches import Sketch
+from .dual import reward
+from .multilevel import Multilevel
+
+CG_STEPS, PLAIN_STEPS = 200, 14  # in all, and before the multilevel preconditioner is worth making
+COUNT=[0]
+REACH, LONGEST_REACH = 4.0, 1024.0  # nats that one Newton step may move a column: at first, and ever
+TINY = 1e-130
+
+
+class Scaled(NamedTuple):
+    """A model at some y: diag(exp(shifts)) (S diag(v) + left rightᵀ)."""
+
+    S: Sketch
+    shifts: Array
+    v: Array
+    left: Array
+    right: Array
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The model at y, with its rows scaled by the exp(x) that makes them exact."""
+
+    model: Scaled
+    x: Array
+    y: Array
+    u: Array  # exp(x + shifts)
+    rows: Array
+    cols: Array
+    targets: Array  # of the columns
+    value: float
+    noise: float  # of the value
+
+    @property
+    def spread(self) -> float:
+        """The mass in the rank-one term."""
+        return float((self.u @ self.model.left) * self.model.right.sum())
+
+    @cached_property
+    def error(self) -> float:
+        return float(np.abs(self.cols - self.targets).sum())
+
+
+class SparseDual:
+    """`model(y)` stands in for the plan. A `changing` one has other entries at each y."""
+
+    def __init__(
+        self,
+        model: Callable[[Array], Scaled],
+        log_targets: tuple[Array, Array],
+        soft: tuple[float, float],
+        *,
+        changing: bool = False,
+        stiff: bool = False,
+    ) -> None:
+        self.model, self.log_targets, self.soft = model, log_targets, soft
+        self.stiff, self._changing = stiff, changing  # `stiff` once the preconditioner is needed
+        self._levels: Multilevel | None = None
+
+    def at(self, y: Array) -> Trial:
+        (log_a, log_b), (first, second) = self.log_targets, self.soft
+        model, power = self.model(y), 1 / (1 + first)
+        weights = np.minimum(power * (log_a + first * model.shifts), CLAMP)
+        trip = model.S.trip(model.v, model.left * model.right.sum() + TINY, weights, power)
+        x = power * (log_a - model.shifts - np.log(trip.sums))
+        rows, cols = trip.u * trip.sums, model.v * trip.back + model.right * (model.left @ trip.u)
+        targets = capped_exp(log_b - second * y)
+        value = rows.sum() - reward(log_a, first, x) - reward(log_b, second, y)
+        noise = 1 + rows @ np.abs(x) + targets @ np.abs(y)
+        noise = 1e-14 * noise + 1e-7 * self._changing  # whose entries are rounded afresh
+        return Trial(model, x, y, trip.u, rows, cols, targets, value, noise)
+
+    def sinkhorn(self, trial: Trial) -> Array:
+        wanted = self.log_targets[1] - self.soft[1] * trial.y
+        return trial.y + (wanted - np.log(trial.cols + TINY**2)) / (1 + self.soft[1])
+
+    def descend(
+        self, trial: Trial, goal: float, low: Array | float = -np.inf, high: Array | float = np.inf
+    ) -> Iterator[Trial]:
+        """This trial, and then projected Newton steps with a backtracking line search."""
+        reach = REACH
+        while True:
+            yield trial
+            gradient = trial.cols - trial.targets
+            free = np.where(gradient > 0, trial.y > low, trial.y < high)
+            if (error := np.abs(gradient[free]).sum()) <= goal:
+                break
+            step = self._direction(trial, free, reach, max(0.7 * goal, error * min(0.2, error**0.5)))
+            for length in 0.25 ** np.arange(6):
+                new = self.at(np.clip(trial.y + length * step, low, high))
+                if self._changing:  # steps are then long, and overshoot here and there
+                    new = self.at(np.clip(self.sinkhorn(new), new.y - 5, new.y + 5))
+                fall = trial.value - new.value
+                if fall > trial.noise or (fall > -trial.noise and _gentler(trial, new)):
+                    break
+            else:
+                break
+            trial, reach = new, min(reach * 4, LONGEST_REACH) if length == 1 else max(reach * length, 1.0)
+
+    def _direction(self, trial: Trial, free: Array, reach: float, goal: float) -> Array:
+        """A Newton direction on the free columns, by preconditioned conjugate gradients.
+
+        The Hessian is a graph Laplacian, so adding |gradient|/reach to its diagonal keeps every
+        component of the direction within `reach`.
+        """
+        (S, _, v, left, right), (first, second) = trial.model, self.soft
+        residual = np.where(free, trial.targets - trial.cols, 0)
+        weights = trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2))
+        leak = 1e-12 * trial.cols + second * trial.targets + np.abs(residual) / reach + TINY**2
+        diagonal = trial.cols + leak
+        scaling = free / np.maximum(diagonal - v * v * S.squares(weights), leak + 1e-9 * trial.cols)
+
+        def times(direction: Array) -> Array:
+            trip = S.trip(v * direction, left * (right @ direction), weights)
+            return free * (diagonal * direction - v * trip.back - right * (left @ trip.u))
+
+        step = np.zeros(len(v))
+        if not self.stiff:
+            self.stiff = not _solve(times, scaling.__mul__, step, residual, goal, PLAIN_STEPS)
+        if self.stiff:
+            if self._changing or not self._levels:
+                self._levels = Multilevel(S.matrix, trial.u, v)
+            levels, spread = self._levels, trial.u * left
+            levels.ground(
+                first * trial.rows + spread * right.sum(),
+                leak + right * spread.sum() + ~free * trial.cols,
+            )
+            _solve(times, lambda r: scaling * r + free * levels.correction(r), step, residual, goal)
+        return step
+
+
+def _gentler(old: Trial, new: Trial) -> bool:
+    """Whether the gradients say that the dual fell, where its own rounding hides that."""
+    gradients = old.cols - old.targets + new.cols - new.targets
+    return bool(gradients @ (new.y - old.y) < 0 or new.error < old.error)
+
+
+def _solve(
+    times: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    step: Array,
+    residual: Array,
+    goal: float,
+    most: int = CG_STEPS,
+) -> bool:
+    """Conjugate gradients, in place. Returns whether more of them would be of no use."""
+    direction = precondition(residual)
+    size = residual @ direction
+    for _ in range(most):
+        image = times(direction); COUNT[0] += 1
+        if not (curvature := direction @ image) > 0:
+            return True
+        step += size / curvature * direction
+        residual -= size / curvature * image
+        if np.abs(residual).sum() <= goal:
+            return True
+        size, before = residual @ (scaled := precondition(residual)), size
+        direction = scaled + size / before * direction
+    return False
+
+
+def corrected(own: Array, found: Array, wanted: Array) -> Array:
+    """The marginal to ask of a model that has `own` where the plan has `found`.
+
+    The model is asked for the change that the plan needs, so its step is exactly zero at the
+    optimum however noisy it is. Far from there, its present error says nothing.
+    """
+    relevance = np.minimum(2 * wanted / found, 1) ** 2
+    return np.maximum(wanted + relevance * (own - found), wanted * np.minimum(own / found, 1) / 4)
