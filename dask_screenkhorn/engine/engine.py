@@ -36,6 +36,9 @@ class RunsPasses(Protocol):
     def whole(self) -> int | None:
         """0 if a streaming pass sees whole rows, and 1 if whole columns."""
 
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
     def run(self, work: Pass) -> Results: ...
 
 
@@ -45,7 +48,7 @@ class OneTile:
     whole = ROWS
 
     def __init__(self, tile: Array) -> None:
-        self.tile = readonly(tile)
+        self.tile, self.dtype = readonly(tile), tile.dtype
 
     def run(self, work: Pass) -> Results:
         n, m = self.tile.shape

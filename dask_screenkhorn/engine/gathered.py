@@ -65,7 +65,7 @@ class Gathered:
         store: WorkStore | None = None,
     ) -> None:
         """`rows` and `cols` each have a mask, "wanted", and any vectors that `transform` needs."""
-        self._engine, self._store = engine, store
+        self._engine, self._store, self.dtype = engine, store, engine.cost.dtype
         self._make = partial(_gather, transform, store)
         self.shape = int(rows["wanted"].sum()), int(cols["wanted"].sum())
         limit = engine.budget.tile_limit // 2

@@ -56,6 +56,7 @@ class MemoryBudget:
     gathered_in_store: bool = False
     returned: int = 0
     kept: int = 0
+    widest: int = 1  # numbers for each row and column that a pass has room for
     worker_peak: int = 0  # on the smallest
     driver_peak: int = 0
 
@@ -190,8 +191,14 @@ class _Request(NamedTuple):
         return MemoryBudget(
             resources, layout, limits.tile, spare, item * math.prod(source.shape), staged=staged,
             gathered=gathered, gathered_in_store=in_store, returned=returned, kept=kept,
-            worker_peak=worker, driver_peak=driver,
+            widest=self.widest(layout), worker_peak=worker, driver_peak=driver,
         )  # fmt: skip
+
+    def widest(self, layout: Layout) -> int:
+        """A pass whose visits make no copies of their tiles can use that room for its results."""
+        sides = sum(max(len(band.index) for band in bands) for bands in (layout.rows, layout.cols))
+        room = min(_room(worker) // (2 * worker.threads) for worker in self.resources.workers)
+        return max(room // (32 * sides), self.needs.width)
 
     def driver_base(self) -> int:
         source = self.cost.source

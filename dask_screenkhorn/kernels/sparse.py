@@ -69,7 +69,9 @@ def squares(S: Sparse, span: Span, weights: Array, out: Array) -> None:
 
 
 @kernel
-def census(S: Sparse, span: Span, row_rate: Array, col_rate: Array, rows: Array, out: Array) -> None:
+def census(
+    S: Sparse, span: Span, row_rate: Array, col_rate: Array, rows: Array, out: Array
+) -> None:
     """For each row and each column of a sketch: its entries, and those that were kept by chance."""
     for i in range(span[0], span[1]):
         lucky = 0.0

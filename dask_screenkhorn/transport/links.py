@@ -45,7 +45,13 @@ FIELDS = {"row links": Field(ROWS, _best, -np.inf), "col links": Field(COLS, _be
 
 
 def draw(
-    tile: Tile, cover: Cover | None, rows: Side, cols: Side, f: Array, reg: float, asked: LinkRequest
+    tile: Tile,
+    cover: Cover | None,
+    rows: Side,
+    cols: Side,
+    f: Array,
+    reg: float,
+    asked: LinkRequest,
 ) -> Results:
     """The links within one tile."""
     (n, m), slopes = tile.shape, np.array(asked.slopes)

@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..engine.engine import RunsPasses
 from ..engine.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
 from ..kernels.products import both_products, exponentiate
-from ..kernels.tiles import BLOCK, Tile
+from ..kernels.tiles import BLOCK, Tile, readonly
 from .operator import Passes
 from .skipping import Negligible, Skipped
 
@@ -39,8 +39,12 @@ class Conditional:
 
 def plan_tile(reg: float, tile: Tile, rows: Side, cols: Side, dtype: Any = None) -> Array:
     """exp(f + g - tile/reg), from the sides' vectors of those names. At most about 1."""
-    out = np.empty(tile.shape, dtype or tile.dtype)
-    exponentiate(tile, np.empty(BLOCK, tile.dtype), rows["f"].copy(), cols["g"].copy(), reg, out)
+    return exponentials(tile, rows["f"], cols["g"], reg, dtype or tile.dtype)
+
+
+def exponentials(tile: Tile, f: Array, g: Array, reg: float, dtype: Any) -> Array:
+    out = np.empty(tile.shape, dtype)
+    exponentiate(readonly(tile), np.empty(BLOCK, tile.dtype), f.copy(), g.copy(), reg, out)
     return out
 
 

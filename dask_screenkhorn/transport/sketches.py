@@ -82,9 +82,14 @@ class Sketch:
             lambda span, out: sparse.census(S, span, row_rate, col_rate, rows, out), 2
         )
 
-    def refilled(self, logs: Array, slope: float, offsets: Array, y: Array) -> tuple["Sketch", Array]:
+    def refilled(
+        self, logs: Array, slope: float, offsets: Array, y: Array
+    ) -> tuple["Sketch", Array]:
         """The same pattern with exp(slope × logs + offsets + y - tops), and each row's top."""
-        S, tops = self.matrix._replace(values=np.empty(self.size, np.float32)), np.empty(self.shape[0])
+        S, tops = (
+            self.matrix._replace(values=np.empty(self.size, np.float32)),
+            np.empty(self.shape[0]),
+        )
         in_threads(lambda span: sparse.refill(S, span, logs, slope, offsets, y, tops), self._spans)
         return Sketch(S), tops
 

@@ -11,9 +11,9 @@ from ..engine.engine import RunsPasses
 from ..engine.passes import COLS, ROWS, WHOLE, Field, Pass, Results
 from . import links
 from .links import LinkRequest, Links
-from .sketches import Sketch
 from .logs import finite_or_zero, log_sum
 from .operator import Passes
+from .sketches import Sketch
 from .skipping import Negligible, Skipped
 from .summing import DROPPED, MARGIN, Moments, SumTile, merge_entries
 
@@ -181,7 +181,14 @@ def _work(request: Request, peaks: Peaks | None, skipped: Skipped | None, flippe
         sketch and (sketch.log_unit, sketch.seed), request.links, flipped,
     )  # fmt: skip
     return Pass(
-        request.name, visit, fields, rows, cols, width, cover=skipped and skipped.cover, streams=True
+        request.name,
+        visit,
+        fields,
+        rows,
+        cols,
+        width,
+        cover=skipped and skipped.cover,
+        streams=True,
     )
 
 

@@ -16,7 +16,9 @@ from ...transport.logs import log_sum
 from .dual import Iterate, softness
 from .newton import TINY, Scaled, SparseDual, Trial, corrected
 
-import os; DEBUG=os.environ.get('DBG')
+import os
+
+DEBUG = os.environ.get("DBG")
 FIRST_FACTOR, FACTOR = 1.5, 4.0  # by which the model's own ε-scaling lowers its temperature
 DIRECT_STEPS, STAGE_STEPS, PLATEAU = 8, 40, 4  # Newton steps; the last, without progress
 SMOOTH = 10.0  # nats: a model whose entries lie within this range is solved from anywhere
@@ -57,13 +59,17 @@ class Model:
 
     def solve(self, first: Trial, goal: float, steps: int, patience: int = STAGE_STEPS) -> Trial:
         least, idle = np.inf, 0
-        from .newton import COUNT; COUNT[0]=0; log=[]
+        from .newton import COUNT
+
+        COUNT[0] = 0
+        log = []
         for trial in islice(self.dual.descend(first, goal), steps):
             log.append(f"{trial.error:.0e}/{COUNT[0]}")
             least, idle = (trial.error, 0) if trial.error < 0.8 * least else (least, idle + 1)
             if idle > patience:
                 break
-        if DEBUG: print("        T", round(self.temperature,1), round(np.ptp(trial.y)), *log)
+        if DEBUG:
+            print("        T", round(self.temperature, 1), round(np.ptp(trial.y)), *log)
         return trial
 
 

@@ -12,6 +12,7 @@ from ...transport.sums import Fit, Request, Sums, faint, measure
 from ..feasibility import check_reachable
 from .dual import Iterate, log_targets, recentred, softness
 from .sampling import Sampler
+from .sweeps import Copy
 
 NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
 SKIPPED, MOST_SKIPPED = 0.01, 1e-6  # of a point's mass: as a share of `tol`, and at all
@@ -22,14 +23,19 @@ class Meter:
 
     def __init__(self, passes: RunsPasses, sampler: Sampler | None, tol: float = 0.0) -> None:
         self.passes, self.sampler = passes, sampler
+        self.noise = 8 * float(np.finfo(passes.dtype).eps)  # in a sum of the plan
         self.tol, self._share = tol, min(SKIPPED * tol, MOST_SKIPPED)
         self._exact: tuple[Array, Array] | None = None
+        self.copy: Copy | None = None  # while it is set, sweeps on it take the place of sketches
         self.depth = 0.0  # nats; if set, sketches are deep
         self.rank: Array | None = None  # if set, the next pass also tests feasibility with it
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Measure at (f, g), after making one side exact if the pass can do that for nothing."""
-        targets, sampler = log_targets(problem, f, g), self.sampler if sketch else None
+        targets, sampler = (
+            log_targets(problem, f, g),
+            self.sampler if sketch and not self.copy else None,
+        )
         rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in softness(problem)))
         depth = self.depth if sampler else 0.0
         share = self._share * np.exp(-depth)

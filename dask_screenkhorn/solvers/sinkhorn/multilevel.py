@@ -23,7 +23,12 @@ class Multilevel:
         size = offset + S.width
         while not self._labels or size > DIRECT:
             labels, size = aggregate(S, u, v, offset) if size > DIRECT else (np.arange(size), size)
-            S, u, v, offset = contract(S, u, v, offset, labels, size), np.ones(size), np.ones(size), 0
+            S, u, v, offset = (
+                contract(S, u, v, offset, labels, size),
+                np.ones(size),
+                np.ones(size),
+                0,
+            )
             ends = np.repeat(np.arange(size), np.diff(S.starts).astype(np.int64)), S.cols
             self._labels.append(labels)
             self._cuts.append(sum(np.bincount(end, S.values, size) for end in ends))
@@ -50,7 +55,9 @@ class Multilevel:
         maps, residuals = [self._labels[0][self._rows :], *self._labels[1:]], [residual]
         for labels, degrees in zip(maps, self._degrees, strict=True):
             residuals.append(np.bincount(labels, residuals[-1], len(degrees)))
-        step = self._scale * cho_solve(self._factor, self._scale * residuals[-1], check_finite=False)
+        step = self._scale * cho_solve(
+            self._factor, self._scale * residuals[-1], check_finite=False
+        )
         for level in range(len(maps) - 1, 0, -1):
             step = step[maps[level]] + residuals[level] / self._degrees[level - 1]
         return np.asarray(step[maps[0]])

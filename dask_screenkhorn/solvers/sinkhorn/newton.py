@@ -17,8 +17,11 @@ from .dual import reward
 from .multilevel import Multilevel
 
 CG_STEPS, PLAIN_STEPS = 200, 14  # in all, and before the multilevel preconditioner is worth making
-COUNT=[0]
-REACH, LONGEST_REACH = 4.0, 1024.0  # nats that one Newton step may move a column: at first, and ever
+COUNT = [0]
+REACH, LONGEST_REACH = (
+    4.0,
+    1024.0,
+)  # nats that one Newton step may move a column: at first, and ever
 TINY = 1e-130
 
 
@@ -100,7 +103,9 @@ class SparseDual:
             free = np.where(gradient > 0, trial.y > low, trial.y < high)
             if (error := np.abs(gradient[free]).sum()) <= goal:
                 break
-            step = self._direction(trial, free, reach, max(0.7 * goal, error * min(0.2, error**0.5)))
+            step = self._direction(
+                trial, free, reach, max(0.7 * goal, error * min(0.2, error**0.5))
+            )
             for length in 0.25 ** np.arange(6):
                 new = self.at(np.clip(trial.y + length * step, low, high))
                 if self._changing:  # steps are then long, and overshoot here and there
@@ -110,7 +115,10 @@ class SparseDual:
                     break
             else:
                 break
-            trial, reach = new, min(reach * 4, LONGEST_REACH) if length == 1 else max(reach * length, 1.0)
+            trial, reach = (
+                new,
+                min(reach * 4, LONGEST_REACH) if length == 1 else max(reach * length, 1.0),
+            )
 
     def _direction(self, trial: Trial, free: Array, reach: float, goal: float) -> Array:
         """A Newton direction on the free columns, by preconditioned conjugate gradients.
@@ -162,7 +170,8 @@ def _solve(
     direction = precondition(residual)
     size = residual @ direction
     for _ in range(most):
-        image = times(direction); COUNT[0] += 1
+        image = times(direction)
+        COUNT[0] += 1
         if not (curvature := direction @ image) > 0:
             return True
         step += size / curvature * direction

@@ -3,9 +3,12 @@
 import numpy as np
 
 from ...arrays import Array
-from ...transport.links import LinkRequest, Links
-from ...transport.sketches import Sketch
+from ...engine.memory import Needs
+from ...transport.links import LINK_BYTES, LinkRequest, Links
 from ...transport.logs import capped_exp, log_sum, middle
+from ...transport.operator import Passes
+from ...transport.problem import Problem
+from ...transport.sketches import Sketch
 from ...transport.sums import SketchRequest
 
 # Entries for each row and each column. Where a pass makes neither side exact, the sketch must steer
@@ -15,7 +18,24 @@ ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 HIGHEST_RATE = 1e18
-SLOTS = 17  # for each point and slope of a deep sketch
+SLOTS, FEWEST_SLOTS = 17, 4  # for each point and slope of a deep sketch
+
+
+def needs_of(problem: Problem, sketching: bool) -> Needs:
+    size = ENTRY_BYTES * sum(map(len, problem.support)) * sketching
+    return Needs(
+        whole_lines=True, revisits=True, returned=(LEAST_DENSITY * size, 2 * DENSITY * size)
+    )
+
+
+def stratified(weights: Array, size: int, seed: int) -> tuple[Array, Array]:
+    """A sample in proportion to the weights, one draw from each stratum, and its own weights."""
+    if len(weights) <= size:
+        return np.arange(len(weights)), weights
+    marks = (np.arange(size) + np.random.default_rng(seed).random(size)) / size
+    edges = np.cumsum(weights)
+    picks, counts = np.unique(np.searchsorted(edges, marks * edges[-1]), return_counts=True)
+    return picks, counts * edges[-1] / size
 
 
 class Sampler:
@@ -38,6 +58,16 @@ class Sampler:
         self.in_use: tuple[Array, ...] = ()
         self.depth = 0.0
         self.stiff = False  # whether its problem needed the multilevel preconditioner
+
+    @classmethod
+    def within(cls, passes: Passes) -> "Sampler":
+        """As dense as is useful, or as the memory budget allows."""
+        budget, points = passes.engine.budget, sum(passes.shape)
+        density = min(
+            budget.returned // (ENTRY_BYTES * points), DENSITY * (1 + (passes.whole is None))
+        )
+        slots = min(budget.widest // (LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS)
+        return cls(passes.shape, density, slots if slots > FEWEST_SLOTS else 0)
 
     def calibrate(self, log_rows: Array) -> None:
         """Set the first rates from the logs of a few rows of the plan, at any scale."""

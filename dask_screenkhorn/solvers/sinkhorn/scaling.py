@@ -1,39 +1,36 @@
 """ε-scaling: stepping reg down to the problem's own."""
 
 import math
-from collections.abc import Callable
 
 from ...transport.problem import Problem
 from .dual import Iterate
 from .meter import Meter
-from .steps import Steps
+from .steps import Steps, classic_steps, screened_steps
 
 FACTOR = 3.0  # the most by which reg falls in one stage
 ROUGH_ERROR = 0.05  # a stage above the final reg ends at this error
 FLAT_STEPS, RAISES, RAISING = 15, 3, 81.0  # steps without halving the error; times; factor
 
 
-def epsilon_scaling(
-    steps: Callable[[Iterate], Steps], meter: Meter, first: Iterate, problem: Problem, noise: float
-) -> Steps:
+def iterates(meter: Meter, first: Iterate, problem: Problem) -> Steps:
     """All iterates, from `first`, whose reg may be above the problem's, down to the problem's.
 
     A step moves a potential by some tens of reg at most. If the error stays flat, some have much
     further to go, as an outlier's may, and a higher reg gets them there sooner.
     """
     point, enough, highest = first, ROUGH_ERROR, first.problem.reg
-    raises = RAISES if meter.sampler else 0
+    steps, raises = (screened_steps, RAISES) if meter.sampler else (classic_steps, 0)
     yield "start", point
     while True:
         reg, errors = point.problem.reg, [point.error]
-        stage, last = steps(point), reg <= problem.reg
+        stage, last = steps(meter, point), reg <= problem.reg
         stuck = False
         while not stuck and (last or point.error > enough):
             name, point = next(stage)
             yield name, point
             errors.append(min(errors[-1], point.error))
             flat = len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
-            stuck = flat and (not last or (raises > 0 and errors[-1] > 10 * noise))
+            stuck = flat and (not last or (raises > 0 and errors[-1] > 10 * meter.noise))
         if stuck and raises:
             raises, enough = raises - 1, min(enough, errors[-1] / 10)
             name, new = "higher reg", (highest := highest * RAISING)

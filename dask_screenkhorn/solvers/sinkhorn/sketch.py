@@ -61,7 +61,9 @@ class Model:
 
     def __call__(self, y: Array) -> Scaled:
         growth = np.exp(y)
-        return Scaled(self.S, np.log(self.p), self.q * growth, self.left / self.p, self.right * growth)
+        return Scaled(
+            self.S, np.log(self.p), self.q * growth, self.left / self.p, self.right * growth
+        )
 
 
 def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) -> Step:
@@ -72,7 +74,9 @@ def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) 
     soft, sketch = softness(point.problem), point.sums.sketch
     assert sketch is not None
     found = [np.exp(np.clip(x - point.log_unit, -100, 100)) for x in point.log_marginals]
-    trust = [np.minimum(x * rate / ENOUGH, 1) for x, rate in zip(found, sampler.in_use, strict=True)]
+    trust = [
+        np.minimum(x * rate / ENOUGH, 1) for x, rate in zip(found, sampler.in_use, strict=True)
+    ]
     model = Model.fit(sketch, found, trust, 1e-6 * min(point.error, 1) * np.exp(-sampler.depth))
     needed = [t - x for t, x in zip(point.log_targets, point.log_marginals, strict=True)]
     near = [np.clip(change, -FAR, FAR) for change in needed]

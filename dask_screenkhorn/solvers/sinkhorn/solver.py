@@ -1,12 +1,10 @@
 """Entropic transport, solved to convergence."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
-from ...engine.memory import Needs
 from ...io.arguments import explains_pot_keywords
 from ...io.location import Options, PathLike
 from ...solution.report import Stop
@@ -19,10 +17,9 @@ from ..loop import Loop, Standing, Take
 from ..settings import Callback, Settings
 from .dual import Iterate
 from .meter import Meter
-from .sampling import DENSITY, ENTRY_BYTES, LEAST_DENSITY, Sampler
-from .scaling import epsilon_scaling
-from .start import from_sample
-from .steps import classic_steps, screened_steps
+from .sampling import Sampler, needs_of
+from .scaling import iterates
+from .start import begin
 from .verdict import Watch
 
 METHODS = ("screened", "classic")
@@ -101,9 +98,7 @@ def sinkhorn_task(problem: Problem, method: str) -> Task:
     """What a method asks of a job."""
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
-    size = ENTRY_BYTES * sum(map(len, problem.support)) * (method == "screened")
-    sketches = LEAST_DENSITY * size, 2 * DENSITY * size
-    return Task("sinkhorn", Needs(whole_lines=True, revisits=True, returned=sketches))
+    return Task("sinkhorn", needs_of(problem, method == "screened"))
 
 
 def converge(
@@ -111,15 +106,11 @@ def converge(
 ) -> tuple[Sums, Stop, dict[str, Any]]:
     """The best plan's sums, why the iteration stopped, and the figures for the status."""
     problem, passes, tol = job.problem, job.passes, job.settings.tol
-    meter = Meter(passes, _sampler(job) if method == "screened" else None, tol)
+    meter = Meter(passes, Sampler.within(passes) if method == "screened" else None, tol)
     watch = Watch(problem, meter, tol, single=passes.dtype == np.float32)
-    noise = 8 * float(np.finfo(passes.dtype).eps)
-    steps = (
-        partial(screened_steps, meter, noise) if meter.sampler else partial(classic_steps, meter)
-    )
 
     def iterate(take: Take[Iterate]) -> Stop:
-        for step, point in epsilon_scaling(steps, meter, _begin(job, meter, init), problem, noise):
+        for step, point in iterates(meter, _begin(job, meter, init), problem):
             take(step, point.without_sketch())
         raise AssertionError("the steps never end")
 
@@ -136,12 +127,6 @@ def converge(
     return best.sums, stop, {"measure": measure, "error": best.error, "deficit": watch.deficit}
 
 
-def _sampler(job: Job) -> Sampler:
-    affordable = job.passes.engine.budget.returned // (ENTRY_BYTES * sum(job.passes.shape))
-    wanted = 2 * DENSITY if job.passes.whole is None else DENSITY
-    return Sampler(job.passes.shape, min(affordable, wanted))
-
-
 def _begin(job: Job, meter: Meter, init: tuple[Array, Array] | None) -> Iterate:
     problem, inward = job.problem, job.passes.inward
     if state := job.resumed:
@@ -152,6 +137,4 @@ def _begin(job: Job, meter: Meter, init: tuple[Array, Array] | None) -> Iterate:
         point = point if point.error < POOR_INIT else meter.settled(point)
         if point.error < POOR_INIT or not meter.sampler:
             return point
-    if not meter.sampler:
-        return meter.balanced(problem, *problem.log_weights)
-    return meter.balanced(*from_sample(job.passes, problem, meter))
+    return begin(job.passes, meter, problem)

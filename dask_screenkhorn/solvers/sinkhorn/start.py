@@ -1,112 +1,40 @@
-"""A start from a solve on a sample of the cost."""
+"""Choosing where a solve starts, when the user has given no potentials."""
 
-from functools import partial
+import math
 from itertools import islice
 
-import numpy as np
-
-from ...arrays import Array
-from ...engine.engine import OneTile
+from ...costs.boxes import Boxes
 from ...transport.operator import Passes
 from ...transport.problem import Problem
-from ...transport.summing import check_entries
-from ...transport.sums import Request, measure
-from .dual import Iterate, softness
-from .leap import DEEP
+from .coarse import from_coarse
+from .dual import Iterate
 from .meter import Meter
-from .sampling import DENSITY, Sampler
-from .scaling import ROUGH_ERROR, epsilon_scaling
-from .steps import screened_steps
+from .sample import from_sample
+from .sampling import Sampler
+from .scaling import iterates
+from .sweeps import Copy
 
-SAMPLE = 500  # rows
-# In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
-COLD_SPREAD, WARM_SPREAD = 25.0, 2500.0
-UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
-PATTERNED = 0.25  # with this share of its pairs forbidden, a sample says little of a problem
-SAMPLE_STEPS = 40
-PARTNERS = 15.0  # columns that a row of the sample must still spread its mass over
+COARSE_ERROR, COARSE_STEPS = 3e-3, 30
 
 
-def from_sample(passes: Passes, problem: Problem, meter: Meter) -> tuple[Problem, Array, Array]:
-    """The problem at a reg to start from, and potentials for it. Only g is of any use.
-
-    Solve on a few hundred rows and columns, and fit every column to those rows.
-    """
-    (n, m), room = passes.shape, passes.engine.budget.returned // (3 * passes.dtype.itemsize)
-    sampler = meter.sampler
-    assert sampler
-    size = max(min(SAMPLE, room // m, int(np.sqrt(n * m)) // 8), 32)
-    (rows, a), (cols, b) = (
-        _draw(logs, size, seed) for seed, logs in enumerate(problem.log_weights)
-    )
-    wanted = np.isin(np.arange(n), rows)
-    costs = passes.entries(wanted, np.ones(m, bool))
-    if not float(costs.max()) - float(costs.min()) <= UNREACHABLE * problem.reg:
-        check_entries(costs, passes.names(0)[rows], passes.names(1))
-        if _allow_all(costs, problem.reg) > PATTERNED and sampler.slots:
-            meter.depth = DEEP
-
-    square = np.ascontiguousarray(costs[:, cols])
-    spread = _spread(square)
-    reg = max(problem.reg, spread / WARM_SPREAD)
-    small = _solve_small(Problem(a, b, reg, problem.rho), square, max(reg, spread / COLD_SPREAD))
-
-    log_a, log_b = problem.log_weights
-    log_sums = measure(
-        OneTile(costs), Request(small.sums.f, np.zeros(m), small.problem.reg)
-    ).log_cols
-    g = log_b - log_sums / (1 + softness(small.problem)[1])
-    problem = problem.with_reg(reg)
-    g = problem.rescaled(log_a, g, small.problem.reg)[1]
-    # Fitting the columns to these rows has made them look more diffuse than others, which errs
-    # toward a small sketch.
-    sampler.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
-    return problem, log_a, g
+def begin(passes: Passes, meter: Meter, problem: Problem) -> Iterate:
+    """The first iterate, whose reg may be above the problem's."""
+    if not meter.sampler:
+        return meter.balanced(problem, *problem.log_weights)
+    if isinstance(passes.bounds, Boxes):
+        return meter.at(*from_coarse(passes, passes.bounds, problem, _solve_roughly))
+    copy = Copy.of(passes, problem)
+    if copy and copy.is_easy(problem.reg):
+        meter.copy = copy
+        return meter.at(problem, *problem.log_weights)
+    whole = copy and copy.costs.size == math.prod(passes.shape)
+    costs = (copy.costs.T if copy.axis else copy.costs) if copy and whole else None
+    return meter.balanced(*from_sample(passes, problem, meter, costs))
 
 
-def _draw(log_weights: Array, size: int, seed: int) -> tuple[Array, Array]:
-    """A sample in proportion to the weights, one draw from each stratum, and its own weights."""
-    weights = np.exp(log_weights)
-    if len(weights) <= size:
-        return np.arange(len(weights)), weights
-    marks = (np.arange(size) + np.random.default_rng(seed).random(size)) / size
-    edges = np.cumsum(weights)
-    picks, counts = np.unique(np.searchsorted(edges, marks * edges[-1]), return_counts=True)
-    return picks, counts * edges[-1] / size
-
-
-def _allow_all(costs: Array, reg: float) -> float:
-    """Make forbidden pairs merely dear, and give their share.
-
-    A sample can be infeasible when its problem is not.
-    """
-    least = costs.min(axis=1, keepdims=True)
-    least[least - np.min(least, initial=np.finfo(costs.dtype).max) > UNREACHABLE * reg] = -np.inf
-    allowed = costs <= least + UNREACHABLE * reg
-    costs[~allowed] = (costs[allowed].max() if allowed.any() else 0) + 5 * reg
-    return 1 - float(allowed.mean())
-
-
-def _spread(costs: Array) -> float:
-    """The range of the costs, less what potentials absorb at once and less a few outliers."""
-    reduced = costs - costs.min(axis=1, keepdims=True)
-    return float(np.quantile(reduced - reduced.min(axis=0), 0.99))
-
-
-def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
-    """Solve a problem in memory, scaling down from `reg`, but not so far that the plan overfits.
-
-    Once each row has only a few partners, their potentials say more about the sample than about
-    the points left out of it.
-    """
-    meter = Meter(OneTile(costs), Sampler(costs.shape, DENSITY // 2, 0))
-    first = meter.at(problem.with_reg(reg), *problem.log_weights)
-    noise = 8 * float(np.finfo(costs.dtype).eps)
-    for _, point in islice(
-        epsilon_scaling(partial(screened_steps, meter, noise), meter, first, problem, noise),
-        SAMPLE_STEPS,
-    ):
-        partners = np.exp(-point.sums.mean_log) / len(costs)
-        if point.error < ROUGH_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
+def _solve_roughly(passes: Passes, problem: Problem) -> Iterate:
+    meter = Meter(passes, Sampler.within(passes), COARSE_ERROR)
+    for _, point in islice(iterates(meter, begin(passes, meter, problem), problem), COARSE_STEPS):
+        if point.error <= COARSE_ERROR and point.problem.reg == problem.reg:
             break
     return point

@@ -24,12 +24,14 @@ def classic_steps(meter: Meter, point: Iterate) -> Steps:
         yield "sinkhorn", point
 
 
-def screened_steps(meter: Meter, noise: float, point: Iterate) -> Steps:
+def screened_steps(meter: Meter, point: Iterate) -> Steps:
     """One pass a step. A step from the sketch is kept only if it lowers the true dual, and
     Sinkhorn's step, which always does, takes over when it does not."""
     assert meter.sampler
+    if meter.copy:
+        point = yield from _sweeps(meter, point)
     radius = RADIUS[point.sums.fitted is not None] + meter.sampler.depth / 2
-    enough, leaps = max(meter.tol / 5, noise), LEAPS * bool(meter.sampler.slots)
+    enough, leaps = max(meter.tol / 5, meter.noise), LEAPS * bool(meter.sampler.slots)
     while True:
         if point.sums.links:
             point, leaps = (yield from _leaps(meter, point, enough)), leaps - 1
@@ -41,11 +43,13 @@ def screened_steps(meter: Meter, noise: float, point: Iterate) -> Steps:
                 meter.depth = DEEP
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
                 trial = meter.at(point.problem, f + length * step.x, g + length * step.y)
-                accepted = trial.error < point.error / 2 or point.rise_to(trial, noise) <= 0
+                accepted = trial.error < point.error / 2 or point.rise_to(trial, meter.noise) <= 0
                 yield name, trial
                 if accepted or trial.sums.links:
                     point, accepted = trial, True
-                    radius = min(2 * radius, LARGEST_RADIUS) if step.boxed and length == 1 else radius
+                    radius = (
+                        min(2 * radius, LARGEST_RADIUS) if step.boxed and length == 1 else radius
+                    )
                     break
                 radius = max(radius / 2, 1e-3)
         if not accepted:
@@ -54,7 +58,22 @@ def screened_steps(meter: Meter, noise: float, point: Iterate) -> Steps:
             yield "sinkhorn", point
 
 
-def _leaps(meter: Meter, point: Iterate, enough: float) -> Generator[tuple[str, Iterate], None, Iterate]:
+def _sweeps(meter: Meter, point: Iterate) -> Generator[tuple[str, Iterate], None, Iterate]:
+    """Steps from the driver's copy of the cost, for as long as each gains enough."""
+    while meter.copy and point.sums.fitted == meter.copy.axis:
+        trial = meter.at(point.problem, *meter.copy.step(point, meter.tol / 2))
+        yield "sweeps", trial
+        if not trial.error < point.error / 4:
+            meter.copy = None
+        point = trial if trial.error < point.error else point
+    meter.copy = None
+    yield "sinkhorn", (point := meter.at(point.problem, *point.fitted(point.loose)))
+    return point
+
+
+def _leaps(
+    meter: Meter, point: Iterate, enough: float
+) -> Generator[tuple[str, Iterate], None, Iterate]:
     """Long steps, until one is short enough for a plain sketch to go on from."""
     for count in range(1, MOST_LEAPS + 1):
         step, (f, g) = leap(point, enough), point.potentials
