@@ -1,16 +1,20 @@
 """Entropic optimal transport on cost matrices too big for one machine."""
 
-from .costs.gibbs import Kernel
-from .costs.opening import open_cost
-from .errors import AccuracyWarning, ConvergenceWarning
-from .solution.report import Screening
-from .solution.rounding import RoundedPlan
-from .solution.solution import Solution, load
-from .solvers.divergence import sinkhorn_divergence
-from .solvers.screenkhorn.solver import screenkhorn
-from .solvers.sinkhorn.solver import sinkhorn
-from .transport.gibbs import gibbs_kernel
-from .transport.pointcloud import PointCloud
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .costs.gibbs import Kernel
+    from .costs.opening import open_cost
+    from .errors import AccuracyWarning, ConvergenceWarning
+    from .solution.report import Screening
+    from .solution.rounding import RoundedPlan
+    from .solution.solution import Solution, load
+    from .solvers.divergence import sinkhorn_divergence
+    from .solvers.screenkhorn.solver import screenkhorn
+    from .solvers.sinkhorn.solver import sinkhorn
+    from .transport.gibbs import gibbs_kernel
+    from .transport.pointcloud import PointCloud
 
 __version__ = "0.1.0"
 
@@ -29,3 +33,31 @@ __all__ = [
     "sinkhorn",
     "sinkhorn_divergence",
 ]
+
+# A name's module is imported at its first use, so that `--help` waits for none of them.
+_HOMES = {
+    "AccuracyWarning": "errors",
+    "ConvergenceWarning": "errors",
+    "Kernel": "costs.gibbs",
+    "PointCloud": "transport.pointcloud",
+    "RoundedPlan": "solution.rounding",
+    "Screening": "solution.report",
+    "Solution": "solution.solution",
+    "gibbs_kernel": "transport.gibbs",
+    "load": "solution.solution",
+    "open_cost": "costs.opening",
+    "screenkhorn": "solvers.screenkhorn.solver",
+    "sinkhorn": "solvers.sinkhorn.solver",
+    "sinkhorn_divergence": "solvers.divergence",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -135,7 +135,7 @@ class Engine:
                 free = self.kept.regions[key][1].place == cols.place
             else:
                 region = self._from_source(graph, rows, cols, hashing)
-                free = self.layout.weightless and not self.cost.adjustments
+                free = self.layout.weightless
             narrows = not key and isinstance(self.cost.source, Cloud)
             cutting = replace(region.cutting, cover=cover, narrows=narrows)
             if free and work and work.streams:

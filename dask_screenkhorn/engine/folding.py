@@ -61,6 +61,8 @@ def _visits(
         row = rows[i]
         for j, col in across:
             cover = cutting.cover and cutting.cover.within(i, j)
+            if cover and not cover.wanted.any() and not tiles.hashing:
+                continue
             if cover is None or cover.wanted.all():
                 yield i, j, work.visit(tiles.load(row, col), row.side, col.side)
             elif cutting.streams and cutting.narrows:

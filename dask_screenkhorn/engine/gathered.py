@@ -97,8 +97,11 @@ class Gathered:
 
     def to_array(self) -> Array:
         """The whole selection, on the driver."""
-        out = np.empty(self.shape, self._engine.cost.dtype)
-        for (r, c), tiles in zip(self._regions.values(), self._pick("tiles"), strict=True):
+        found = self._pick("tiles")
+        if len(found) == 1 and len(found[0]) == 1:
+            return np.require(found[0][0, 0], self.dtype, "W")
+        out = np.empty(self.shape, self.dtype)
+        for (r, c), tiles in zip(self._regions.values(), found, strict=True):
             for (i, j), tile in tiles.items():
                 out[r.band.place, c.band.place][i : i + len(tile), j : j + tile.shape[1]] = tile
         return out

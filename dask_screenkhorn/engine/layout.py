@@ -60,6 +60,7 @@ class Limits(NamedTuple):
     whole_lines: bool = False  # tiles that span a whole side are worth having
     kept: float = 0.0  # the share of the regions that will be kept in memory
     breaks: tuple[Array, Array] | None = None  # where regions must end
+    adjusted: bool = False  # every tile is made anew from the source's, and so takes memory
 
 
 class _Grain(NamedTuple):
@@ -95,7 +96,8 @@ def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layo
     (n, m), (down, across) = source.shape, _grains(source)
     tasks = task_count(n * m, limits.threads)
     regions = max(tasks, _movable_regions(source, limits))
-    weightless = source.weightless and tuple(map(len, chosen)) == source.shape
+    weightless = source.weightless and not limits.adjusted
+    weightless &= tuple(map(len, chosen)) == source.shape
     aim = min(TILE, limits.tile, -(-n * m // regions))
 
     whole = _whole_axis(down, across, limits, tasks, weightless)

@@ -1,7 +1,6 @@
 """Which cells of a matrix are to be visited."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,9 +48,11 @@ class Cover(NamedTuple):
     def parts(self, height: int) -> Iterator[tuple[slice, Array]]:
         """Runs of about this many rows or more, each with the columns that any of them wants."""
         step = -(-height // int(np.diff(self.rows).max()))
-        for top, bottom in pairwise([*self.rows[:-1:step].tolist(), int(self.rows[-1])]):
-            if (cols := self.within(slice(top, bottom), slice(0, self.cols[-1])).columns()).size:
-                yield slice(top, bottom), cols
+        firsts, widths = np.arange(0, len(self.wanted), step), np.diff(self.cols)
+        wanted, edges = np.logical_or.reduceat(self.wanted, firsts), self.rows[firsts].tolist()
+        edges.append(int(self.rows[-1]))
+        for k in np.flatnonzero(wanted.any(axis=1)):
+            yield slice(edges[k], edges[k + 1]), np.flatnonzero(np.repeat(wanted[k], widths))
 
     def narrowed(self) -> "Cover":
         """The same cover, on those columns alone."""

@@ -6,7 +6,7 @@ Entry (i, j) of S is an edge of weight u_i S_ij v_j between nodes i and `offset`
 import numpy as np
 
 from ..arrays import Array
-from .jit import kernel
+from .jit import compiled
 from .sparse import Sparse
 
 STRONG = 0.25  # of a node's heaviest edge
@@ -20,7 +20,7 @@ def aggregate(S: Sparse, u: Array, v: Array, offset: int) -> tuple[Array, int]:
     return np.where(labels < 0, count, labels), count + 1
 
 
-@kernel
+@compiled
 def _aggregate(
     S: Sparse, u: Array, v: Array, offset: int, top: Array, best: Array, labels: Array
 ) -> int:
@@ -80,7 +80,7 @@ def contract(S: Sparse, u: Array, v: Array, offset: int, labels: Array, count: i
     return coarse._replace(cols=coarse.cols[:size], values=coarse.values[:size])
 
 
-@kernel
+@compiled
 def _contract(
     S: Sparse, u: Array, v: Array, rows: Array, cols: Array, order: Array, sums: Array, out: Sparse
 ) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from .jit import kernel
+from .jit import compiled
 from .scalar import wide_vectors
 
 
@@ -16,7 +16,7 @@ def position_hashes(positions: Array, seed: int) -> Array:
     return (x >> np.uint64(32)).astype(np.uint32)
 
 
-@kernel
+@compiled
 def _weighted_sums(words: Array, hashes: Array, edges: Array, out: Array) -> None:
     wide_vectors()
     for i in range(words.shape[0]):

@@ -19,7 +19,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered and fused so that they vectorise. The flags that assume away NaN and
 # infinity stay off: an infinite cost is a forbidden pair, and a NaN must reach the caller.
-FLAGS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_FLAGS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # wrappers take as long to compile as a small loop does
+}
+INLINED: dict[str, Any] = {**_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
@@ -71,18 +76,17 @@ class _Cache(FunctionCache):
                     file.unlink()
 
 
-def kernel(function: F) -> F:
+def compiled(function: F) -> F:
     """Compile on first call, release the GIL, and keep the machine code between runs."""
-    compiled: Any = numba.njit(nogil=True, **FLAGS)(function)
+    dispatcher: Any = numba.njit(nogil=True, **_FLAGS)(function)
     with suppress(RuntimeError):  # numba found no writable folder for its cache
-        compiled._cache = _Cache(function)
-    return cast(F, compiled)
+        dispatcher._cache = _Cache(function)
+    return cast(F, dispatcher)
 
 
 def inner(function: F) -> F:
     """Compile a loop that kernels call. It may not allocate, and so counts no references."""
-    flags: dict[str, Any] = {"_nrt": False, "forceinline": True, **FLAGS}
-    return cast(F, numba.njit(**flags)(function))
+    return cast(F, numba.njit(_nrt=False, **INLINED)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Any:

@@ -7,7 +7,7 @@ row and column keeps those of the highest priority. That needs no sums, and work
 import numpy as np
 
 from ..arrays import Array
-from .jit import inner, kernel
+from .jit import inner, compiled
 from .scalar import LN2, draw, trailing_zeros, wide_vectors
 
 # A point's links are indexed by slope, by one of these, and by slot. An empty slot is all -inf.
@@ -15,7 +15,7 @@ PRIORITY, OTHER, COST = range(3)
 SLOPES = 3
 
 
-@kernel
+@compiled
 def offer(
     costs: Array, rows: tuple[Array, ...], cols: tuple[Array, ...], reg: float, slopes: Array,
     bars: Array, noise: Array, flags: Array, words: Array,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from .jit import inner, kernel
+from .jit import inner, compiled
 
 LEAF = 8  # points that are left in any order
 
@@ -15,7 +15,7 @@ def tree_order(points: Array, box: int) -> Array:
     return order
 
 
-@kernel
+@compiled
 def _split(points: Array, order: Array, box: int, stack: Array) -> None:
     stack[0, 0], stack[0, 1], depth = 0, order.size, 1
     while depth:

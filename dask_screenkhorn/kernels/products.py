@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from .jit import kernel
+from .jit import compiled
 from .scalar import LOG2E, exp2, like, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
@@ -11,7 +11,7 @@ RUN = 4096  # terms summed in the vectors' precision before they are carried in 
 STRIP = 32  # the same, down a column
 
 
-@kernel
+@compiled
 def exponentiate(tile: Tile, scratch: Array, f: Array, g: Array, reg: float, out: Array) -> None:
     """Fill `out` with exp(f + g - C/reg), which must not overflow. Tiny entries become 0."""
     wide_vectors()
@@ -27,7 +27,7 @@ def exponentiate(tile: Tile, scratch: Array, f: Array, g: Array, reg: float, out
                 row[j] = exp2(row[j])
 
 
-@kernel
+@compiled
 def both_products(K: Array, x: Array, y: Array) -> tuple[Array, Array]:
     """K y and Kᵀx in one read of K, four rows at a time, in the precision of x and y."""
     n, m = K.shape

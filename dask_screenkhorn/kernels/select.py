@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .jit import inner, kernel
+from .jit import inner, compiled
 from .scalar import LOG2E, larger
 from .tiles import BLOCK, Tile, cost_run
 
 MATCH = np.dtype([("loss", np.float64), ("col", np.int64)])
 
 
-@kernel
+@compiled
 def best_matches(
     tile: Tile, scratch: Array, g: Array, reg: float, names: Array, out: Array
 ) -> None:
@@ -53,7 +53,7 @@ def _worse(match: Any, loss: float, col: int) -> bool:
     return match["loss"] > loss or (match["loss"] == loss and match["col"] > col)
 
 
-@kernel
+@compiled
 def c_transform(tile: Tile, scratch: Array, psi: Array, out: Array) -> None:
     """out_i = min_j (C_ij - psi_j); `out` starts as inf."""
     for start in range(0, psi.size, BLOCK):
@@ -65,7 +65,7 @@ def c_transform(tile: Tile, scratch: Array, psi: Array, out: Array) -> None:
             out[i] = -top
 
 
-@kernel
+@compiled
 def reach(tile: Tile, scratch: Array, rank: Array, out: Array) -> None:
     """out_j = the highest rank of a row that may send to column j; `out` starts as -inf."""
     for i in range(rank.size):
@@ -76,7 +76,7 @@ def reach(tile: Tile, scratch: Array, rank: Array, out: Array) -> None:
                 best[j] = own if (costs[j] < np.inf) & (own > best[j]) else best[j]
 
 
-@kernel
+@compiled
 def octaves(shares: Array, count: int) -> Array:
     """For each row, the sum and the number of its entries in (2**-(k+1), 2**-k], for each k.
 

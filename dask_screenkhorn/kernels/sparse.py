@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .jit import kernel
+from .jit import compiled
 from .scalar import LOG2E, exp2, fused, wide_vectors
 
 Span = tuple[int, int]
@@ -21,13 +21,13 @@ class Sparse(NamedTuple):
     width: int
 
 
-@kernel
+@compiled
 def count_rows(entries: Array, counts: Array) -> None:
     for entry in entries:
         counts[entry["row"]] += np.uint64(1)
 
 
-@kernel
+@compiled
 def place(entries: Array, cursors: Array, S: Sparse) -> None:
     """Put (row, col, value) records at their rows' cursors, and advance those."""
     for entry in entries:
@@ -36,7 +36,7 @@ def place(entries: Array, cursors: Array, S: Sparse) -> None:
         cursors[entry["row"]] = k + np.uint64(1)
 
 
-@kernel
+@compiled
 def there_and_back(
     S: Sparse, span: Span, weights: Array, power: float, sums: Array, u: Array, pairs: Array
 ) -> None:
@@ -58,7 +58,7 @@ def there_and_back(
             pairs[two * cols[k] + one] += values[k] * own
 
 
-@kernel
+@compiled
 def squares(S: Sparse, span: Span, weights: Array, out: Array) -> None:
     """Add to `out` each column's weighted sum of squares."""
     for i in range(span[0], span[1]):
@@ -68,7 +68,7 @@ def squares(S: Sparse, span: Span, weights: Array, out: Array) -> None:
             out[S.cols[k]] += value * value * weight
 
 
-@kernel
+@compiled
 def census(
     S: Sparse, span: Span, row_rate: Array, col_rate: Array, rows: Array, out: Array
 ) -> None:
@@ -84,7 +84,7 @@ def census(
         rows[i, 0], rows[i, 1] = S.starts[i + 1] - S.starts[i], lucky
 
 
-@kernel
+@compiled
 def refill(
     S: Sparse, span: Span, logs: Array, slope: float, offsets: Array, y: Array, tops: Array
 ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from .cover import Runs
-from .jit import inner, kernel
+from .jit import inner, compiled
 from .scalar import LN2, LOG2E, draw, exp2, fused, larger, like, trailing_zeros, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
@@ -128,18 +128,19 @@ def _split(g: Array, reg: float, dtype: np.dtype) -> _Exponent | None:
     return _Exponent(whole.astype(dtype), (g - whole).astype(dtype), slopes, SINGLE_RANGE)
 
 
-@kernel
+@compiled
 def _sweep(
     tile: Tile, runs: Runs, base: Array, exponent: _Exponent, fit: float, sampling: Sampling,
     work: _Work, by_row: Array, cols: Array, peaks: Array,
 ) -> tuple[int, float, bool]:  # fmt: skip
     """The entries kept, or -1 if a row is out of reach; the unit of `cols`; and `forbids`."""
     wide_vectors()
-    kept, shift, forbids = 0, -np.inf, False
+    zero = np.intp(0)  # for a plain 0, numba would compile each inner loop a second time
+    kept, shift, forbids = zero, -np.inf, False
     for box in range(runs.rows.size - 1):
         begin, count = runs.first[box], runs.first[box + 1] - runs.first[box]
         for first in range(runs.rows[box], runs.rows[box + 1], STRIP):
-            height, at = min(STRIP, runs.rows[box + 1] - first), 0
+            height, at = min(STRIP, runs.rows[box + 1] - first), zero
             for run in range(count):
                 start, stop = runs.starts[begin + run], runs.stops[begin + run]
                 for k in range(height):
@@ -157,7 +158,7 @@ def _sweep(
                     base[first + k] - fit * log_sum * LOG2E if log_sum > -np.inf else -np.inf
                 )
 
-            at = 0
+            at = zero
             for run in range(count):
                 start, stop = runs.starts[begin + run], runs.stops[begin + run]
                 top = -np.inf

@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import overload
 
 from ..arrays import Array, Pick
-from .jit import FLAGS, inner, kernel
+from .jit import INLINED, inner, compiled
 from .scalar import like, wide_vectors
 
 SQUARED, ROOT, ABSOLUTE, ARC = range(4)
@@ -76,10 +76,7 @@ def cost_run(tile: Tile, i: int, start: int, stop: int, scratch: Array) -> Array
     raise NotImplementedError
 
 
-_INLINED: Any = {**FLAGS, "forceinline": True}
-
-
-@overload(cost_run, jit_options=_INLINED, strict=False)
+@overload(cost_run, jit_options=INLINED, strict=False)
 def _cost_run(tile: Any, i: Any, start: Any, stop: Any, scratch: Any) -> Any:
     if isinstance(tile, types.Array):
         return lambda tile, i, start, stop, scratch: tile[i, start:stop]
@@ -115,14 +112,14 @@ def _distances(tile: Points, i: int, start: int, out: Array) -> None:
             out[j] = 2 * factor * math.asin(min(0.5 * math.sqrt(out[j]), 1.0))
 
 
-@kernel
+@compiled
 def _fill(tile: Points, out: Array) -> None:
     for start in range(0, out.shape[1], BLOCK):
         for i in range(out.shape[0]):
             _distances(tile, i, start, out[i, start : start + BLOCK])
 
 
-@kernel
+@compiled
 def finish_distances(
     products: Array, x: Array, y: Array, x_norms: Array, y_norms: Array, root: bool, factor: float
 ) -> None:
@@ -147,7 +144,7 @@ def finish_distances(
                 row[j] = scale * (np.sqrt(row[j]) if root else row[j])
 
 
-@kernel
+@compiled
 def _take(tile: Array, rows: Array, cols: Array) -> Array:
     out = np.empty((rows.size, cols.size), tile.dtype)
     for i in range(rows.size):
@@ -157,7 +154,7 @@ def _take(tile: Array, rows: Array, cols: Array) -> Array:
     return out
 
 
-@kernel
+@compiled
 def _transpose(tile: Array) -> Array:
     out = np.empty((tile.shape[1], tile.shape[0]), tile.dtype)
     for first in range(0, tile.shape[0], 16):

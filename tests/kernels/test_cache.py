@@ -12,10 +12,10 @@ from numba.core.caching import IndexDataCacheFile
 from dask_screenkhorn.kernels import jit
 
 OUTER = """
-from .jit import kernel
+from .jit import compiled
 from .step import STEP
 
-@kernel
+@compiled
 def advance(x):
     return x + STEP
 """

@@ -16,15 +16,12 @@ from ...transport.logs import log_sum
 from .dual import Iterate, softness
 from .newton import TINY, Scaled, SparseDual, Trial, corrected
 
-import os
-
-DEBUG = os.environ.get("DBG")
 FIRST_FACTOR, FACTOR = 1.5, 4.0  # by which the model's own ε-scaling lowers its temperature
 DIRECT_STEPS, STAGE_STEPS, PLATEAU = 8, 40, 4  # Newton steps; the last, without progress
 SMOOTH = 10.0  # nats: a model whose entries lie within this range is solved from anywhere
 RETAINED = 0.03  # of the flow along each link, where the links allow no plan
 DEEP, SHORT = 600.0, 30.0  # nats: how far a first deep sketch reaches, and a step that needs none
-DEPTHS = 4.0
+DEPTHS = 4.0  # where the links allow no plan, the next sketch reaches this many temperatures down
 NEAR = 1.0  # an error below which the plan's marginals help to correct the model
 
 
@@ -59,17 +56,10 @@ class Model:
 
     def solve(self, first: Trial, goal: float, steps: int, patience: int = STAGE_STEPS) -> Trial:
         least, idle = np.inf, 0
-        from .newton import COUNT
-
-        COUNT[0] = 0
-        log = []
         for trial in islice(self.dual.descend(first, goal), steps):
-            log.append(f"{trial.error:.0e}/{COUNT[0]}")
             least, idle = (trial.error, 0) if trial.error < 0.8 * least else (least, idle + 1)
             if idle > patience:
                 break
-        if DEBUG:
-            print("        T", round(self.temperature, 1), round(np.ptp(trial.y)), *log)
         return trial
 
 

@@ -17,11 +17,7 @@ from .dual import reward
 from .multilevel import Multilevel
 
 CG_STEPS, PLAIN_STEPS = 200, 14  # in all, and before the multilevel preconditioner is worth making
-COUNT = [0]
-REACH, LONGEST_REACH = (
-    4.0,
-    1024.0,
-)  # nats that one Newton step may move a column: at first, and ever
+REACH, LONGEST_REACH = 4.0, 1024.0  # nats that one step may move a column: at first, and ever
 TINY = 1e-130
 
 
@@ -171,7 +167,6 @@ def _solve(
     size = residual @ direction
     for _ in range(most):
         image = times(direction)
-        COUNT[0] += 1
         if not (curvature := direction @ image) > 0:
             return True
         step += size / curvature * direction

@@ -3,17 +3,20 @@
 from collections.abc import Generator, Iterator
 from typing import TypeAlias
 
+import numpy as np
+
 from .dual import Iterate
 from .leap import DEEP, leap
 from .meter import Meter
 from .sketch import sketch_step
+from .sweeps import REACH
 
 Steps: TypeAlias = Iterator[tuple[str, Iterate]]
 
 # In nats, by whether a pass makes a side exact. If it does not, too long a step wrecks that side.
 RADIUS, LARGEST_RADIUS = {False: 3.0, True: 8.0}, 64.0
-HELD = 0.08
-LEAPS, MOST_LEAPS = 3, 6
+HELD = 0.08  # a step that leaves this share of the error in its own model calls for a leap
+LEAPS, MOST_LEAPS = 3, 6  # runs of leaps at one reg, and leaps in a run
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 
 
@@ -63,7 +66,8 @@ def _sweeps(meter: Meter, point: Iterate) -> Generator[tuple[str, Iterate], None
     while meter.copy and point.sums.fitted == meter.copy.axis:
         trial = meter.at(point.problem, *meter.copy.step(point, meter.tol / 2))
         yield "sweeps", trial
-        if not trial.error < point.error / 4:
+        cut_short = np.ptp(trial.potentials[point.loose] - point.potentials[point.loose]) > REACH
+        if not trial.error < point.error / (1 if cut_short else 4):
             meter.copy = None
         point = trial if trial.error < point.error else point
     meter.copy = None

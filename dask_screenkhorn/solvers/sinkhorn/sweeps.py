@@ -20,6 +20,8 @@ SMALL = 2**21  # entries that are held on the driver
 SHORT_SIDE = 512  # lines no longer than this can be sampled
 EASY_SPREAD = 300.0  # in units of reg: the range of costs beyond which Newton's method wins
 MOST_SWEEPS, MEMORY = 80, 6  # in one step; earlier sweeps that Anderson's method mixes
+OVERSHOOT = 1.5  # of a sweep, once there are others to mix it with
+REACH = 60.0  # nats: the range of a step within which entries that K flushed to 0 stay negligible
 GAIN = 1e-5  # the most by which one step lowers the error
 SINGLE_GOAL = 3e-6  # the least error that a float32 kernel is trusted to reach
 
@@ -77,30 +79,34 @@ def _anderson(K: Array, a: Array, b: Array, soft: tuple[float, float], goal: flo
     Each sweep is mixed with the last few, and mixing starts afresh if that made things worse.
     """
     m, powers, log_b, root = len(b), [1 / (1 + own) for own in soft], np.log(b), np.sqrt(b)
-    rows, y, best, least = a.astype(K.dtype), np.zeros(m), np.zeros(m), math.inf
+    y, best, least = np.zeros(m), np.zeros(m), math.inf
     images, changes, held = np.empty((MEMORY, m)), np.empty((MEMORY, m)), 0
+    ones = np.ones(MEMORY)
     for _ in range(MOST_SWEEPS):
-        top = y.max()
-        v = np.exp(np.maximum(y - top, -50), dtype=K.dtype)
-        sums = K @ v
-        u = rows / (sums ** powers[0] if soft[0] else sums)
-        cols = np.multiply(u @ K, v, dtype=np.float64) + 1e-45
-        if soft[0]:
-            cols *= math.exp(min((1 - powers[0]) * top, 100))
+        # Both scalings are kept large, so that their products with K are not subnormal.
+        unit = y.max() - REACH
+        v = np.exp(np.maximum(y - unit, -15), dtype=K.dtype)
+        sums = (K @ v).astype(np.float64)
+        u = a / (sums ** powers[0] if soft[0] else sums)
+        scale = u.max() * 2.0**-90
+        cols = np.multiply((u / scale).astype(K.dtype) @ K, v, dtype=np.float64)
+        cols = cols * (scale * math.exp(min((1 - powers[0]) * unit, 100))) + 1e-45
         wanted = log_b - soft[1] * y if soft[1] else log_b
         error = np.abs(cols - (np.exp(np.minimum(wanted, 100)) if soft[1] else b)).sum()
         change = powers[1] * (wanted - np.log(cols))
         if error < least:
             best, least = y + change, error
+            if y.min() < unit:
+                break
         if error <= goal:
             break
         if not error < 3 * least and held > 1:
             y, held = best, 0
             continue
-        images[held % MEMORY], changes[held % MEMORY], held = y + change, root * change, held + 1
+        images[held % MEMORY] = y + (OVERSHOOT if held else 1) * change
+        changes[held % MEMORY], held = root * change, held + 1
         gram = changes[:held] @ changes[:held].T
-        gram.flat[:: len(gram) + 1] *= 1 + 1e-8
-        gram.flat[:: len(gram) + 1] += 1e-300
-        mix = np.linalg.solve(gram, np.ones(len(gram)))
+        gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + 1e-8) + 1e-300
+        mix = np.linalg.solve(gram, ones[:held])
         y = (mix / mix.sum()) @ images[:held]
     return best
