@@ -67,6 +67,36 @@ def digits(n, seed=0):
     return *sides, None, None
 
 
+def shared_clusters(n, seed=0):
+    """Twenty clusters far apart, whose masses differ a little between the sides."""
+    rng = np.random.default_rng(seed)
+    centres = 10 * rng.standard_normal((20, 10))
+    X, Y = centres[rng.integers(20, size=(2, n))] + rng.standard_normal((2, n, 10))
+    return X.astype(np.float32), Y.astype(np.float32), None, None
+
+
+def outliers(n, seed=0):
+    """Five sources and two targets, together and far from all the others."""
+    X, Y = np.random.default_rng(seed).standard_normal((2, n, 3), np.float32)
+    X[:5], Y[:2] = X[:5] + 50, Y[:2] + 50
+    return X, Y, None, None
+
+
+def triangular(n, seed=0):
+    """A matrix: points in a square, where no source may go more than ten places back."""
+    M = matrix(*unit_cost(*np.random.default_rng(seed).random((2, n, 2), np.float32)))
+    M[np.tri(n, k=-11, dtype=bool)] = np.inf
+    return M
+
+
+def random_band(n, seed=0):
+    """A matrix: random costs within twenty places of the diagonal, and none allowed beyond."""
+    M = np.random.default_rng(seed).random((n, n), np.float32)
+    outside = np.tri(n, k=-21, dtype=bool)
+    M[outside | outside.T] = np.inf
+    return M
+
+
 def unit_cost(X, Y):
     """The points, centred and shrunk so that their largest squared distance is 1."""
     from dask_screenkhorn import PointCloud

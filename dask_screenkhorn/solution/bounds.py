@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..transport.offsets import restored
 from ..transport.pricing import c_transform
 from .coupling import Coupling
 from .rounding import round_plan
@@ -18,5 +19,6 @@ def cost_bounds(coupling: Coupling, progress: bool | None) -> tuple[float, float
     with coupling.reproducible().passes(progress, reorder=False) as passes:
         phi = c_transform(passes, psi - np.median(psi), 0)
         psi = c_transform(passes, phi, 1)
+    phi, psi = restored((phi, psi), coupling.offsets, 1.0)
     slack = SLACK * float(a @ np.abs(phi) + b @ np.abs(psi))
     return float(a @ phi + b @ psi) - slack, upper + slack + SLACK * abs(upper)

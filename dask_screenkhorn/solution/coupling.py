@@ -14,6 +14,7 @@ from ..engine.lazy import Blockwise, Chunks, lazy_matrix
 from ..engine.memory import Needs
 from ..engine.passes import Side, Vectors
 from ..kernels.tiles import Tile, dense
+from ..transport.offsets import Offsets
 from ..transport.operator import Operator, Passes
 from ..transport.problem import Problem
 from ..transport.products import Conditional
@@ -32,6 +33,7 @@ class Coupling:
     potentials: tuple[Array, Array]
     log_marginals: tuple[Array, Array]
     recipe: Mapping[str, Any] | None  # how `load` finds the cost again
+    offsets: Offsets | None = None  # if any, the potentials are for the cost less these
 
     @property
     def operator(self) -> Operator:
@@ -54,7 +56,12 @@ class Coupling:
         if (source := self.cost.source.reproducible()) is self.cost.source:
             return self
         cost = replace(self.cost, source=source)
-        return replace(self, source=Operator(cost, self.problem.support, self.fingerprint))
+        operator = Operator(cost, self.problem.support, self.fingerprint, self.offsets)
+        return replace(self, source=operator)
+
+    def paid(self, rows: Array, cols: Array) -> float:
+        """What passes leave out of the cost of a plan with these marginals."""
+        return self.offsets.paid(rows, cols) if self.offsets else 0.0
 
     def verify(self, progress: bool | None) -> None:
         self.operator.verify(progress)
@@ -80,8 +87,8 @@ class Coupling:
         self, function: Blockwise, rows: Vectors, cols: Vectors, **options: Any
     ) -> "da.Array":
         """A Dask array made from the cost, each of whose blocks checks that it is unchanged."""
-        fingerprint = self.operator.digests()
-        return lazy_matrix(self.cost, function, rows, cols, fingerprint=fingerprint, **options)
+        fingerprint, cost = self.operator.digests(), self.operator.reduced(self.cost)
+        return lazy_matrix(cost, function, rows, cols, fingerprint=fingerprint, **options)
 
 
 def _block(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:

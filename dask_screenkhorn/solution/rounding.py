@@ -91,7 +91,7 @@ def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
         scaled = scaled_sums(passes, plan, x, y)
         left, right = _shortfall(a, scaled.rows), _shortfall(b, scaled.cols)
         right /= right.sum() or 1
-        value = scaled.cost + rank_one_cost(passes, left, right)
+        value = scaled.cost + rank_one_cost(passes, left, right) + coupling.paid(a, b)
     return RoundedPlan(coupling, (x, y), (left, right), value)
 
 

@@ -13,6 +13,7 @@ from ..engine.current import current_runner
 from ..engine.lazy import Chunks
 from ..io.labels import Pair, are_named, carry_labelled
 from ..io.location import Location, Options, PathLike
+from ..transport.offsets import restored
 from ..transport.problem import BALANCED
 from . import bounds, mapping, matches, printing, rounding
 from .coupling import Coupling
@@ -68,9 +69,9 @@ class Solution:
     @cached_property
     def potentials(self) -> tuple[Array, Array]:
         """(log_u, log_v). A point of zero weight has -inf."""
-        f, g = self._coupling.potentials
+        f, g = restored(self._coupling.potentials, self._coupling.offsets, self.reg)
         spread = self._coupling.problem.spread
-        return spread(0, f.copy(), -np.inf), spread(1, g.copy(), -np.inf)
+        return spread(0, f, -np.inf), spread(1, g, -np.inf)
 
     @cached_property
     def marginal_a(self) -> Array:

@@ -15,6 +15,7 @@ from ..io.labels import SIDES, Labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
 from ..transport.forms import as_cost, open_input
+from ..transport.offsets import Offsets
 from ..transport.operator import Operator
 from ..transport.pointcloud import PointCloud
 from ..transport.problem import Problem
@@ -22,6 +23,7 @@ from .coupling import Coupling
 from .report import Report, Screening
 
 _VECTORS = (("log_u", "log_v"), ("log_marginal_a", "log_marginal_b"))
+_OFFSETS = ("offset_a", "offset_b")
 _CSR = ("data", "indices", "indptr")
 
 
@@ -37,6 +39,8 @@ def write_result(
     arrays = {"a": problem.a, "b": problem.b}
     for names, pair in zip(_VECTORS, (coupling.potentials, coupling.log_marginals), strict=True):
         arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
+    for axis, values in enumerate(coupling.offsets or ()):
+        arrays[_OFFSETS[axis]] = problem.spread(axis, values, 0.0)
     header: dict[str, Any] = {
         "reg": problem.reg,
         "unbalanced": [_number(rho) for rho in problem.rho],
@@ -69,9 +73,12 @@ def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening
     rows, cols = problem.support
     potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
     recipe = source.recipe if isinstance(source, Cost) else recipe
+    offsets, fingerprint = None, header["fingerprint"]
+    if _OFFSETS[0] in arrays:
+        offsets = Offsets(arrays[_OFFSETS[0]][rows], arrays[_OFFSETS[1]][cols])
     if not isinstance(source, str):
-        source = Operator(source, problem.support, header["fingerprint"])
-    coupling = Coupling(problem, source, header["fingerprint"], potentials, marginals, recipe)
+        source = Operator(source, problem.support, fingerprint, offsets)
+    coupling = Coupling(problem, source, fingerprint, potentials, marginals, recipe, offsets)
     screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
     return coupling, Report(**header["report"]), screening
 

@@ -127,15 +127,16 @@ class Job:
         sums, log_mass = self.outward(sums), log_sum(sums.log_rows)
         coupling = Coupling(
             self.given, self.operator, str(self.operator.fingerprint.value), (sums.f, sums.g),
-            (sums.log_rows, sums.log_cols), self.operator.cost.recipe,
+            (sums.log_rows, sums.log_cols), self.operator.cost.recipe, self.operator.offsets,
         )  # fmt: skip
 
         def solution(stop: Stop) -> Solution:
             status = stop.status(tol=self.settings.tol, max_iter=self.settings.max_iter, **figures)
             mass, skipped = np.exp([log_mass, sums.log_skipped]).tolist()
+            paid = coupling.paid(*map(np.exp, coupling.log_marginals))
             report = Report(
                 self.task.solver, stop is Stop.CONVERGED, status, self.passes_made,
-                value_linear=mass * sums.mean_cost, history=self.history, skipped=skipped,
+                value_linear=mass * sums.mean_cost + paid, history=self.history, skipped=skipped,
                 entropy=-mass * (sums.mean_log + log_mass) if mass else 0.0,
             )  # fmt: skip
             return Solution(coupling, report, screening)

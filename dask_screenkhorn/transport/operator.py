@@ -26,6 +26,7 @@ from ..engine.memory import MemoryBudget, Needs
 from ..engine.passes import Pass, Results, Side
 from ..engine.runner import LocalRunner, Runner
 from ..kernels.tiles import Tile
+from .offsets import Offsets
 from .problem import Problem
 from .skipping import Negligible, Skipped, choose
 
@@ -33,12 +34,19 @@ LEAST_SKIPPING = 2**21  # entries in a matrix; a smaller one is not worth boundi
 
 
 class Operator:
-    """Over the rows and columns in `support`. The cost must have `fingerprint`, if given."""
+    """Over the rows and columns in `support`. The cost must have `fingerprint`, if given.
+
+    Passes see the cost less its `offsets`.
+    """
 
     def __init__(
-        self, cost: Cost, support: tuple[Array, Array] | None = None, fingerprint: str | None = None
+        self,
+        cost: Cost,
+        support: tuple[Array, Array] | None = None,
+        fingerprint: str | None = None,
+        offsets: Offsets | None = None,
     ) -> None:
-        self.cost = cost
+        self.cost, self.offsets = cost, offsets
         self.support = support or (np.arange(cost.shape[0]), np.arange(cost.shape[1]))
         self.fingerprint = Fingerprint(cost, self.support, fingerprint)
         self._revision: Hashable = None
@@ -75,17 +83,11 @@ class Operator:
 
         `copy` is the same cost in another place, to be read instead. `budget` is one already made.
         """
-        fingerprint, cost = self._current_fingerprint(), copy or self.cost
-        if reorder and (boxes := self.boxes):
+        fingerprint, cost = self._current_fingerprint(), self.reduced(copy or self.cost)
+        if reorder and not self.offsets and (boxes := self.boxes):
             everything = np.arange(len(boxes.order[0])), np.arange(len(boxes.order[1]))
-            engine = Engine(
-                runner,
-                Cost(boxes.cloud),
-                everything,
-                needs,
-                fingerprint,
-                budget=budget if self.cost.shape == boxes.cloud.shape and not cost.dear else None,
-            )
+            budget = budget if self.cost.shape == boxes.cloud.shape and not cost.dear else None
+            engine = Engine(runner, Cost(boxes.cloud), everything, needs, fingerprint, None, budget)
             return Passes(self, engine, boxes, boxes.order)
         engine = Engine(
             runner, cost, self.support, needs, fingerprint, self._kept, None if copy else budget
@@ -95,6 +97,16 @@ class Operator:
         if self._peaks is None and math.prod(engine.shape) > LEAST_SKIPPING:
             self._peaks = Peaks(cost.source, self.support)
         return Passes(self, engine, self._peaks)
+
+    def reduced(self, cost: Cost) -> Cost:
+        """The cost, or a copy of it, less the offsets."""
+        return self.offsets.taken_from(cost, self.support) if self.offsets else cost
+
+    def offset(self, offsets: Offsets | None) -> None:
+        """Change the offsets, which outdates all that was kept or learnt of the tiles."""
+        if offsets is not self.offsets:
+            self.release()
+            self.offsets, self._peaks = offsets, None
 
     def release(self) -> None:
         """Free the tiles that are kept."""
@@ -154,6 +166,19 @@ class Passes:
 
     def run(self, work: Pass) -> Results:
         return self.engine.run(work)
+
+    @property
+    def can_offset(self) -> bool:
+        """Not where points are in boxes, whose bounds are those of a metric."""
+        return self._order is None
+
+    def offset(self, offsets: Offsets) -> None:
+        """Go on with other offsets."""
+        operator, old = self.operator, self.engine
+        operator.offset(offsets)
+        copy = replace(operator.cost, source=old.cost.source)
+        fresh = operator.on(old.runner, old.needs, reorder=False, copy=copy)
+        self.engine, self.bounds, fresh.engine.entries = fresh.engine, fresh.bounds, old.entries
 
     def skip(self, f: Array, g: Array, reg: float, allowed: Negligible | None) -> Skipped | None:
         return choose(self.bounds, f, g, reg, allowed) if self.bounds and allowed else None

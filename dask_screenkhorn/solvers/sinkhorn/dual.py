@@ -12,6 +12,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...transport.logs import capped_exp, log_sum, middle
+from ...transport.offsets import Offsets
 from ...transport.problem import Problem
 from ...transport.sums import Sums
 
@@ -22,6 +23,7 @@ class Iterate:
 
     problem: Problem  # its `reg` may be above the one asked for, on the way down to it
     sums: Sums
+    offsets: Offsets | None = None  # that were out of the cost in that pass
 
     @property
     def potentials(self) -> tuple[Array, Array]:

@@ -6,6 +6,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...engine.engine import RunsPasses
+from ...transport.offsets import Offsets
+from ...transport.operator import Passes
 from ...transport.problem import Problem
 from ...transport.skipping import Negligible
 from ...transport.sums import Fit, Request, Sums, faint, measure
@@ -15,6 +17,8 @@ from .sampling import Sampler
 from .sweeps import Copy
 
 NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
+HUGE = 1e8  # nats: a potential beyond this is rounded by 1e-8 or more
+LEFT_OVER = 100.0  # nats that may stay beside an offset, since reduced costs are rounded too
 SKIPPED, MOST_SKIPPED = 0.01, 1e-6  # of a point's mass: as a share of `tol`, and at all
 
 
@@ -25,6 +29,7 @@ class Meter:
         self.passes, self.sampler = passes, sampler
         self.noise = 8 * float(np.finfo(passes.dtype).eps)  # in a sum of the plan
         self.tol, self._share = tol, min(SKIPPED * tol, MOST_SKIPPED)
+        self._offsets: Offsets | None = None
         self._exact: tuple[Array, Array] | None = None
         self.copy: Copy | None = None  # while it is set, sweeps on it take the place of sketches
         self.depth = 0.0  # nats; if set, sketches are deep
@@ -54,7 +59,7 @@ class Meter:
         if sampler and sums.links:
             sampler.learn_links(sums.links, (sums.log_rows, sums.log_cols))
         f, g = recentred(problem, sums.f, sums.g)
-        return Iterate(problem, replace(sums, f=f, g=g))
+        return Iterate(problem, replace(sums, f=f, g=g), self._offsets)
 
     def balanced(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """The same for potentials of which only g can be trusted: one side is made exact."""
@@ -66,6 +71,28 @@ class Meter:
         if point.sums.fitted is not None or point.sums.links:
             return point
         return self.at(point.problem, *point.fitted(0), sketch=sketch)
+
+    def absorbed(self, point: Iterate) -> Iterate | None:
+        """The point measured anew with its huge potentials out of the cost, if it has any.
+
+        Only an exact side's can be taken out without changing the problem.
+        """
+        passes, problem = self.passes, point.problem
+        if not (isinstance(passes, Passes) and passes.can_offset):
+            return None
+        if not self._offsets and max(np.abs(own).max() for own in point.potentials) <= HUGE:
+            return None
+        old, new = self._offsets or Offsets(*map(np.zeros, passes.shape)), []
+        for own, so_far, soft in zip(point.potentials, old, softness(problem), strict=True):
+            huge = np.abs(own) > np.where(so_far, LEFT_OVER, HUGE)
+            total = so_far + problem.reg * own * (huge & (soft == 0))
+            new.append(np.where(np.abs(total) > HUGE * problem.reg, total, 0))
+        if all(map(np.array_equal, old, new)):
+            return None
+        f, g = (point.potentials[k] - (new[k] - old[k]) / problem.reg for k in (0, 1))
+        self._offsets, self._exact, self.copy = Offsets(*new), None, None
+        passes.offset(self._offsets)
+        return self.balanced(problem, f, g)
 
 
 def _park(problem: Problem, sums: Sums) -> Sums:

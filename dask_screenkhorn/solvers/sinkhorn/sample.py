@@ -20,6 +20,7 @@ SAMPLE = 500  # rows
 # In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
 COLD_SPREAD, WARM_SPREAD = 25.0, 2500.0
 UNREACHABLE = 1e9  # a cost this far above its row's least, in units of reg, is as good as inf
+GAP = 30.0  # and so is one that is this many times the next lower
 PATTERNED = 0.25  # with this share of its pairs forbidden, a sample says little of a problem
 SAMPLE_STEPS = 40
 PARTNERS = 15.0  # columns that a row of the sample must still spread its mass over
@@ -42,7 +43,7 @@ def from_sample(
     )
     wanted = np.isin(np.arange(n), rows)
     costs = passes.entries(wanted, np.ones(m, bool)) if whole is None else whole[rows]
-    if not float(costs.max()) - float(costs.min()) <= UNREACHABLE * problem.reg:
+    if not float(costs.max()) - float(costs.min()) <= WARM_SPREAD * problem.reg:
         check_entries(costs, passes.names(0)[rows], passes.names(1))
         if _allow_all(costs, problem.reg) > PATTERNED and sampler.slots:
             meter.depth = DEEP
@@ -68,11 +69,14 @@ def from_sample(
 def _allow_all(costs: Array, reg: float) -> float:
     """Make forbidden pairs merely dear, and give their share.
 
-    A sample can be infeasible when its problem is not.
+    A sample can be infeasible when its problem is not. Costs beyond a wide gap count as forbidden.
     """
     least = costs.min(axis=1, keepdims=True)
     least[least - np.min(least, initial=np.finfo(costs.dtype).max) > UNREACHABLE * reg] = -np.inf
-    allowed = costs <= least + UNREACHABLE * reg
+    some = np.sort((costs - least)[:, :: -(-costs.size // 2**16)], axis=None).astype(np.float64)
+    gaps = np.flatnonzero(some[1:] > np.maximum(GAP * some[:-1], WARM_SPREAD * reg))
+    limit = min(some[gaps[0] + 1] / 2 if gaps.size else np.inf, UNREACHABLE * reg)
+    allowed = costs <= least + limit
     costs[~allowed] = (costs[allowed].max() if allowed.any() else 0) + 5 * reg
     return 1 - float(allowed.mean())
 
@@ -91,10 +95,7 @@ def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
     """
     meter = Meter(OneTile(costs), Sampler(costs.shape, DENSITY // 2, 0))
     first = meter.at(problem.with_reg(reg), *problem.log_weights)
-    for _, point in islice(
-        iterates(meter, first, problem),
-        SAMPLE_STEPS,
-    ):
+    for _, point in islice(iterates(meter, first, problem), SAMPLE_STEPS):
         partners = np.exp(-point.sums.mean_log) / len(costs)
         if point.error < ROUGH_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
             break

@@ -9,6 +9,7 @@ from ...io.arguments import explains_pot_keywords
 from ...io.location import Options, PathLike
 from ...solution.report import Stop
 from ...solution.solution import Solution
+from ...transport.offsets import restored
 from ...transport.problem import BALANCED, Problem, make_problem
 from ...transport.sums import Sums
 from ..init import from_init
@@ -115,7 +116,8 @@ def converge(
         raise AssertionError("the steps never end")
 
     def standing(point: Iterate) -> Standing:
-        state = {"f": passes.outward(0, point.sums.f), "g": passes.outward(1, point.sums.g)}
+        f, g = restored(point.potentials, point.offsets, point.problem.reg)
+        state = {"f": passes.outward(0, f), "g": passes.outward(1, g)}
         return Standing(point.error, point.problem.reg, state, {}, watch.verdict(point))
 
     loop = Loop(job, standing)
@@ -123,6 +125,7 @@ def converge(
     best = loop.best or meter.balanced(
         problem, *problem.rescaled(*last.potentials, last.problem.reg), sketch=False
     )
+    passes.operator.offset(best.offsets)
     measure = "marginal error" if problem.rho == BALANCED else "optimality residual"
     return best.sums, stop, {"measure": measure, "error": best.error, "deficit": watch.deficit}
 
