@@ -33,10 +33,6 @@ def table(header, rows):
     print(flush=True)
 
 
-def verdict(met):
-    return "met" if met else "**missed**"
-
-
 def gigabytes(size):
     return f"{size / 1e9:.2f} GB"
 
@@ -83,15 +79,15 @@ def peak_memory(pids=(None,)):
 
 
 @contextmanager
-def workers(count, memory_limit="auto"):
-    """One-thread worker processes on loopback, as the current scheduler."""
+def workers(count, memory_limit="auto", threads=1):
+    """Worker processes on loopback, as the current scheduler."""
     from distributed import Client, LocalCluster
 
     loopback = "127.0.0.1:0"
     with (
         LocalCluster(
-            n_workers=count, threads_per_worker=1, memory_limit=memory_limit, host="127.0.0.1",
-            dashboard_address=loopback, worker_dashboard_address=loopback,
+            n_workers=count, threads_per_worker=threads, memory_limit=memory_limit,
+            host="127.0.0.1", dashboard_address=loopback, worker_dashboard_address=loopback,
             silence_logs=logging.ERROR,
         ) as cluster,
         Client(cluster) as client,

@@ -50,7 +50,7 @@ def main() -> int:
     with cluster, Client(cluster) as client:
         cluster.scale(jobs=given.jobs)
         print(f"waiting for {given.jobs} Slurm jobs to start", file=sys.stderr)
-        client.wait_for_workers(given.jobs)  # the memory plan counts the workers that are there
+        client.wait_for_workers(given.jobs)  # or the first might be too few for the problem
         return run(given.command)
 
 

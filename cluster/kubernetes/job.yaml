@@ -21,6 +21,7 @@ spec:
             - --reg=0.01
             - --method=sinkhorn
             - --scheduler=$(DASK_SCHEDULER_ADDRESS)
+            - --wait-for-workers=4 # the replicas below
             - --workdir=s3://bucket/work
             - --checkpoint=s3://bucket/state.zarr
             - --out=s3://bucket/result.zarr

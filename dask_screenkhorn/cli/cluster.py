@@ -20,6 +20,8 @@ def cluster(given: dict[str, Any]) -> Iterator[None]:
         raise click.UsageError("give only one of --scheduler, --scheduler-file and --workers")
     if not given["workers"]:
         refuse(given, "needs --workers", "memory_limit")
+    if given["scheduler"] is None and not given["scheduler_file"]:
+        refuse(given, "needs --scheduler or --scheduler-file", "wait_for_workers")
     with ExitStack() as stack:
         address, path = given["scheduler"], given["scheduler_file"]
         if path and not os.path.exists(path):  # Dask would wait for it in silence
@@ -34,9 +36,13 @@ def cluster(given: dict[str, Any]) -> Iterator[None]:
         elif address is not None or path:
             from distributed import Client
 
+            from ..engine.workers import await_workers
+
             # A default client that fails to connect stays in Dask's configuration.
             client = Client(address, scheduler_file=path, set_as_default=False)
             stack.enter_context(dask.config.set(scheduler=stack.enter_context(client)))
+            if count := given["wait_for_workers"]:
+                await_workers(client, count)
         yield
 
 

@@ -101,6 +101,12 @@ cluster_options = together(
         metavar="N",
         help="Start this many local worker processes.",
     ),
+    click.option(
+        "--wait-for-workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Start once the scheduler has this many workers.",
+    ),
     click.option("--memory-limit", metavar="SIZE", help="For each of --workers, such as 4GB."),
     click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
     verbose_option,

@@ -116,9 +116,8 @@ class ClusterRunner(Runner):
         try:
             watched = graph.work if self.progress.shown else []
             marks = [graph.add(_nothing, TaskRef(key), label="done").key for key in watched]
-            tasks: Any = graph.tasks | self._send(graph, owned)
-            if places:
-                tasks = self._pin(tasks, dict(zip(graph.outputs, places, strict=True)))
+            wishes = self._pin(dict(zip(graph.outputs, places, strict=True))) if places else {}
+            tasks = _layered(graph.tasks | self._send(graph, owned), wishes)
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**40}):
                 started = self.client.get(tasks, [*graph.outputs, *marks], sync=False)
             owned += started
@@ -159,17 +158,12 @@ class ClusterRunner(Runner):
                     owned.append(future)
         return nodes
 
-    def _pin(self, tasks: dict[Any, Any], places: dict[Any, str]) -> Any:
-        """The graph, with a loose wish for where these tasks are to run."""
+    def _pin(self, places: dict[Any, str]) -> dict[Any, list[str]]:
+        """Those of the places that are still there."""
         present = await_workers(self.client)
         wishes = {key: [place] for key, place in places.items() if place in present}
         self._pinned = {place for (place,) in wishes.values()}
-        notes = {"workers": wishes.get, "allow_other_workers": True}
-        layers = {
-            "others": MaterializedLayer({k: v for k, v in tasks.items() if k not in wishes}),
-            "pinned": MaterializedLayer({key: tasks[key] for key in wishes}, annotations=notes),
-        }
-        return HighLevelGraph(layers, {"others": set(), "pinned": {"others"}})
+        return wishes
 
     @contextmanager
     def _watching(
@@ -198,6 +192,19 @@ class ClusterRunner(Runner):
             yield
         finally:
             stop.set()
+
+
+def _layered(tasks: dict[Any, Any], wishes: dict[Any, list[str]]) -> Any:
+    """The graph, with loose wishes for where some tasks are to run.
+
+    Given a plain dict, Dask would hash all of it, data included.
+    """
+    notes = {"workers": wishes.get, "allow_other_workers": True}
+    layers = {
+        "others": MaterializedLayer({k: v for k, v in tasks.items() if k not in wishes}),
+        "pinned": MaterializedLayer({key: tasks[key] for key in wishes}, annotations=notes),
+    }
+    return HighLevelGraph(layers, {"others": set(), "pinned": {"others"}})
 
 
 def _nothing(_: Any) -> None:

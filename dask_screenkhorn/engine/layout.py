@@ -130,9 +130,10 @@ def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layo
 def task_count(entries: int, threads: int) -> int:
     """A few for each thread, but no more than repay the scheduler's time.
 
-    k tasks take about entries/k to work through and k × LEAST_TASK to schedule.
+    k tasks take about entries/k to work through and k × LEAST_TASK to schedule, much of it at once.
     """
-    worthwhile = max(math.isqrt(entries // LEAST_TASK), min(entries // LEAST_TASK, 16), 1)
+    worthwhile = max(2 * math.isqrt(entries // LEAST_TASK), min(entries // LEAST_TASK, 16))
+    worthwhile = max(min(worthwhile, entries // LEAST_TASK), 1)
     tasks = min(TASKS_PER_THREAD * threads, worthwhile)
     return tasks if tasks < threads else threads * (tasks // threads)
 

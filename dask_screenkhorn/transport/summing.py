@@ -19,6 +19,7 @@ from .logs import finite_or_zero, log_sum
 # A sweep may drop terms this far, in nats, below a tile's mass; a column sum this close to that
 # level is no longer accurate.
 DROPPED, MARGIN = -LIFT * LN2, 24.0
+SMALL_PIECE = 2**15  # entries
 
 # By the first row of their tiles: arrays of entries, and how many those rows may have.
 Entries: TypeAlias = dict[int, tuple[list[Array], int]]
@@ -53,8 +54,16 @@ def merge_entries(x: Entries, y: Entries) -> Entries:
     for first in x.keys() & y.keys():
         pieces, quota = x[first]
         if sum(map(len, pieces)) < quota:
-            merged[first] = pieces + y[first][0], quota
+            merged[first] = _joined(pieces + y[first][0]), quota
     return merged
+
+
+def _joined(pieces: list[Array]) -> list[Array]:
+    """Many small arrays cost the driver more to receive than their bytes do."""
+    if len(small := [piece for piece in pieces if len(piece) < SMALL_PIECE]) < 8:
+        return pieces
+    whole = np.concatenate([piece.view(np.uint8) for piece in small]).view(ENTRY)
+    return [*(piece for piece in pieces if len(piece) >= SMALL_PIECE), whole]
 
 
 def check_entries(tile: Array, rows: Array, cols: Array) -> None:

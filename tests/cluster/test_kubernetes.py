@@ -56,3 +56,5 @@ def test_the_driver_command_parses():
     given = solve.make_context("solve", driver["args"][2:]).params
     assert given["scheduler"] == "$(DASK_SCHEDULER_ADDRESS)"
     assert given["method"] == "sinkhorn"
+    workers = yaml.safe_load(MANIFEST)["spec"]["cluster"]["spec"]["worker"]
+    assert given["wait_for_workers"] == workers["replicas"]

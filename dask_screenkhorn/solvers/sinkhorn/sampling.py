@@ -4,6 +4,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...engine.memory import Needs
+from ...engine.threads import local_threads
 from ...transport.links import LINK_BYTES, LinkRequest, Links
 from ...transport.logs import capped_exp, log_sum, middle
 from ...transport.operator import Passes
@@ -14,6 +15,7 @@ from ...transport.sums import SketchRequest
 # Entries for each row and each column. Where a pass makes neither side exact, the sketch must steer
 # both potentials, and twice the density saves a pass.
 DENSITY, LEAST_DENSITY = 32, 4
+CROWD = 32  # workers' threads to each of the driver's, from which a pass is cheaper than its sketch
 ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows for two iterates
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
@@ -63,9 +65,9 @@ class Sampler:
     def within(cls, passes: Passes) -> "Sampler":
         """As dense as is useful, or as the memory budget allows."""
         budget, points = passes.engine.budget, sum(passes.shape)
-        density = min(
-            budget.returned // (ENTRY_BYTES * points), DENSITY * (1 + (passes.whole is None))
-        )
+        crowded = budget.resources.threads > CROWD * local_threads()
+        useful = DENSITY * (2 if passes.whole is None and not crowded else 1)
+        density = min(budget.returned // (ENTRY_BYTES * points), useful)
         slots = min(budget.widest // (LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS)
         return cls(passes.shape, density, slots if slots > FEWEST_SLOTS else 0)
 

@@ -1,0 +1,117 @@
+"""An iteration on 10⁶ × 10⁶ entries in which everything is real but the tiles' arithmetic."""
+
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
+
+import dask
+import numpy as np
+from distributed.utils import get_mp_context
+
+from dask_screenkhorn.costs.cost import Cost, Source
+from dask_screenkhorn.engine.current import current_runner
+from dask_screenkhorn.engine.engine import Engine
+from dask_screenkhorn.kernels.sweep import ENTRY
+from dask_screenkhorn.solvers.sinkhorn.meter import Meter
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler, needs_of
+from dask_screenkhorn.solvers.sinkhorn.sketch import sketch_step
+from dask_screenkhorn.transport.operator import Operator
+from dask_screenkhorn.transport.problem import Problem
+from dask_screenkhorn.transport.summing import Moments
+
+from .measure import timed, workers
+
+N, CHUNK, THREADS = 10**6, 2048, 4
+PROBLEM = Problem(np.full(N, 1 / N), np.full(N, 1 / N), 1.0)
+NEEDS = needs_of(PROBLEM, sketching=True)
+
+# Sixty-four idle workers would otherwise keep a core busy with watching themselves.
+QUIET = {
+    "distributed.worker.multiprocessing-method": "forkserver",
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.interval": "10s",
+}
+
+
+class Blank(Source):
+    """It has the shape and the chunks of a store, and nothing to read."""
+
+    shape, dtype, identity = (N, N), np.dtype(np.float32), "blank"
+    edges = (np.append(np.arange(0, N, CHUNK), N),) * 2
+
+    def reader(self, rows, cols, hold):
+        return blank_tile
+
+
+def blank_tile(rows, cols):
+    return np.broadcast_to(np.float32(0), (rows.stop - rows.start, cols.stop - cols.start))
+
+
+@cache
+def random_entries(n, m, share):
+    entries, rng = np.empty(int(n * m * share), ENTRY), np.random.default_rng(0)
+    entries["row"] = np.sort(rng.integers(n, size=len(entries)))
+    entries["col"], entries["value"] = rng.integers(m, size=len(entries)), 1 / (N * N * share)
+    return entries
+
+
+class Sleeper:
+    """Sleeps as long as its tiles would take, and returns results of the size that they would."""
+
+    def __init__(self, seconds, share):
+        self.seconds, self.share = seconds, share
+
+    def __call__(self, tile, rows, cols):
+        (n, m), began = tile.shape, time.monotonic()
+        entries = random_entries(n, m, self.share).view(np.uint8).copy().view(ENTRY)
+        entries["row"] += rows.start
+        entries["col"] += cols.start
+        down, across = np.meshgrid(np.unique(rows["cell"]), np.unique(cols["cell"]))
+        results = {
+            "log sums": np.log(m / N) + 0.1 * np.sin(rows.index),
+            "log cols": np.log(n / N / N) + 0.1 * np.sin(cols.index),
+            "moments": Moments(np.log(n * m / N / N), 0.0, 0.0),
+            "forbids": False,
+            "entries": {rows.start: ([entries], 2**62)},
+            "peaks": [(down.ravel(), across.ravel(), np.full(down.size, -2 * np.log(N)))],
+        }
+        time.sleep(max(began + n * m * self.seconds - time.monotonic(), 0))
+        return results
+
+
+@contextmanager
+def whole_regions():
+    """One sleep stands for all the tiles of a region."""
+    regions = Engine.regions
+
+    def uncut(*arguments):
+        for region in regions(*arguments):
+            ends = {name: getattr(region.cutting, name)[[0, -1]] for name in ("rows", "cols")}
+            yield region._replace(cutting=replace(region.cutting, **ends))
+
+    with patch.object(Engine, "regions", lambda *arguments: list(uncut(*arguments))):
+        yield
+
+
+def iteration(count, seconds_an_entry):
+    """Seconds for a pass, with the sketch made ready on the driver, and for the step after it."""
+    with dask.config.set(QUIET):
+        get_mp_context().set_forkserver_preload([__name__])
+        with workers(count, "16GiB", THREADS), current_runner(False) as runner, whole_regions():
+            passes = Operator(Cost(Blank())).on(runner, NEEDS)
+            meter = Meter(passes, sampler := Sampler.within(passes), 1e-4)
+            sleeper = Sleeper(seconds_an_entry, 2 * sampler.density / N)
+            with patch("dask_screenkhorn.transport.sums.SumTile", lambda *_: sleeper):
+                first = count == 8  # which is too long to be repeated, and needs it least
+                seconds = [
+                    timed(lambda: meter.at(PROBLEM, *PROBLEM.log_weights).error)[0]
+                    for _ in range(not first)
+                ]
+                last, point = timed(lambda: meter.at(PROBLEM, *PROBLEM.log_weights))
+    step = timed(lambda: sketch_step(point, 3.0, sampler, 2e-5))[0]
+    return min([*seconds, last]), step, point.sums.sketch.size
