@@ -142,7 +142,9 @@ class _Request(NamedTuple):
         )
         # Whole rows of a matrix in memory can be used where they lie; a square tile must be copied.
         lines = self.needs.whole_lines or bool(self.needs.gathered and self.cost.source.weightless)
-        return Limits(self.resources.threads, tile, side, lines, adjusted=bool(self.cost.adjustments))
+        return Limits(
+            self.resources.threads, tile, side, lines, adjusted=bool(self.cost.adjustments)
+        )
 
     def task_bytes(self, layout: Layout, tile_limit: int) -> int:
         entries = TILE_COPIES * max(

@@ -24,7 +24,7 @@ _FLAGS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,  # wrappers take as long to compile as a small loop does
 }
-INLINED: dict[str, Any] = {**_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
+INLINED: Any = {**_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
@@ -86,7 +86,8 @@ def compiled(function: F) -> F:
 
 def inner(function: F) -> F:
     """Compile a loop that kernels call. It may not allocate, and so counts no references."""
-    return cast(F, numba.njit(_nrt=False, **INLINED)(function))
+    flags = INLINED | {"_nrt": False}
+    return cast(F, numba.njit(**flags)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Any:

@@ -1,13 +1,13 @@
 """Priority sampling of a plan's entries, at several temperatures (Duffield, Lund and Thorup 2007).
 
-Entry (i, j) draws one exponential number E. At each slope τ its priority is τ log P_ij + E, and each
-row and column keeps those of the highest priority. That needs no sums, and works at any scale.
+Entry (i, j) draws one exponential number E. At each slope τ its priority is τ log P_ij + E, and
+each row and column keeps those of the highest priority. That needs no sums, and works at any scale.
 """
 
 import numpy as np
 
 from ..arrays import Array
-from .jit import inner, compiled
+from .jit import compiled, inner
 from .scalar import LN2, draw, trailing_zeros, wide_vectors
 
 # A point's links are indexed by slope, by one of these, and by slot. An empty slot is all -inf.
@@ -69,7 +69,7 @@ def _replace(links: Array, priority: float, other: int, cost: float) -> float:
     at, size = 0, links.shape[1]
     while 2 * at + 1 < size:
         left = 2 * at + 1
-        child = left + np.int64(links[PRIORITY, min(left + 1, size - 1)] < links[PRIORITY, left])
+        child = left + int(links[PRIORITY, min(left + 1, size - 1)] < links[PRIORITY, left])
         if links[PRIORITY, child] >= priority:
             break
         for field in range(3):

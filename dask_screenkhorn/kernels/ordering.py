@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from .jit import inner, compiled
+from .jit import compiled, inner
 
 LEAF = 8  # points that are left in any order
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .jit import inner, compiled
+from .jit import compiled, inner
 from .scalar import LOG2E, larger
 from .tiles import BLOCK, Tile, cost_run
 

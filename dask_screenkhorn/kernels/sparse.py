@@ -42,8 +42,8 @@ def there_and_back(
 ) -> None:
     """Add S v to `sums`, make `u` of those, and add Sᵀu to the result, in one read of S.
 
-    With a `power`, u is exp(weights) / sums**power. Without, it is weights × sums. `pairs` has v and
-    the result by turns, so that reading the one fetches the other.
+    With a `power`, u is exp(weights) / sums**power. Without, it is weights × sums. `pairs` has v
+    and the result by turns, so that reading the one fetches the other.
     """
     cols, values, one, two = S.cols, S.values, np.uint64(1), np.uint64(2)
     for i in range(span[0], span[1]):

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from .cover import Runs
-from .jit import inner, compiled
+from .jit import compiled, inner
 from .scalar import LN2, LOG2E, draw, exp2, fused, larger, like, trailing_zeros, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
@@ -135,7 +135,7 @@ def _sweep(
 ) -> tuple[int, float, bool]:  # fmt: skip
     """The entries kept, or -1 if a row is out of reach; the unit of `cols`; and `forbids`."""
     wide_vectors()
-    zero = np.intp(0)  # for a plain 0, numba would compile each inner loop a second time
+    zero = runs.first[0]  # for a literal 0, numba would compile each inner loop a second time
     kept, shift, forbids = zero, -np.inf, False
     for box in range(runs.rows.size - 1):
         begin, count = runs.first[box], runs.first[box + 1] - runs.first[box]

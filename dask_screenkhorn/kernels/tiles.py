@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import overload
 
 from ..arrays import Array, Pick
-from .jit import INLINED, inner, compiled
+from .jit import INLINED, compiled, inner
 from .scalar import like, wide_vectors
 
 SQUARED, ROOT, ABSOLUTE, ARC = range(4)

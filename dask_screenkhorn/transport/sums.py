@@ -137,15 +137,17 @@ def _sum(passes: RunsPasses, request: Request, skipped: Skipped | None, flipped:
     if peaks:
         peaks.record(f, g, asked.reg, _peak_table(peaks, found), skipped and skipped.cover.wanted)
     groups = [pieces for pieces, _ in found.pop("entries", {}).values()]
-    sides = [found.pop(name) for name in links.FIELDS if asked.links]
     moments: Moments = found["moments"]
     (f, g), lines = map(_swap, ((f, g), lines)) if flipped else ((f, g), lines)
+    deep = None
+    if asked.links:
+        sides = [found.pop(name) for name in links.FIELDS]
+        deep = links.collect(sides[::-1] if flipped else sides, f, g, asked.reg, asked.links)
     return Sums(
         f, g, *lines, mean_cost=moments.mean_cost, mean_log=moments.mean_log,
         forbids=found["forbids"], fitted=int(flipped) if asked.fits else None,
         sketch=Sketch.of(groups, len(f), len(g), flipped) if asked.sketch else None,
-        links=asked.links and links.collect(sides[::-1] if flipped else sides, f, g, asked.reg, asked.links),
-        reach=found.get("reach"),
+        links=deep, reach=found.get("reach"),
     )  # fmt: skip
 
 
@@ -180,16 +182,8 @@ def _work(request: Request, peaks: Peaks | None, skipped: Skipped | None, flippe
         request.reg, fit[0].strength if fit else 0.0, request.double,
         sketch and (sketch.log_unit, sketch.seed), request.links, flipped,
     )  # fmt: skip
-    return Pass(
-        request.name,
-        visit,
-        fields,
-        rows,
-        cols,
-        width,
-        cover=skipped and skipped.cover,
-        streams=True,
-    )
+    cover = skipped and skipped.cover
+    return Pass(request.name, visit, fields, rows, cols, width, cover=cover, streams=True)
 
 
 def _peak_table(peaks: Peaks, found: Results) -> Array:

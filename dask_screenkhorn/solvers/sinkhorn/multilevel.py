@@ -23,15 +23,11 @@ class Multilevel:
         size = offset + S.width
         while not self._labels or size > DIRECT:
             labels, size = aggregate(S, u, v, offset) if size > DIRECT else (np.arange(size), size)
-            S, u, v, offset = (
-                contract(S, u, v, offset, labels, size),
-                np.ones(size),
-                np.ones(size),
-                0,
-            )
+            S = contract(S, u, v, offset, labels, size)
+            u, v, offset = np.ones(size), np.ones(size), 0
             ends = np.repeat(np.arange(size), np.diff(S.starts).astype(np.int64)), S.cols
             self._labels.append(labels)
-            self._cuts.append(sum(np.bincount(end, S.values, size) for end in ends))
+            self._cuts.append(np.add(*(np.bincount(end, S.values, size) for end in ends)))
         self._edges = np.zeros((size, size))
         self._edges[ends] = S.values
 
