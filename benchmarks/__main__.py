@@ -1,7 +1,7 @@
 """Run sections, each in a fresh process, and put their tables into docs/performance.md.
 
-python -m benchmarks            every section; about an hour and 55 GB of temporary disk
-python -m benchmarks exact ...  only those named
+python -m benchmarks            every section; over an hour and 55 GB of temporary disk
+python -m benchmarks pot ...    only those named
 """
 
 import re
@@ -12,8 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 SECTIONS = [
-    "machine", "exact", "screening", "tradeoff", "engine", "passes", "peers", "operations",
-    "stores", "scale",
+    "machine", "pot", "screening", "tradeoff", "engine", "passes", "hard", "peers",
+    "operations", "stores", "scale",
 ]  # fmt: skip
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

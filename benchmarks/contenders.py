@@ -19,9 +19,9 @@ from .problems import matrix
 REG = 0.01
 
 
-def ours(data, sweeps, method="screened", dense=False):
+def ours(data, sweeps, method="screened"):
     def run():
-        cost = data if isinstance(data, str) else matrix(*data) if dense else ds.PointCloud(*data)
+        cost = data if isinstance(data, str) else ds.PointCloud(*data)
         return ds.sinkhorn(None, None, cost, REG, method=method, max_iter=sweeps).potentials
 
     return run
@@ -99,6 +99,26 @@ def geomloss(data, sweeps):
     return lambda: [2 * side.numpy().ravel() / REG - np.log(len(x)) for side in loss(x, y)]
 
 
+def regot(data, sweeps):
+    """Its sparse-plus-low-rank quasi-Newton method. It tests a norm like POT's."""
+    import ot
+    import regot
+
+    def run():
+        M = ot.dist(*(x.astype(np.float64) for x in data[::-1])).T  # it wants Fortran order
+        a = np.full(len(M), 1 / len(M))
+        plan = regot.sinkhorn_splr(M, a, a, REG, tol=TOL / len(M) ** 0.5, max_iter=sweeps).plan
+        return potentials_of(plan, M)
+
+    return run
+
+
+def potentials_of(plan, M):
+    """From one row and one column of a plan, for a peer that returns no potentials."""
+    log_v = np.log(plan[0]) + M[0] / REG
+    return np.log(plan[:, 0]) + M[:, 0] / REG - log_v[0], log_v
+
+
 def plain_dask(data, sweeps):
     def run():
         if isinstance(data, str):
@@ -122,7 +142,6 @@ def plain_dask(data, sweeps):
 
 CONTENDERS = {
     "ours": ours,
-    "ours, on the matrix made first": partial(ours, dense=True),
     'ours, "classic"': partial(ours, method="classic"),
     "POT, float32": partial(pot, dtype=np.float32),
     "POT, float64": partial(pot, dtype=np.float64),
@@ -132,5 +151,6 @@ CONTENDERS = {
     "OTT-JAX, Anderson": partial(ott, speedup="anderson"),
     "OTT-JAX, online with Anderson": partial(ott, online=True, speedup="anderson"),
     "GeomLoss on KeOps": geomloss,
+    "RegOT": regot,
     "plain dask.array": plain_dask,
 }

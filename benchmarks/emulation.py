@@ -4,10 +4,12 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 from unittest.mock import patch
 
 import dask
 import numpy as np
+import psutil
 from distributed.utils import get_mp_context
 
 from dask_screenkhorn.costs.cost import Cost, Source
@@ -98,20 +100,38 @@ def whole_regions():
         yield
 
 
+class Emulated(NamedTuple):
+    """Seconds."""
+
+    tiles: float  # until the driver has every result
+    driver: float  # for its work on the sketch, the step included
+    busy: float  # of processor time, that all the processes used until then
+
+
+def processor_seconds():
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+
+
 def iteration(count, seconds_an_entry):
-    """Seconds for a pass, with the sketch made ready on the driver, and for the step after it."""
-    with dask.config.set(QUIET):
+    """The second of two iterations, when the workers have their connections."""
+    run, spans = Engine.run, []
+
+    def timing(*arguments):
+        before = processor_seconds()
+        seconds, results = timed(lambda: run(*arguments))
+        spans.append((seconds, processor_seconds() - before))
+        return results
+
+    with dask.config.set(QUIET), patch.object(Engine, "run", timing), whole_regions():
         get_mp_context().set_forkserver_preload([__name__])
-        with workers(count, "16GiB", THREADS), current_runner(False) as runner, whole_regions():
+        with workers(count, "16GiB", THREADS), current_runner(False) as runner:
             passes = Operator(Cost(Blank())).on(runner, NEEDS)
             meter = Meter(passes, sampler := Sampler.within(passes), 1e-4)
-            sleeper = Sleeper(seconds_an_entry, 2 * sampler.density / N)
-            with patch("dask_screenkhorn.transport.sums.SumTile", lambda *_: sleeper):
-                first = count == 8  # which is too long to be repeated, and needs it least
-                seconds = [
-                    timed(lambda: meter.at(PROBLEM, *PROBLEM.log_weights).error)[0]
-                    for _ in range(not first)
-                ]
-                last, point = timed(lambda: meter.at(PROBLEM, *PROBLEM.log_weights))
-    step = timed(lambda: sketch_step(point, 3.0, sampler, 2e-5))[0]
-    return min([*seconds, last]), step, point.sums.sketch.size
+            for seconds in (0, seconds_an_entry):
+                sleeper, point = Sleeper(seconds, 2 * sampler.density / N), None
+                with patch("dask_screenkhorn.transport.sums.SumTile", lambda *_, s=sleeper: s):
+                    whole, point = timed(lambda: meter.at(PROBLEM, *PROBLEM.log_weights))
+            step = timed(lambda: sketch_step(point, 3.0, sampler, 2e-5))[0]
+    tiles, busy = spans[-1]
+    return Emulated(tiles, whole - tiles + step, busy)

@@ -34,6 +34,7 @@ for name in [
     "jax",
     "geomloss",
     "pykeops",
+    "regot",
 ]:
     with suppress(PackageNotFoundError):
         versions.append(f"{name} {version(name)}")
@@ -46,6 +47,7 @@ with tempfile.TemporaryDirectory() as cache:
     rows = []
     for label, arguments in {
         "`import dask_screenkhorn`": ["-c", "import dask_screenkhorn"],
+        "the same, and the solvers": ["-c", "from dask_screenkhorn import *"],
         "`dask-screenkhorn --help`": ["-m", "dask_screenkhorn", "--help"],
         "a first small solve, empty cache": ["-c", SOLVE],
         "the same in a new process": ["-c", SOLVE],

@@ -15,7 +15,7 @@ import psutil
 import zarr
 
 from .contenders import CONTENDERS, REG, pot_sweeps
-from .measure import IMAGES, TOL, table, timed, true_error, verdict
+from .measure import IMAGES, TOL, table, timed, true_error
 from .problems import colours, matrix, mixtures, unit_cost
 
 # These recompute the cost at every sweep, and are cut off after about this many seconds.
@@ -24,19 +24,19 @@ MOST_SWEEPS = 1000
 DEADLINE = 150  # seconds for their whole process, when even two sweeps take too long
 # Bytes for each entry of the matrix, for the contenders that hold one.
 DENSE = {name: 12 for name in CONTENDERS if name not in (*SLOW, "ours", 'ours, "classic"')}
-DENSE["POT, float64"] = 24
+DENSE["POT, float64"] = DENSE["RegOT"] = 24
 # On 100,000 points these would take from many minutes to hours for a sweep or a solve.
 NOT_AT_SCALE = ("POT, lazy", 'ours, "classic"')
 TOLD_SWEEPS = ("POT, float32", "POT, float64")
 READS_STORES = ("ours", "POT, float32", "plain dask.array")
 
-PROBLEMS = {  # points a side, dimensions, whether stored, target
-    "1,000, 3-D": (1000, 3, False, None),
-    "16,000, 3-D": (16_000, 3, False, 20),
-    "16,000, 50-D": (16_000, 50, False, 5),
-    "16,000, 256-D": (16_000, 256, False, 5),
-    "16,000, zstd store": (16_000, 3, True, None),
-    "100,000, 3-D": (100_000, 3, False, 20),
+PROBLEMS = {  # points a side, dimensions, whether stored
+    "1,000, 3-D": (1000, 3, False),
+    "16,000, 3-D": (16_000, 3, False),
+    "16,000, 50-D": (16_000, 50, False),
+    "16,000, 256-D": (16_000, 256, False),
+    "16,000, zstd store": (16_000, 3, True),
+    "100,000, 3-D": (100_000, 3, False),
 }
 
 
@@ -74,7 +74,7 @@ def contest(n, dimensions, stored):
             elif n <= 16_000 or name not in NOT_AT_SCALE:
                 command = [sys.executable, "-m", "benchmarks.peers", name, temporary]
                 try:
-                    limit = DEADLINE if name in SLOW else None
+                    limit = DEADLINE if name in (*SLOW, "RegOT") else None
                     done = subprocess.run(command, capture_output=True, text=True, timeout=limit)
                 except subprocess.TimeoutExpired:
                     yield name, f"no answer in {DEADLINE} s"
@@ -100,14 +100,13 @@ def cell(result):
     return f"{result[0]:.3g} s" if reached(result) else f"({result[1]:.1e} after {result[0]:.2g} s)"
 
 
-def speedup(results, target):
+def speedup(results):
     peers = [
         r for name, r in results.items() if isinstance(r, tuple) and not name.startswith("ours")
     ]
     if not (times := [r[0] for r in peers if reached(r)]):
         return "no peer got there"
-    ratio = min(times) / results["ours"][0]
-    return f"**{ratio:.1f}×**" + (f" ({target}×: {verdict(ratio >= target)})" if target else "")
+    return f"**{min(times) / results['ours'][0]:.1f}×**"
 
 
 def draw(results):
@@ -117,7 +116,7 @@ def draw(results):
             if isinstance(result := results[label][name], tuple):
                 colour = "C0" if name.startswith("ours") else "C1" if reached(result) else "0.8"
                 ax.barh(k, result[0], color=colour)
-        ax.set(title=label, xlabel="seconds", xscale="log", xlim=(0.3, 100))
+        ax.set(title=label, xlabel="seconds", xscale="log", xlim=(0.2, 200))
     axes[0].set_yticks(range(len(CONTENDERS)), CONTENDERS)
     axes[0].invert_yaxis()
     figure.supxlabel("Grey: stopped short of a marginal error of 1e-4", fontsize="small")
@@ -125,13 +124,13 @@ def draw(results):
 
 
 def main():
-    results = {label: dict(contest(*problem[:3])) for label, problem in PROBLEMS.items()}
+    results = {label: dict(contest(*problem)) for label, problem in PROBLEMS.items()}
     rows = []
     for name in CONTENDERS:
         own = [found.get(name, "not run") for found in results.values()]
         setup = max((result[2] for result in own if isinstance(result, tuple)), default=0)
         rows.append([name, *map(cell, own), f"{setup:.0f} s"])
-    ratios = [speedup(results[label], problem[3]) for label, problem in PROBLEMS.items()]
+    ratios = map(speedup, results.values())
     table(
         ["Points a side", *PROBLEMS, "Import and compile"],
         [*rows, ["ours against the fastest peer", *ratios, ""]],

@@ -1,55 +1,43 @@
-"""Planning a pass over 10⁶ × 10⁶ entries, and a model of its time on clusters we do not have."""
+"""A model of an iteration on 10⁶ × 10⁶ entries, for clusters we do not have, and its check."""
 
 import tempfile
+from unittest.mock import patch
 
 import dask
 import numpy as np
-import zarr
+import psutil
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.engine import Engine
-from dask_screenkhorn.engine.memory import plan_memory
-from dask_screenkhorn.engine.runner import Resources
+from dask_screenkhorn.costs.cost import Cost
+from dask_screenkhorn.engine.resources import Resources, Worker
+from dask_screenkhorn.engine.runner import LocalRunner
 from dask_screenkhorn.solvers.sinkhorn import steps
-from dask_screenkhorn.solvers.sinkhorn.solver import sinkhorn_needs
-from dask_screenkhorn.transport.sums import plan_sums
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler
+from dask_screenkhorn.transport.operator import Operator
+from dask_screenkhorn.transport.sums import Request, measure
 
-from .measure import table, timed, verdict, workers
+from .emulation import NEEDS, THREADS, Blank, N, iteration
+from .measure import table, timed, workers
 from .problems import colours
 
-N, SMALL, THREADS, LINK = 10**6, 30_000, 4, 1.25e9  # the link is assumed: 10 Gbit/s
+SMALL, LINK = 30_000, 1.25e9  # the link is assumed: 10 Gbit/s
 
 
 class Planned(Exception):
     """Carries a graph out of the engine in place of running it."""
 
 
-class Planner:
+class Planner(LocalRunner):
+    def __init__(self, count):
+        super().__init__()
+        self.count = count
+
+    def resources(self):
+        found = tuple(Worker(str(k), THREADS, 16 * 2**30) for k in range(self.count))
+        return Resources(found, 64 * 2**30)
+
     def compute(self, build):
         raise Planned(build())
-
-
-def plan_pass(chunk, count):
-    """Seconds to plan, the tasks, the tiles, and the bytes of marginals that reach the driver."""
-    with tempfile.TemporaryDirectory() as folder:
-        zarr.create_array(folder, shape=(N, N), chunks=(chunk, chunk), dtype="float32")
-        cost = ds.open_cost(folder)
-
-    def build():
-        resources = Resources(count, THREADS, 16 * 2**30, 64 * 2**30)
-        plan = plan_memory(cost, (np.arange(N),) * 2, resources, sinkhorn_needs("screened"))
-        try:
-            plan_sums(Engine(Planner(), cost, plan.layout), np.zeros(N), np.zeros(N), 1.0)
-        except Planned as planned:
-            return plan, planned.args[0]
-
-    seconds, (plan, graph) = timed(build)
-    sides = plan.layout.rows, plan.layout.cols
-    bands = [{band.start: len(band.index) for band in side} for side in sides]
-    keys = [graph.tasks[key].args[0] for key in graph.outputs]
-    returned = sum((24, 8)[side] * bands[side][start] for side, start in keys if side < 2)
-    tiles = np.prod([sum(len(band.cuts) - 1 for band in side) for side in sides])
-    return seconds, len(graph.tasks) + len(graph.data), tiles, returned, plan
 
 
 def measured_costs():
@@ -58,13 +46,13 @@ def measured_costs():
 
     def timing(point, *arguments):
         seconds, result = timed(lambda: step(point, *arguments))
-        spent.append(seconds / len(point.sums.sketch.values))
+        if point.sums.sketch.shape[0] == SMALL:  # not those of the starting sample
+            spent.append(seconds / point.sums.sketch.size)
         return result
 
     with tempfile.TemporaryDirectory() as folder:
         ds.PointCloud(*colours(SMALL)[:2], scale=3).to_zarr(folder)
-        steps.sketch_step = timing
-        with dask.config.set(num_workers=1):
+        with dask.config.set(scheduler="sync"), patch.object(steps, "sketch_step", timing):
             found = ds.sinkhorn(None, None, folder, 0.01)
     entry = np.median(np.diff([record["seconds"] for record in found.history])) / SMALL**2
     with workers(2) as client:
@@ -72,53 +60,45 @@ def measured_costs():
     return entry, task, np.mean(spent)
 
 
-if __name__ == "__main__":
-    with dask.config.set({"screenkhorn.tile-entries": 2**20}):
-        plans = [plan_pass(1000, 100)]
-    plans.append(plan_pass(2048, 100))
-    table(
-        ["Tiles", "Planned in", "Tasks", "Marginals sent to the driver", "Target"],
-        [
-            [f"{tiles:,}", f"{seconds:.1f} s", f"{tasks:,}", f"{returned / 1e6:.0f} MB",
-             f"10⁵ tasks: {verdict(tasks <= 1e5)}"]
-            for seconds, tasks, tiles, returned, _ in plans
-        ],
-    )  # fmt: skip
-    entry, task, sparse = measured_costs()
+def plan(count):
+    """The tasks that sum tiles, all the tasks, and the entries of a sketch."""
+    passes = Operator(Cost(Blank())).on(Planner(count), NEEDS)
+    try:
+        measure(passes, Request(np.zeros(N), np.zeros(N), 1.0))
+    except Planned as planned:
+        (graph,) = planned.args
+    entries = 2 * N * Sampler.within(passes).density
+    return len(graph.work), len(graph.tasks) + len(graph.data), entries
+
+
+def model(count, entry, task, sparse):
+    """The tasks, and seconds for the tiles, the scheduler and the driver."""
+    sums, tasks, entries = plan(count)
+    rounds = -(-sums // (count * THREADS))
+    return tasks, entry * N * N / sums * rounds, task * tasks, entries * (sparse + 12 / LINK)
+
+
+def main():
+    entry, task, small = measured_costs()
+    emulated = {count: iteration(count, entry) for count in (8, 32, 64)}
+    large = float(np.median([own.driver / plan(count)[2] for count, own in emulated.items()]))
     print(
-        f"**A model, not a measurement.** Measured here: {entry * 1e9:.2f} ns an entry on one",
-        f"thread, {task * 1e3:.2f} ms a task on the scheduler, and {sparse * 1e9:.0f} ns a sketch",
-        f"entry for a step on the driver. Assumed: {THREADS} threads a worker, storage that keeps",
-        "up with them, and 10 Gbit/s to the driver. An iteration of the exact solver then takes:\n",
+        f"Measured here: {entry * 1e9:.2f} ns an entry on one thread, and {task * 1e3:.2f} ms a",
+        f"task on the scheduler. The step takes {small * 1e9:.0f} ns a sketch entry at {SMALL:,}",
+        "points. At a million, where the vectors no longer fit the cache, receiving a sketch and",
+        f"stepping on it take {large * 1e9:.0f} ns an entry, which is the figure that the model uses.\n",
     )
     rows = []
-    for count in (10, 100, 1000):
-        _, tasks, _, _, plan = plan_pass(2048, count)
-        entries = plan.density * 2 * N
-        parts = {
-            "workers": entry * N * N / (count * THREADS),
-            "scheduler": task * tasks,
-            "driver's sketch step": entries * (sparse + 12 / LINK),
-        }
-        whole = max(parts["workers"], parts["scheduler"]) + parts["driver's sketch step"]
-        rate = 4 * N * N / parts["workers"] / 1e9
-        rows.append(
-            [
-                f"{count:,}",
-                *(f"{s:.0f} s" for s in (*parts.values(), whole)),
-                f"{rate:,.0f} GB/s",
-                max(parts, key=parts.get),
-            ]
-        )
-    table(
-        [
-            "Workers",
-            "Tiles",
-            "Scheduler",
-            "Sketch step",
-            "Iteration",
-            "Storage needed",
-            "Bottleneck",
-        ],
-        rows,
-    )
+    for count in (8, 10, 32, 64, 100, 1000):
+        tasks, tiles, scheduler, driver = model(count, entry, task, large)
+        seconds = [tiles, scheduler, driver, max(tiles, scheduler) + driver]
+        row = [f"{count:,}", f"{tasks:,}", *(f"{own:.1f} s" for own in seconds)]
+        if own := emulated.get(count):
+            row += [f"{own.tiles + own.driver:.1f} s", f"{own.busy / psutil.cpu_count():.1f} s"]
+        rows.append([*row, "", ""][:8])
+    header = ["Workers", "Tasks", "Tiles", "Scheduler", "Driver", "Iteration, modelled"]
+    table([*header, "Iteration, emulated", "Cores busy with messages"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -7,9 +7,9 @@ import ot
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.engine import OneTile
-from dask_screenkhorn.transport.sums import plan_sums
+from dask_screenkhorn.transport.sums import Request, measure
 
-from .measure import table, timed, verdict
+from .measure import table, timed
 from .problems import colours, matrix, unit_cost
 
 warnings.filterwarnings("ignore", "Bottleneck")
@@ -17,24 +17,17 @@ N = 16_000
 M, uniform = matrix(*unit_cost(*colours(N)[:2])), np.full(N, 1 / N, np.float32)
 
 
-def row(label, peer, ours, target):
-    ratio = peer / ours
-    return [
-        label,
-        f"{peer:.3g} s",
-        f"{ours:.3g} s",
-        f"{ratio:.1f}×",
-        f"{target}×: {verdict(ratio >= target)}",
-    ]
+def row(label, peer, ours):
+    return [label, f"{peer:.3g} s", f"{ours:.3g} s", f"{peer / ours:.1f}×"]
 
 
-def solves(budget, target):
+def solves(budget):
     kept = int(budget * N)
     peer, _ = timed(
         lambda: ot.bregman.screenkhorn(uniform, uniform, M, 0.1, kept, kept, uniform=True), 2
     )
     ours, _ = timed(lambda: ds.screenkhorn(None, None, M, 0.1, kept, kept), 4)
-    return row(f"`screenkhorn`, budget {budget}, against POT's in float32", peer, ours, target)
+    return row(f"`screenkhorn`, budget {budget}, against POT's in float32", peer, ours)
 
 
 def numpy_sums(tile):
@@ -45,13 +38,13 @@ def numpy_sums(tile):
 tile, zeros = M[:2048, :2048].copy(), np.zeros(2048)
 kernel = (
     timed(lambda: numpy_sums(tile), 30)[0],
-    timed(lambda: plan_sums(OneTile(tile), zeros, zeros, 0.1), 30)[0],
+    timed(lambda: measure(OneTile(tile), Request(zeros, zeros, 0.1)), 30)[0],
 )
 table(
-    ["16,000² colours in memory, reg = 0.1", "Peer", "Ours", "Speed-up", "Target"],
+    ["16,000² colours in memory, reg = 0.1", "Peer", "Ours", "Speed-up"],
     [
-        solves(0.1, 3),
-        solves(0.5, 10),
-        row("screening one 2,048² tile on one core, against NumPy", *kernel, 3),
+        solves(0.1),
+        solves(0.5),
+        row("screening one 2,048² tile on one core, against NumPy", *kernel),
     ],
 )

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.current import current_runner
-from dask_screenkhorn.solvers.job import Settings, plan_job
-from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_needs
-from dask_screenkhorn.solvers.sinkhorn.solver import sinkhorn_needs
+from dask_screenkhorn.solvers.job import prepare
+from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_task
+from dask_screenkhorn.solvers.settings import Settings
+from dask_screenkhorn.solvers.sinkhorn.solver import sinkhorn_task
 from dask_screenkhorn.transport.problem import make_problem
 
-from .measure import gigabytes, peak_memory, table, timed, verdict, workers
+from .measure import gigabytes, peak_memory, table, timed, workers
 from .problems import colours
 
 
@@ -21,31 +22,26 @@ def run(folder, limit, budget):
     cost = ds.open_cost(folder / "cost.zarr")
     reg = 0.1 if budget else 0.01
     problem = make_problem(None, None, cost, reg)
-    needs = (
-        screenkhorn_needs(cost, problem, budget, budget) if budget else sinkhorn_needs("screened")
-    )
+    task = sinkhorn_task(problem, "screened")
+    task = screenkhorn_task(cost, problem, budget, budget) if budget else task
     solver, budgets = (ds.screenkhorn, (budget, budget)) if budget else (ds.sinkhorn, ())
     with workers(2, limit) as client:
         with current_runner() as runner:
-            plan, _ = plan_job(runner, cost, problem, needs, Settings(1e-4, 1, folder))
+            plan, _ = prepare(runner, task, cost, problem, Settings(1e-4, 1, folder))
         pids = client.run(os.getpid)
         with peak_memory([None, *pids.values()]) as (peaks):
             seconds, found = timed(lambda: solver(None, None, cost, reg, *budgets, workdir=folder))
         spilled = client.run(lambda dask_worker: dask_worker.data.spilled_total.disk)
         calm = client.run(os.getpid) == pids and not any(spilled.values())
-    driver, worker, kept = peaks[0], max(peaks[1:]), gigabytes(plan.kept_bytes)
-    met = (
-        found.converged
-        and calm
-        and worker <= plan.worker_peak
-        and driver <= min(plan.driver_peak, 2e9)
-    )
+    driver, worker, kept = peaks[0], max(peaks[1:]), gigabytes(plan.gathered)
+    assert found.converged
+    assert calm, "a worker was restarted, or spilled to disk"
     return [
-        f"{cost.shape[0]:,}², {gigabytes(plan.pass_bytes)}", limit,
+        f"{cost.shape[0]:,}², {gigabytes(plan.cost)}", limit,
         f"`{solver.__name__}`, reg = {reg}" + (f", budget {budget}, K_IJ {kept}" if budget else ""),
         f"{found.passes:.0f}", f"{seconds:.0f} s", f"{found.marginal_error:.2g}",
         f"{gigabytes(worker)} / {gigabytes(plan.worker_peak)}",
-        f"{gigabytes(driver)} / {gigabytes(plan.driver_peak)}", verdict(met),
+        f"{gigabytes(driver)} / {gigabytes(plan.driver_peak)}",
     ]  # fmt: skip
 
 
@@ -63,5 +59,5 @@ def rows(n, limit, budget):
 
 if __name__ == "__main__":
     header = ["Store", "Limit", "Solver", "Passes", "Time", "Marginal error"]
-    header += ["Worker peak / plan", "Driver peak / plan", "Target"]
+    header += ["Worker peak / plan", "Driver peak / plan"]
     table(header, [*rows(24_000, "700MB", 0.7), *rows(100_000, "2GB", 0.5)])

@@ -1,4 +1,4 @@
-"""Error against time: Screenkhorn's budgets beside the exact solver."""
+"""Error against time: Screenkhorn's budgets beside `sinkhorn`."""
 
 import matplotlib.pyplot as plt
 
@@ -15,7 +15,7 @@ for ax, reg in zip(axes, REGS, strict=True):
     runs = [
         timed(lambda f=f, reg=reg: ds.screenkhorn(None, None, M, reg, f, f), 2) for f in BUDGETS
     ]
-    exact = timed(lambda reg=reg: ds.sinkhorn(None, None, M, reg), 2)
+    converged = timed(lambda reg=reg: ds.sinkhorn(None, None, M, reg), 2)
     classic = timed(lambda reg=reg: ds.sinkhorn(None, None, M, reg, method="classic"))
     ax.loglog(
         [t for t, _ in runs],
@@ -23,7 +23,7 @@ for ax, reg in zip(axes, REGS, strict=True):
         "o-",
         label="screenkhorn, budget 1% to 99%",
     )
-    for (_, solution), label in ((exact, "sinkhorn"), (classic, 'sinkhorn, "classic"')):
+    for (_, solution), label in ((converged, "sinkhorn"), (classic, 'sinkhorn, "classic"')):
         ax.loglog(
             *([r[key] for r in solution.history] for key in ("seconds", "error")), ".-", label=label
         )
@@ -31,7 +31,7 @@ for ax, reg in zip(axes, REGS, strict=True):
     columns.append(
         [
             f"{s.marginal_error:.2g} in {t:.2f} s, {s.passes:.1f} passes"
-            for t, s in (*runs, exact, classic)
+            for t, s in (*runs, converged, classic)
         ]
     )
 axes[0].set_ylabel("marginal error")

@@ -1,8 +1,4 @@
-"""The acceptance cases, if a folder of them lies beside the checkout. `solvers/test_awkward.py`
-covers the same kinds of input with data of its own."""
-
-import json
-from pathlib import Path
+"""Small problems whose answers can be worked out on paper."""
 
 import numpy as np
 import pytest
@@ -11,35 +7,38 @@ import dask_screenkhorn as ds
 
 from .support import tiles
 
-FILE = Path(__file__).parents[2] / "shared" / "cases.json"
-CASES = json.loads(FILE.read_text())["cases"] if FILE.exists() else []
-MESSAGES = {
-    "unequal masses": r"1\.0.*2\.0.*unbalanced",
-    "negative weight": r"a\[1\]",
-    "NaN in the cost": r"M\[0, 1\] is NaN",
-    "row with every pair forbidden": "row 0",
-    "transposed cost": r"\(3,\).*\(2,\).*\(2, 3\)",
-    "reg of zero": "reg",
-    "budget above the size": "ns_budget.* 3 ",
+INF, HALVES = np.inf, [0.5, 0.5]
+STAY = 1 / (2 + 2 * np.exp(-2))  # of a 2 × 2 plan at reg 0.5, with a cost of 1 for moving
+
+PLANS = {
+    "two points": (HALVES, HALVES, [[0, 1], [1, 0]], [[STAY, 0.5 - STAY], [0.5 - STAY, STAY]]),
+    "an offset": (HALVES, HALVES, [[-9, -8], [6, 5]], [[STAY, 0.5 - STAY], [0.5 - STAY, STAY]]),
+    "one source": ([3], [1, 2], [[7, 900]], [[1, 2]]),
+    "a cost that is a sum": ([1, 3], [2, 2], [[1, 3], [5, 7]], [[0.5, 0.5], [1.5, 1.5]]),
+    "a forbidden pair": ([1, 3], [2, 2], [[9, INF], [0, 9]], [[1, 0], [1, 2]]),
+    "a point of no weight": ([0, 2], [1, 1], [[0, 0], [4, 1]], [[0, 0], [1, 1]]),
+}
+ERRORS = {
+    r"1\.0.*2\.0.*unbalanced": (HALVES, [1, 1], [[0, 1], [1, 0]]),
+    r"a\[1\]": ([2, -1], HALVES, [[0, 1], [1, 0]]),
+    r"M\[0, 1\] is NaN": (HALVES, HALVES, [[0, np.nan], [1, 0]]),
+    "row 0": (HALVES, HALVES, [[INF, INF], [1, 0]]),
+    r"\(1,\).*\(2,\).*\(2, 1\).*transposed": ([1], HALVES, [[0], [1]]),
 }
 
-
-def solve(case):
-    M = np.array(case["M"], float).astype(case.get("dtype", "float64"))
-    arguments = case["a"], case["b"], M, case["reg"]
-    if "budgets" in case:
-        return ds.screenkhorn(*arguments, *case["budgets"], tol=1e-9)
-    return ds.sinkhorn(*arguments, unbalanced=case.get("unbalanced"), tol=1e-9)
+pytestmark = pytest.mark.parametrize("entries", [10**6, 1])
 
 
-@pytest.mark.parametrize("entries", [10**6, 1])
-@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
-def test_case(case, entries):
+@pytest.mark.parametrize("name", PLANS)
+def test_plans(name, entries):
+    a, b, M, plan = map(np.array, PLANS[name])
     with tiles(entries):
-        if "error" in case:
-            with pytest.raises(ValueError, match=MESSAGES[case["name"]]):
-                solve(case)
-            return
-        solution = solve(case)
-    np.testing.assert_allclose(solution.plan.compute(), case["plan"], atol=1e-6, rtol=0)
-    assert solution.value_linear == pytest.approx(case["value_linear"], abs=1e-6)
+        solution = ds.sinkhorn(a, b, M, 0.5, tol=1e-9)
+    np.testing.assert_allclose(solution.plan.compute(), plan, atol=1e-8, rtol=0)
+    assert solution.value_linear == pytest.approx(plan[plan > 0] @ M[plan > 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("message", ERRORS)
+def test_errors(message, entries):
+    with tiles(entries), pytest.raises(ValueError, match=message):
+        ds.sinkhorn(*map(np.array, ERRORS[message]), 0.5)

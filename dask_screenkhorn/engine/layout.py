@@ -166,8 +166,8 @@ def _whole_axis(
 
     if not limits.whole_lines:
         return None
-    flat = down.size < SHORT_SIDE and across.size > 16 * down.size and tasks > 1
-    if flat and possible(across, down, False):
+    flat = down.size < SHORT_SIDE and across.size > 16 * down.size
+    if flat and down.size * across.size > LEAST_TASK and possible(across, down, False):
         return 1
     return 0 if possible(down, across, weightless or limits.kept == 1) else None
 

@@ -185,11 +185,8 @@ class _Request(NamedTuple):
             kept = min(max(kept, 0), self.chosen_bytes)
 
         driver += returned + (resident + kept) * resources.in_driver
-        worker = (
-            driver
-            if resources.in_driver
-            else self.worker_peak(task, spare, resident + kept + results)
-        )
+        worker = self.worker_peak(task, spare, resident + kept, results)
+        worker = driver if resources.in_driver else worker
         return MemoryBudget(
             resources, layout, limits.tile, spare, item * math.prod(source.shape), staged=staged,
             gathered=gathered, gathered_in_store=in_store, returned=returned, kept=kept,
@@ -208,11 +205,12 @@ class _Request(NamedTuple):
         vectors = self.points * (2 * VECTOR_BYTES + 16 * self.needs.width)
         return BASELINE + held + vectors + self.needs.driver
 
-    def worker_peak(self, task: int, spare: dict[str, int], resident: int) -> int:
+    def worker_peak(self, task: int, spare: dict[str, int], tiles: int, results: int) -> int:
+        """Tiles are dealt by threads, but to no worker beyond its room while others have some."""
         smallest = self.resources.smallest
-        share = min(resident * smallest.threads // self.resources.threads, resident)
-        share = max(share, resident - sum(spare.values()) + spare[smallest.address])
-        return BASELINE + task * smallest.threads + int(UNEVEN * share)
+        share, room = UNEVEN * smallest.threads / self.resources.threads, spare[smallest.address]
+        held = max(min(share * tiles, room), tiles - (sum(spare.values()) - room))
+        return BASELINE + task * smallest.threads + int(held + share * results)
 
     def fits(self, budget: MemoryBudget) -> bool:
         return self._overloaded(budget) is None

@@ -15,7 +15,7 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.codecs import BytesCodec, Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import MemoryStore, StorePath, WrapperStore
+from zarr.storage import LocalStore, MemoryStore, StorePath, WrapperStore
 
 from ..arrays import Array
 from .codecs import (
@@ -33,6 +33,7 @@ from .limits import check_chunks, check_memory, chunk_grid, sides
 from .location import Location
 from .lost import FILL_ADVICE, MISSING, unseen
 from .packing import read_packing, zarr_attributes
+from .revisions import innermost
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 _BATCH = 2**12  # chunks asked of zarr at once, since it makes a coroutine for each
@@ -90,8 +91,8 @@ class CheckedArray:
     @property
     def dear(self) -> bool:
         """Whether a read costs much more than one of memory: it is remote, or has to be decoded."""
-        array = self.zarr_array
-        near = self.location.is_local or isinstance(array.store, MemoryStore)
+        array, store = self.zarr_array, innermost(self.zarr_array.store)
+        near = self.location.is_local or isinstance(store, LocalStore | MemoryStore)
         packed = read_packing(zarr_attributes(array), self.dtype, self.location)
         return bool(packed) or not (near and is_plain(array))
 

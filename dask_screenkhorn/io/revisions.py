@@ -8,13 +8,18 @@ from typing import Any
 _MARKS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
+def innermost(store: Any) -> Any:
+    """The zarr store under any wrappers."""
+    from zarr.storage import WrapperStore
+
+    return innermost(store._store) if isinstance(store, WrapperStore) else store
+
+
 def store_revision(array: Any) -> str | None:
     """A hash of the listing of a zarr array's files, or None if its store gives no dates."""
-    from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
+    from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-    store = array.store
-    while isinstance(store, WrapperStore):
-        store = store._store
+    store = innermost(array.store)
     if isinstance(store, LocalStore):
         folders = os.walk(store.root / array.path, followlinks=True)
         files = [

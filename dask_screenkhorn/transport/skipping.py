@@ -71,6 +71,8 @@ def choose(bounds: Bounds, f: Array, g: Array, reg: float, allowed: Negligible) 
 
 def _needed(cells: Array, headroom: Array, share: float) -> Array:
     """In each row, cells such that the rest sum to about `share` of exp(headroom) at most."""
-    allowance = np.minimum(headroom, cells.max(axis=1))[:, None] + np.log(share)
+    allowance = np.minimum(headroom, cells.max(axis=1))[:, None] + (
+        np.log(share) if share else -np.inf
+    )
     close = ((cells <= allowance) & (cells > allowance - NEAR)).sum(axis=1, keepdims=True)
     return np.asarray(cells > allowance - np.log1p(close / 4))

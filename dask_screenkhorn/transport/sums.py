@@ -94,7 +94,9 @@ def measure(passes: RunsPasses, request: Request) -> Sums:
     if not (flipped or whole == ROWS):
         request = replace(request, fits=None)
     skipped = None
-    if isinstance(passes, Passes) and request.rank is None and not flipped:
+    if request.rank is not None and request.negligible:  # only forbidden cells may be left out
+        request = replace(request, negligible=request.negligible._replace(share=0.0))
+    if isinstance(passes, Passes) and not flipped:
         skipped = passes.skip(request.f, request.g, request.reg, request.negligible)
     sums = _sum(passes, request, skipped, flipped)
     if skipped is None:

@@ -7,12 +7,12 @@ import zarr
 from scipy.special import logsumexp
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.current import current_runner
-from dask_screenkhorn.engine.engine import DIRECT_TASKS, Engine
-from dask_screenkhorn.engine.layout import square_layout
-from dask_screenkhorn.engine.memory import Needs, plan_memory
-from dask_screenkhorn.engine.runner import Resources
-from dask_screenkhorn.transport.sums import plan_sums
+from dask_screenkhorn.engine.memory import Needs
+from dask_screenkhorn.engine.reduction import DIRECT_TASKS
+from dask_screenkhorn.engine.resources import Resources, Worker
+from dask_screenkhorn.engine.runner import LocalRunner
+from dask_screenkhorn.transport.operator import Operator
+from dask_screenkhorn.transport.sums import Request, measure
 
 from .. import reference
 from ..support import SOLVERS, store
@@ -24,44 +24,55 @@ class PlannedError(Exception):
     pass
 
 
-class Planner:
-    """A runner that builds a graph and hands it back in place of running it."""
+class Planner(LocalRunner):
+    """A runner that builds a graph for many workers, and hands it back in place of running it."""
+
+    def __init__(self, workers):
+        super().__init__()
+        self.workers = workers
+
+    def resources(self):
+        return Resources(tuple(Worker(str(k), 4, 2**35) for k in range(self.workers)), 2**35)
 
     def compute(self, build):
         raise PlannedError(build())
 
 
-def graph_of(cost, layout):
+def sums_of(passes):
+    return measure(passes, Request(*map(np.zeros, passes.shape), 0.1))
+
+
+def graph_of(cost, workers):
     with pytest.raises(PlannedError) as caught:
-        plan_sums(Engine(Planner(), cost, layout), *map(np.zeros, cost.shape), 1.0)
+        sums_of(Operator(cost).on(Planner(workers), Needs()))
     return caught.value.args[0]
 
 
-def test_many_tasks_are_reduced_in_a_tree(scheduler, tmp_path):
+def test_many_tasks_are_reduced_in_a_tree(scheduler, tmp_path, monkeypatch):
     cost = ds.open_cost(store(tmp_path / "M.zarr", M, (20, 10)))
-    layout = square_layout(cost.source, (20, 10))
-    graph = graph_of(cost, layout)
+    whole = Operator(cost)
+    whole.verify(None)
+    monkeypatch.setattr("dask_screenkhorn.engine.layout.task_count", lambda *_: 30)
+    graph = graph_of(cost, 2)
     assert len(graph.work) == 30 > DIRECT_TASKS
-    assert len(graph.outputs) == 3 + 10 + 1  # one for each band, and the digest
-    with current_runner() as runner:
-        tree, whole = (Engine(runner, cost, x) for x in (layout, square_layout(cost.source, None)))
-        for engine in (tree, whole):
-            sums = plan_sums(engine, np.zeros(60), np.zeros(100), 0.1)
-            np.testing.assert_allclose(sums.log_rows, logsumexp(-M / 0.1, axis=1), atol=1e-12)
-            np.testing.assert_allclose(sums.log_cols, logsumexp(-M / 0.1, axis=0), atol=1e-12)
-    assert tree.fingerprint == whole.fingerprint
+    assert len(graph.outputs) == 3 + 1  # one for each band of rows, and one for all the columns
+    with Operator(cost).open(Needs()) as passes:
+        sums = sums_of(passes)
+    np.testing.assert_allclose(sums.log_rows, logsumexp(-M / 0.1, axis=1), atol=1e-12)
+    np.testing.assert_allclose(sums.log_cols, logsumexp(-M / 0.1, axis=0), atol=1e-12)
+    assert passes.operator.fingerprint.value == whole.fingerprint.value
 
 
-@pytest.mark.parametrize(("workers", "whole_rows"), [(10, False), (1000, True)])
-def test_a_pass_over_a_million_squared(workers, whole_rows):
+@pytest.mark.parametrize("chunk", [1000, 4000])
+@pytest.mark.parametrize("workers", [10, 100, 1000])
+def test_tasks_grow_with_the_workers_and_not_with_the_tiles(workers, chunk):
     side = 10**6
-    cost = ds.open_cost(zarr.create_array({}, shape=(side, side), chunks=(2000, 2000), dtype="f4"))
-    resources = Resources(workers, 8, 2**35, 2**35)
-    layout = plan_memory(cost, (np.arange(side),) * 2, resources, Needs(whole_rows)).layout
-    graph = graph_of(cost, layout)
-    assert len(graph.work) >= resources.threads
-    assert len(graph.tasks) + len(graph.data) <= 10**5
-    assert len(graph.outputs) == len(layout.rows) + len(layout.cols) + 1
+    array = zarr.create_array({}, shape=(side, side), chunks=(chunk, chunk), dtype="f4")
+    graph, threads = graph_of(ds.open_cost(array), workers), 4 * workers
+    assert min(threads, 1000) <= len(graph.work) <= 4 * threads
+    assert len(graph.tasks) + len(graph.data) < 2 * len(graph.work)
+    sent = sum(len(strip.side) for strip in graph.data.values())
+    assert sent == 2 * side  # each vector leaves the driver once
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

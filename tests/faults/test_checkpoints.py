@@ -111,7 +111,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 
 
 def test_screenkhorn_does_not_screen_twice(tmp_path, monkeypatch):
-    cost, reads = counted(store(tmp_path / "M.zarr", M, (100, 80)))
+    cost, reads = counted(store(tmp_path / "M.zarr", M, (100, 80), compressors=None))
     with monkeypatch.context() as patch:
         patch.setattr("dask_screenkhorn.solvers.screenkhorn.solver.ScreenedDual", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):

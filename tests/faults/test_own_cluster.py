@@ -13,6 +13,7 @@ from ..support import eventually
 
 def test_a_killed_worker_is_replaced_however_long_that_takes():
     given = {"workers": 1, "memory_limit": None, "scheduler": None, "scheduler_file": None}
+    given["wait_for_workers"] = None
     with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}), cluster(given):
         client = get_client()
         ((address, pid),) = client.run(os.getpid).items()

@@ -275,6 +275,7 @@ REFUSALS = {
     f"{SOLVE} --encoding cp1252": "--encoding is for CSV",
     f"{SOLVE} --memory-limit 1GB": "needs --workers",
     f"{SOLVE} --workers 2 --scheduler-file s.json": "only one of",
+    f"{SOLVE} --wait-for-workers 2": "needs --scheduler",
     f"{SOLVE} --target-weights a.npy": "12 weights, but there are 9 targets",
     f"{SOLVE} --source-weights x.csv": "'place' is not a finite number",
     f"{SOLVE} --source-weight-column n": "needs --source-weights",

@@ -50,6 +50,12 @@ def test_colour_transfer(run):
     assert float(row["Marginal error"]) <= 1e-3
 
 
+def test_million(run):
+    ((row,),) = run("million.py", "--size", 4000, "--check", 50)
+    assert float(row["Marginal error"]) <= 1e-4
+    assert float(row["Against plain sums"]) < 3e-4
+
+
 def test_toy_study(run):
     (rows,) = run("toy_study.py", "--size", 100, "--seeds", 1)
     assert {row["η"] for row in rows} == {"0.1", "0.5", "1", "10"}

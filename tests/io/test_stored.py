@@ -165,8 +165,8 @@ def test_unwritten_chunks_need_the_opt_out(tmp_path, layout):
         cost = xr.open_zarr(path, consolidated=False)["m"]
     with pytest.raises(ValueError, match="missing_chunks='fill'"):
         ds.sinkhorn(None, None, cost, 5.0)
-    found = ds.sinkhorn(None, None, ds.open_cost(cost, missing_chunks="fill"), 5.0)
-    assert l1(found.plan, ds.sinkhorn(None, None, values, 5.0).plan) < 1e-9
+    found = ds.sinkhorn(None, None, ds.open_cost(cost, missing_chunks="fill"), 5.0, tol=1e-11)
+    assert l1(found.plan, ds.sinkhorn(None, None, values, 5.0, tol=1e-11).plan) < 1e-9
 
 
 def test_wrong_paths(tmp_path):

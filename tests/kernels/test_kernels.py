@@ -1,16 +1,17 @@
+import dask
 import numba
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
 from dask_screenkhorn.engine.engine import OneTile
-from dask_screenkhorn.kernels import sparse
 from dask_screenkhorn.kernels.hashing import digest
 from dask_screenkhorn.kernels.products import both_products, exponentiate
 from dask_screenkhorn.kernels.scalar import wide_vectors
 from dask_screenkhorn.kernels.sweep import ENTRY
 from dask_screenkhorn.kernels.tiles import BLOCK, readonly
-from dask_screenkhorn.transport.sums import SketchRequest, plan_sums
+from dask_screenkhorn.transport.sketches import Sketch
+from dask_screenkhorn.transport.sums import Request, SketchRequest, measure
 
 DTYPES = [(np.float32, 3e-7), (np.float64, 1e-13)]
 
@@ -32,21 +33,22 @@ def test_sums_match_dense_arithmetic(dtype, tolerance, shape, reg):
     M[1:, 3::5] = np.inf
     f, g = rng.normal(size=shape[0]), 30 * rng.normal(size=shape[1])
     log_plan = f[:, None] + g - M.astype(float) / reg
-    shares = np.exp(log_plan - logsumexp(log_plan, axis=1, keepdims=True))
-    sums = plan_sums(OneTile(M), f, g, reg)
+    shares = np.exp(log_plan - logsumexp(log_plan))
+    sums = measure(OneTile(M), Request(f, g, reg))
     atol = 30 * tolerance + 1e-13 / reg
     np.testing.assert_allclose(sums.log_rows, logsumexp(log_plan, axis=1), atol=atol, rtol=0)
     np.testing.assert_allclose(sums.log_cols, logsumexp(log_plan, axis=0), atol=atol, rtol=0)
-    np.testing.assert_allclose(sums.mean_cost, (shares * np.nan_to_num(M)).sum(1), rtol=atol)
+    np.testing.assert_allclose(sums.mean_cost, (shares * np.nan_to_num(M)).sum(), rtol=atol)
     assert sums.forbids == (shape != (1, 1))
 
 
 def test_sketch_is_unbiased():
     M = np.random.default_rng(0).random((30, 200))
     plan, mean = np.exp(-M / 0.2), np.zeros(M.shape)
+    ones = np.ones(30), np.ones(200)
     for seed in range(400):
-        request = SketchRequest(np.full(30, 1.0), np.full(200, 1.0), np.full(30, 200), 0.0, seed)
-        S = plan_sums(OneTile(M), np.zeros(30), np.zeros(200), 0.2, sketch=request).sketch
+        request = SketchRequest(ones, (200 * ones[0], 30 * ones[1]), 0.0, seed)
+        S = measure(OneTile(M), Request(*map(np.log, ones), 0.2, sketch=request)).sketch.matrix
         mean[np.repeat(np.arange(30), np.diff(S.starts).astype(int)), S.cols] += S.values / 400
     np.testing.assert_allclose(mean[plan > 0.5], plan[plan > 0.5], rtol=1e-6)
     assert mean[plan < 0.5].sum() == pytest.approx(plan[plan < 0.5].sum(), rel=0.01)
@@ -63,14 +65,20 @@ def test_both_products(dtype, tolerance, shape):
     np.testing.assert_allclose(cols, x @ K.astype(float), rtol=2 * tolerance)
 
 
-def test_sparse_products():
+@pytest.mark.parametrize(("shape", "threads"), [((9, 14), 1), ((1500, 700), 3)])
+def test_sparse_products(shape, threads):
     rng = np.random.default_rng(0)
-    A = (rng.random((9, 14)) * (rng.random((9, 14)) < 0.4)).astype(np.float32)
-    entries = rng.permutation(np.array([(i, j, A[i, j]) for i, j in np.argwhere(A)], ENTRY))
-    S, x, y = sparse.compress([entries[:10], entries[10:]], 9, 14), rng.random(9), rng.random(14)
-    np.testing.assert_allclose(sparse.dot(S, y), A @ y)
-    np.testing.assert_allclose(sparse.transposed_dot(S, x, True), x @ A.astype(float) ** 2)
-    np.testing.assert_allclose(sparse.gram(S, y, x, x)[1], (x * (A @ y + x)) @ A)
+    A = (rng.random(shape) * (rng.random(shape) < 0.4)).astype(np.float32).astype(float)
+    entries = np.empty(np.count_nonzero(A), ENTRY)
+    entries["row"], entries["col"], entries["value"] = *np.nonzero(A), A[A > 0]
+    entries, (x, y) = rng.permutation(entries), map(rng.random, shape)
+    groups = [np.array_split(entries[entries["row"] % 4 == k], 2) for k in range(4)]
+    with dask.config.set(num_workers=threads):
+        S = Sketch.of(groups, *shape)
+    trip = S.trip(y, x, x)
+    np.testing.assert_allclose(trip.sums, A @ y + x)
+    np.testing.assert_allclose(trip.back, (x * (A @ y + x)) @ A)
+    np.testing.assert_allclose(S.squares(x), x @ A**2)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -87,7 +87,7 @@ def test_save_plan(solution, scheduler, tmp_path):
 
 
 def test_one_pass_each(tmp_path):
-    array, reads = counted(store(tmp_path / "m.zarr", M, (35, 25)))
+    array, reads = counted(store(tmp_path / "m.zarr", M, (35, 25), compressors=None))
     solution = ds.sinkhorn(A, B, array, 0.1)
     for operation in (lambda: solution.pull(np.ones((50, 2000))), lambda: solution.top_k(5, 0)):
         reads.clear()

@@ -77,7 +77,7 @@ def test_agrees_with_pot_at_large_reg():
 @pytest.mark.parametrize("reg", [0.1, 0.002])
 def test_three_passes_and_none_while_iterating(tmp_path, reg):
     a, b, M = problem(120, 100)
-    array, reads = counted(store(tmp_path / "m.zarr", M, (30, 25)))
+    array, reads = counted(store(tmp_path / "m.zarr", M, (30, 25), compressors=None))
     during = []
     with tiles(1500):
         solution = ds.screenkhorn(
@@ -92,7 +92,7 @@ def test_three_passes_and_none_while_iterating(tmp_path, reg):
 def test_chunks_outside_the_screen_are_not_gathered(tmp_path):
     _, _, M = problem(120, 100)
     M[:30] += 5
-    array, reads = counted(store(tmp_path / "m.zarr", M, (30, 25)))
+    array, reads = counted(store(tmp_path / "m.zarr", M, (30, 25), compressors=None))
     with tiles(750):
         assert ds.screenkhorn(None, None, array, 1.0, 30, 99).passes == len(reads) / 16 == 2.25
 

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import kl_div
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.solvers.sinkhorn.sketch import Step
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of, problem
@@ -65,6 +66,20 @@ def test_ten_passes_over_square_float32_chunks(tmp_path, kind, reg):
     assert solution.marginal_error <= 1e-4
 
 
+@pytest.mark.parametrize("shape", [(200, 300), (60_000, 40), (40, 60_000)])
+def test_small_costs_and_short_sides_need_no_sketch(shape):
+    a, b, M = problem(*shape)
+    solution = ds.sinkhorn(a, b, M, 0.01)
+    assert {record["step"] for record in solution.history} == {"start", "sweeps"}
+    assert marginal_error(plan_of(solution, M), a, b) <= 1e-4
+
+
+def test_a_plan_that_overflows_has_not_converged():
+    with pytest.warns(ds.ConvergenceWarning, match="overflow"):
+        solution = ds.sinkhorn(None, None, np.array([[0, 1], [1, 0]]) - 1500, 0.1, unbalanced=1)
+    assert not solution.converged
+
+
 def test_classic_reads_whole_rows_once_a_sweep():
     a, b, M = problem(200, 150)
     by_rows = ds.sinkhorn(a, b, da.from_array(M, (20, -1)), 0.05, method="classic")
@@ -102,11 +117,12 @@ def test_stops_at_the_rounding_floor_and_at_max_iter():
 def test_falls_back_when_the_sketch_misleads(monkeypatch):
     def nonsense(point, *_):
         rng = np.random.default_rng(0)
-        return *(rng.normal(0, 5, len(side)) for side in point.potentials), False
+        return Step(*(rng.normal(0, 5, len(side)) for side in point.potentials), 0.0, False)
 
     monkeypatch.setattr("dask_screenkhorn.solvers.sinkhorn.steps.sketch_step", nonsense)
     a, b, M = problem(90, 70)
-    solution = ds.sinkhorn(a, b, M, 0.05, tol=1e-8)
+    with tiles(3000):
+        solution = ds.sinkhorn(a, b, M, 0.05, tol=1e-8)
     assert l1(solution.plan, reference.sinkhorn(a, b, M, 0.05)) < 1e-6
     assert "sinkhorn" in {record["step"] for record in solution.history}
 

@@ -1,0 +1,90 @@
+"""Plans that are nearly disconnected, and costs so large that they stand in for `inf`."""
+
+import sys
+
+import dask.array as da
+import numpy as np
+import ot
+import pytest
+from scipy.spatial.distance import cdist
+
+import dask_screenkhorn as ds
+
+from .. import reference
+from ..reference import l1, marginal_error, plan_of
+from ..support import tiles
+
+N = 900
+
+
+def hard(kind):
+    rng, behind = np.random.default_rng(3), np.subtract.outer(np.arange(N), np.arange(N))
+    X, Y = rng.normal(size=(2, N, 4))
+    if kind == "clusters":
+        X, Y = np.array([X, Y]) + rng.normal(0, 12, (12, 4))[rng.integers(12, size=(2, N))]
+    elif kind == "outliers":
+        X[:4] -= 40
+        Y[:1] -= 40
+    M = rng.random((N, N)) if kind == "band" else cdist(X, Y, "sqeuclidean")
+    forbidden = {"triangle": behind > 8, "band": np.abs(behind) > 15}.get(kind, False)
+    return np.where(forbidden, np.inf, M / M.max())
+
+
+@pytest.mark.parametrize(("reg", "most"), [(0.01, 10), (5e-4, 12)])
+@pytest.mark.parametrize("side", [N, N // 3], ids=["whole rows", "squares"])
+@pytest.mark.parametrize("kind", ["clusters", "outliers", "triangle", "band"])
+def test_few_passes(kind, side, reg, most):
+    M = hard(kind)
+    with tiles(side * side):
+        solution = ds.sinkhorn(None, None, da.from_array(M, side), reg)
+    assert solution.passes <= most
+    assert marginal_error(plan_of(solution, M), solution.a, solution.b) <= 1e-4
+
+
+def test_a_leap_on_a_cluster(client):
+    M = hard("clusters")
+    solution = ds.sinkhorn(None, None, da.from_array(M, 450), 0.002)
+    assert "leap" in {record["step"] for record in solution.history}
+    assert marginal_error(plan_of(solution, M), solution.a, solution.b) <= 1e-4
+
+
+def with_huge(kind, huge):
+    """A cost, one without huge entries that has the same plan, and the mass that pays them."""
+    M = np.random.default_rng(0).random((40, 40))
+    plain = M.copy()
+    if kind == "row":
+        M[3], plain[3] = huge, 0
+    elif kind == "two rows":  # which need twice what their one cheap column can take
+        M[:2], plain[:2] = huge, 0
+        M[:2, 0], plain[2:, 0] = 0, np.inf
+    else:
+        M[plain > 0.7], plain[plain > 0.7] = huge, np.inf
+    return M, plain, 0 if kind == "mask" else 1 / 40
+
+
+@pytest.mark.parametrize(("flip", "entries"), [(False, 10**6), (True, 10**6), (False, 400)])
+@pytest.mark.parametrize("huge", [1e5, 1e9, float(sys.maxsize)])
+@pytest.mark.parametrize("kind", ["row", "two rows", "mask"])
+def test_huge_costs(kind, huge, flip, entries):
+    (M, plain, paying), even = with_huge(kind, huge), np.full(40, 1 / 40)
+    M, plain = (M.T.copy(), plain.T.copy()) if flip else (M, plain)
+    with tiles(entries):
+        solution = ds.sinkhorn(None, None, M, 0.01, tol=1e-7)
+    expected = reference.sinkhorn(even, even, plain, 0.01)
+    assert l1(solution.plan, expected) < 1e-5
+    small = expected[expected > 0] @ plain[expected > 0]
+    assert solution.value_linear == pytest.approx(small + paying * huge, rel=1e-5)
+
+
+def test_a_solution_with_offsets_is_like_any_other(scheduler, tmp_path):
+    M, plain, _ = with_huge("row", 1e15)
+    a = np.r_[0, np.full(39, 1 / 39)]
+    ds.sinkhorn(a, None, M, 0.05, tol=1e-9, checkpoint=tmp_path / "state").save(tmp_path / "r")
+    resumed = ds.sinkhorn(a, None, M, 0.05, tol=1e-9, checkpoint=tmp_path / "state")
+    expected = reference.sinkhorn(a, resumed.b, plain, 0.05)
+    for solution in (resumed, ds.load(tmp_path / "r", M)):
+        assert l1(solution.pull(np.eye(40)), expected) < 1e-7
+        assert l1(solution.round().plan, expected) < 1e-7
+        assert solution.potentials[0][3] == pytest.approx(1e15 / 0.05)
+        lower, upper = solution.cost_bounds()
+        assert lower <= 1e15 / 39 + ot.emd2(a, resumed.b, plain) <= upper < lower * (1 + 1e-12)
