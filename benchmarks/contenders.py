@@ -100,14 +100,16 @@ def geomloss(data, sweeps):
 
 
 def regot(data, sweeps):
-    """Its sparse-plus-low-rank quasi-Newton method. It tests a norm like POT's."""
+    """L-BFGS on the dual, the fastest of its methods here. It tests a norm like POT's."""
     import ot
     import regot
 
     def run():
         M = ot.dist(*(x.astype(np.float64) for x in data[::-1])).T  # it wants Fortran order
         a = np.full(len(M), 1 / len(M))
-        plan = regot.sinkhorn_splr(M, a, a, REG, tol=TOL / len(M) ** 0.5, max_iter=sweeps).plan
+        plan = regot.sinkhorn_lbfgs_dual(
+            M, a, a, REG, tol=TOL / len(M) ** 0.5, max_iter=sweeps
+        ).plan
         return potentials_of(plan, M)
 
     return run

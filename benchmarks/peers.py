@@ -21,7 +21,7 @@ from .problems import colours, matrix, mixtures, unit_cost
 # These recompute the cost at every sweep, and are cut off after about this many seconds.
 SLOW, ALLOWANCE = ("POT, lazy", "OTT-JAX, online with Anderson", "GeomLoss on KeOps"), 15
 MOST_SWEEPS = 1000
-DEADLINE = 150  # seconds for their whole process, when even two sweeps take too long
+DEADLINE = 90  # seconds for their whole process, when even two sweeps take too long
 # Bytes for each entry of the matrix, for the contenders that hold one.
 DENSE = {name: 12 for name in CONTENDERS if name not in (*SLOW, "ours", 'ours, "classic"')}
 DENSE["POT, float64"] = DENSE["RegOT"] = 24

@@ -86,7 +86,7 @@ def main():
         f"Measured here: {entry * 1e9:.2f} ns an entry on one thread, and {task * 1e3:.2f} ms a",
         f"task on the scheduler. The step takes {small * 1e9:.0f} ns a sketch entry at {SMALL:,}",
         "points. At a million, where the vectors no longer fit the cache, receiving a sketch and",
-        f"stepping on it take {large * 1e9:.0f} ns an entry, which is the figure that the model uses.\n",
+        f"stepping on it take {large * 1e9:.0f} ns an entry, and the model uses that.\n",
     )
     rows = []
     for count in (8, 10, 32, 64, 100, 1000):

@@ -48,11 +48,15 @@ def counted(path):
 def processes(workers=2, **options):
     """A client, not yet the default one, on worker processes that listen on loopback alone."""
     loopback = "127.0.0.1:0"
-    options = {"threads_per_worker": 1, "memory_limit": "2GB", **options}
+    options = {
+        "threads_per_worker": 1,
+        "memory_limit": "2GB",
+        "silence_logs": logging.CRITICAL,
+    } | options
     with (
         LocalCluster(
             n_workers=workers, host="127.0.0.1", dashboard_address=loopback,
-            worker_dashboard_address=loopback, silence_logs=logging.CRITICAL, **options,
+            worker_dashboard_address=loopback, **options,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):  # fmt: skip

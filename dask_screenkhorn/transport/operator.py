@@ -16,7 +16,7 @@ import numpy as np
 from ..arrays import Array
 from ..costs.bounds import Bounds, Peaks
 from ..costs.boxes import Boxes, can_be_boxed
-from ..costs.cost import Cost
+from ..costs.cost import Cost, Source
 from ..engine.current import current_runner
 from ..engine.engine import Engine
 from ..engine.fingerprints import Fingerprint
@@ -31,6 +31,7 @@ from .problem import Problem
 from .skipping import Negligible, Skipped, choose
 
 LEAST_SKIPPING = 2**21  # entries in a matrix; a smaller one is not worth bounding
+NEAR = 2**27  # entries that the driver sums in the time that a cluster takes to answer
 
 
 class Operator:
@@ -205,6 +206,16 @@ class Passes:
     def names(self, axis: int) -> Array:
         """Each row's or column's position in the cost."""
         return self.inward(axis, self.operator.support[axis])
+
+    @contextmanager
+    def aside(self, source: Source, needs: Needs) -> Iterator["Passes"]:
+        """Passes over a lesser cost, which count with these. A small one stays on the driver."""
+        with ExitStack() as stack:
+            runner = self.engine.runner
+            if math.prod(source.shape) <= NEAR and not self.engine.budget.resources.in_driver:
+                runner = stack.enter_context(closing(LocalRunner()))
+            yield (passes := Operator(Cost(source)).on(runner, needs))
+        self.engine.entries += passes.engine.entries
 
     def entries(self, rows: Array, cols: Array) -> Array:
         """The costs at two masks, on the driver. If it holds the source, it asks no worker."""

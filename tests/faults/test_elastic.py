@@ -33,7 +33,10 @@ def error(solution):
 @pytest.fixture
 def empty():
     """A cluster with no workers yet. Those that it gets live in this process."""
-    with processes(0, processes=False, protocol="tcp") as client, dask.config.set(scheduler=client):
+    with (
+        processes(0, processes=False, protocol="tcp", silence_logs=False) as client,
+        dask.config.set(scheduler=client),
+    ):
         yield client
 
 

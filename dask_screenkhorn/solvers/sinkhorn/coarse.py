@@ -7,10 +7,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.boxes import Boxes
-from ...costs.clouds import Cloud
-from ...costs.cost import Cost
 from ...engine.memory import Needs
-from ...transport.operator import Operator, Passes
+from ...transport.operator import Passes
 from ...transport.problem import Problem
 from ...transport.skipping import Negligible
 from ...transport.sums import Request, measure
@@ -45,38 +43,21 @@ def from_coarse(
     cloud = boxes.cloud
     rows, cols = map(_Groups.among, (cloud.x, cloud.y), problem.weights)
     coarse = Problem(rows.weights, cols.weights, problem.reg, problem.rho)
-    inner = _open(passes, cloud.moved(rows.centres, cols.centres), needs_of(coarse, True))
-    point = solve(inner, inner.reordered(coarse))
-    passes.engine.entries += inner.engine.entries
+    with passes.aside(cloud.moved(rows.centres, cols.centres), needs_of(coarse, True)) as inner:
+        point = solve(inner, inner.reordered(coarse))
     problem = problem.with_reg(point.problem.reg)
     f, g = (inner.outward(axis, own) for axis, own in enumerate(point.potentials))
-    (log_a, log_b), soft = problem.log_weights, softness(problem)
-    guess_f, guess_g = (
-        log_a + (f - coarse.log_weights[0])[rows.of],
-        log_b + (g - coarse.log_weights[1])[cols.of],
-    )
 
-    def fitted(points: Array, centres: Array, guess: Array, other: Array, axis: int) -> Array:
+    def fitted(axis: int, points: Array, own: _Groups, other: _Groups) -> Array:
         """The potential that makes each point exact against the other side's centres."""
-        own, logs = (
-            _open(passes, cloud.moved(points, centres), Needs(whole_lines=True)),
-            problem.log_weights[axis],
-        )
-        start, negligible = own.inward(0, guess), Negligible(own.inward(0, logs), None, ROUGH)
-        none = np.zeros(len(points), bool), np.zeros(len(centres), bool)
-        request = Request(
-            start, own.inward(1, other), problem.reg, "refine", exact=none, negligible=negligible
-        )
-        log_sums = own.outward(0, measure(own, request).log_rows - start)
-        passes.engine.entries += own.engine.entries
-        return logs - log_sums / (1 + soft[axis])
+        logs, theirs = problem.log_weights[axis], (g, f)[axis]
+        guess = logs + ((f, g)[axis] - coarse.log_weights[axis])[own.of]
+        none = np.zeros(len(points), bool), np.zeros(len(theirs), bool)
+        with passes.aside(cloud.moved(points, other.centres), Needs(whole_lines=True)) as mixed:
+            guess, theirs = mixed.inward(0, guess), mixed.inward(1, theirs)
+            allowed = Negligible(mixed.inward(0, logs), None, ROUGH)
+            request = Request(guess, theirs, problem.reg, "refine", exact=none, negligible=allowed)
+            log_sums = mixed.outward(0, measure(mixed, request).log_rows - guess)
+        return logs - log_sums / (1 + softness(problem)[axis])
 
-    return (
-        problem,
-        fitted(cloud.x, cols.centres, guess_f, g, 0),
-        fitted(cloud.y, rows.centres, guess_g, f, 1),
-    )
-
-
-def _open(passes: Passes, cloud: Cloud, needs: Needs) -> Passes:
-    return Operator(Cost(cloud)).on(passes.engine.runner, needs)
+    return problem, fitted(0, cloud.x, rows, cols), fitted(1, cloud.y, cols, rows)
