@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -43,23 +44,25 @@ vectors = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", ["bas
 print(f"{processor} (vector level {vectors}), {psutil.cpu_count()} cores, {memory:.0f} GiB.")
 print(f"{', '.join(versions)}.\n")
 
-with tempfile.TemporaryDirectory() as cache:
-    rows = []
-    for label, arguments in {
-        "`import dask_screenkhorn`": ["-c", "import dask_screenkhorn"],
-        "the same, and the solvers": ["-c", "from dask_screenkhorn import *"],
-        "`dask-screenkhorn --help`": ["-m", "dask_screenkhorn", "--help"],
-        "a first small solve, empty cache": ["-c", SOLVE],
-        "the same in a new process": ["-c", SOLVE],
-    }.items():
-        before, env = (
-            len(list(Path(cache).rglob("*.nbc"))),
-            {**os.environ, "NUMBA_CACHE_DIR": cache},
-        )
-        seconds, _ = timed(
-            lambda a=arguments, env=env: subprocess.run(
-                [sys.executable, *a], env=env, capture_output=True, check=True
-            )
-        )
-        rows.append([label, f"{seconds:.1f} s", len(list(Path(cache).rglob("*.nbc"))) - before])
-table(["Start-up", "Whole process", "Kernels compiled"], rows)
+STARTS = {
+    "`import dask_screenkhorn`": ["-c", "import dask_screenkhorn"],
+    "the same, and the solvers": ["-c", "from dask_screenkhorn import *"],
+    "`dask-screenkhorn --help`": ["-m", "dask_screenkhorn", "--help"],
+    "a first small solve, empty cache": ["-c", SOLVE],
+    "the same in a new process": ["-c", SOLVE],
+}
+
+
+def start_each():
+    """Seconds for each, and the kernels compiled so far."""
+    with tempfile.TemporaryDirectory() as cache:
+        env = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        run = partial(subprocess.run, env=env, capture_output=True, check=True)
+        for arguments in STARTS.values():
+            seconds, _ = timed(partial(run, [sys.executable, *arguments]))
+            yield seconds, len(list(Path(cache).rglob("*.nbc")))
+
+
+seconds, kernels = np.min([list(start_each()) for _ in range(3)], axis=0).T
+columns = STARTS, (f"{own:.2f} s" for own in seconds), np.diff(kernels, prepend=0).astype(int)
+table(["Start-up", "Whole process", "Kernels compiled"], zip(*columns, strict=True))

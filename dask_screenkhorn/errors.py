@@ -6,7 +6,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class AccuracyWarning(UserWarning):
-    """A result is further from exact transport than its user may expect."""
+    """A result is further from a converged plan than its user may expect."""
 
 
 class OutputExistsError(FileExistsError, ValueError):

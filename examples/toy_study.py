@@ -58,15 +58,15 @@ def guarantee(solution, largest_cost):
 
 def measure(M, reg):
     """A row of `COLUMNS` for each budget."""
-    exact, baseline = timed(ds.sinkhorn, M, reg, method="classic")
+    converged, baseline = timed(ds.sinkhorn, M, reg, method="classic")
     for budget in BUDGETS:
         rough, seconds = timed(ds.screenkhorn, M, reg, budget, budget)
         yield (
             np.abs(rough.marginal_a - rough.a).sum(),
             np.abs(rough.marginal_b - rough.b).sum(),
-            abs(rough.value_linear / exact.value_linear - 1),
+            abs(rough.value_linear / converged.value_linear - 1),
             baseline / seconds,
-            abs(rough.screening.objective - dual(exact)),
+            abs(rough.screening.objective - dual(converged)),
             guarantee(rough, M.max()),
         )
 

@@ -24,7 +24,7 @@ from .dry_run import dry_run
 from .options import refuse
 from .wording import in_flags
 
-EXACT_METHODS = {"sinkhorn": "screened", "classic": "classic"}
+SINKHORN_METHODS = {"sinkhorn": "screened", "classic": "classic"}
 
 
 def solve(given: dict[str, Any]) -> int:
@@ -115,7 +115,7 @@ def _weights(given: dict[str, Any], side: str, size: int) -> Array | None:
 
 
 def _solver(given: dict[str, Any], M: Any, problem: Problem) -> tuple[Any, Task]:
-    if method := EXACT_METHODS.get(given["method"]):
+    if method := SINKHORN_METHODS.get(given["method"]):
         refuse(given, "is for --method screenkhorn", "budget", "ns_budget", "nt_budget")
         solver = partial(sinkhorn, method=method, unbalanced=given["unbalanced"])
         return solver, sinkhorn_task(problem, method)
