@@ -74,8 +74,9 @@ class Gathered:
         aim = limit if store else min(limit, MEMORY_TILE)
         down = _parts(engine, ROWS, engine.layout.rows, rows, aim // width)
 
-        # A resumed job makes no pass before this one, so this one must check the cost.
-        checking = engine.fingerprint.pending and engine.fingerprint.expected is not None
+        # A resumed job makes no pass before this one, and a small one may make none after it.
+        checking = engine.fingerprint.expected is not None or self.shape == engine.shape
+        checking &= engine.fingerprint.pending
         self._regions = dict(
             enumerate((r, c) for r in down for c in across if checking or _size(r, c))
         )

@@ -47,6 +47,12 @@ class Strip:
         return Strip(Side(start, self.side.index[pick], vectors), self.origin, extras)
 
 
+def _sliced(pick: Pick) -> Pick:
+    """A slice in place of an unbroken run, since that needs no copy."""
+    unbroken = not isinstance(pick, slice) and pick[-1] - pick[0] < len(pick)
+    return slice(int(pick[0]), int(pick[-1]) + 1) if unbroken else pick  # type: ignore[index]
+
+
 def spans(cuts: Array) -> list[slice]:
     return [slice(*pair) for pair in pairwise(cuts.tolist())]
 
@@ -98,7 +104,7 @@ class Tiles:
         if not self.hashing:
             return lambda i, j: self.load(rows[i], cols[j])
         whole = self.load(rows, cols)
-        return lambda i, j: readonly(subtile(whole, i, j))
+        return lambda i, j: readonly(subtile(whole, _sliced(i), _sliced(j)))
 
     def _length(self, axis: int, strip: Strip) -> int:
         """Of the blocks that a strip touches."""

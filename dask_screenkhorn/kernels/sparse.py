@@ -1,4 +1,4 @@
-"""Products with a sparse matrix that is held by rows. Each takes a span of them, for one thread."""
+"""Products with a sparse matrix. Where it is held by rows, each thread takes a span of them."""
 
 import math
 from typing import NamedTuple
@@ -104,3 +104,24 @@ def refill(
     own = values[S.starts[span[0]] : S.starts[span[1]]]
     for q in range(own.size):
         own[q] = exp2(min(own[q], np.float32(1)))
+
+
+@compiled
+def multiply(entries: Array, x: Array, transposed: bool, squared: bool, out: Array) -> None:
+    """For records in any order: add S x to `out`, or Sᵀx, or that with each entry `squared`."""
+    for entry in entries:
+        i, j, value = np.uint32(entry["row"]), np.uint32(entry["col"]), np.float64(entry["value"])
+        if transposed:
+            out[j] += (value * value if squared else value) * x[i]
+        else:
+            out[i] += value * x[j]
+
+
+@compiled
+def tally(entries: Array, row_rate: Array, col_rate: Array, rows: Array, cols: Array) -> None:
+    """`census`, for records in any order."""
+    for entry in entries:
+        i, j = np.uint32(entry["row"]), np.uint32(entry["col"])
+        chance = np.float64(entry["value"] * (row_rate[i] + col_rate[j]) < 1.001)
+        rows[i, 0], rows[i, 1] = rows[i, 0] + 1, rows[i, 1] + chance
+        cols[j, 0], cols[j, 1] = cols[j, 0] + 1, cols[j, 1] + chance

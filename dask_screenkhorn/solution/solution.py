@@ -5,8 +5,6 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.special import kl_div
 
 from ..arrays import Array
 from ..engine.current import current_runner
@@ -21,6 +19,7 @@ from .report import Report, Screening
 
 if TYPE_CHECKING:
     import dask.array as da
+    from scipy.sparse import csr_array
 
 
 class Solution:
@@ -98,6 +97,8 @@ class Solution:
             marginal = np.exp(log_marginal)
             value -= self.reg * float(marginal @ log_weights)
             if rho < np.inf:
+                from scipy.special import kl_div
+
                 value += rho * kl_div(marginal, np.exp(log_weights)).sum()
         if problem.rho != BALANCED:
             value += self.reg * (self.a.sum() * self.b.sum() - self.marginal_a.sum())
@@ -144,7 +145,7 @@ class Solution:
         *,
         max_bytes: int | str | None = None,
         progress: bool | None = None,
-    ) -> csr_array:
+    ) -> "csr_array":
         """The fewest entries of each row that hold that share of its mass, in two passes.
 
         A result that could exceed `max_bytes`, by default an eighth of the driver's memory, is

@@ -18,7 +18,7 @@ from ..costs.bounds import Bounds, Peaks
 from ..costs.boxes import Boxes, can_be_boxed
 from ..costs.cost import Cost, Source
 from ..engine.current import current_runner
-from ..engine.engine import Engine
+from ..engine.engine import Engine, OneTile
 from ..engine.fingerprints import Fingerprint
 from ..engine.gathered import Gathered
 from ..engine.kept import Kept
@@ -154,6 +154,7 @@ class Passes:
     ) -> None:
         self.operator, self.engine, self.bounds, self._order = operator, engine, bounds, order
         self.shape, self.dtype = engine.shape, engine.cost.dtype
+        self._held: OneTile | None = None  # all of a small cost, once that has been asked for
 
     @property
     def count(self) -> float:
@@ -166,7 +167,10 @@ class Passes:
         return self.engine.whole
 
     def run(self, work: Pass) -> Results:
-        return self.engine.run(work)
+        if not self._held:
+            return self.engine.run(work)
+        self.engine.entries += self._held.tile.size
+        return self._held.run(work)
 
     @property
     def can_offset(self) -> bool:
@@ -180,6 +184,7 @@ class Passes:
         copy = replace(operator.cost, source=old.cost.source)
         fresh = operator.on(old.runner, old.needs, reorder=False, copy=copy)
         self.engine, self.bounds, fresh.engine.entries = fresh.engine, fresh.bounds, old.entries
+        self._held = None
 
     def skip(self, f: Array, g: Array, reg: float, allowed: Negligible | None) -> Skipped | None:
         return choose(self.bounds, f, g, reg, allowed) if self.bounds and allowed else None
@@ -218,7 +223,10 @@ class Passes:
         self.engine.entries += passes.engine.entries
 
     def entries(self, rows: Array, cols: Array) -> Array:
-        """The costs at two masks, on the driver. If it holds the source, it asks no worker."""
+        """The costs at two masks, on the driver. If it holds the source, it asks no worker.
+
+        They must not be changed: if they are all there are, local passes go on with them.
+        """
         engine, masks = self.engine, ({"wanted": rows}, {"wanted": cols})
         with ExitStack() as stack:
             near = engine.cost.source.held_bytes and not engine.kept.regions
@@ -228,4 +236,6 @@ class Passes:
                 engine = Engine(runner, engine.cost, engine.chosen, needs, engine.fingerprint)
             costs = stack.enter_context(closing(Gathered(engine, *masks))).to_array()
         self.engine.entries += engine.entries if engine is not self.engine else 0
+        if costs.shape == self.shape and not self.bounds and self.engine.budget.resources.in_driver:
+            self._held = OneTile(costs)
         return costs

@@ -16,6 +16,7 @@ from .operator import Passes
 from .sketches import Sketch
 from .skipping import Negligible, Skipped
 from .summing import DROPPED, MARGIN, Moments, SumTile, merge_entries
+from .unsorted import WIDE, Unsorted
 
 LOST = np.log(0.1)  # a row whose bound is more than this share of its sum was skipped too boldly
 
@@ -141,15 +142,19 @@ def _sum(passes: RunsPasses, request: Request, skipped: Skipped | None, flipped:
     groups = [pieces for pieces, _ in found.pop("entries", {}).values()]
     moments: Moments = found["moments"]
     (f, g), lines = map(_swap, ((f, g), lines)) if flipped else ((f, g), lines)
+    sketch: Sketch | None = None
     deep = None
+    if asked.sketch and not asked.fits and len(g) > WIDE:
+        sketch = Unsorted(groups, len(f), len(g))
+    elif asked.sketch:
+        sketch = Sketch.of(groups, len(f), len(g), flipped)
     if asked.links:
         sides = [found.pop(name) for name in links.FIELDS]
         deep = links.collect(sides[::-1] if flipped else sides, f, g, asked.reg, asked.links)
     return Sums(
         f, g, *lines, mean_cost=moments.mean_cost, mean_log=moments.mean_log,
         forbids=found["forbids"], fitted=int(flipped) if asked.fits else None,
-        sketch=Sketch.of(groups, len(f), len(g), flipped) if asked.sketch else None,
-        links=deep, reach=found.get("reach"),
+        sketch=sketch, links=deep, reach=found.get("reach"),
     )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ from dask_screenkhorn.kernels.sweep import ENTRY
 from dask_screenkhorn.kernels.tiles import BLOCK, readonly
 from dask_screenkhorn.transport.sketches import Sketch
 from dask_screenkhorn.transport.sums import Request, SketchRequest, measure
+from dask_screenkhorn.transport.unsorted import Unsorted
 
 DTYPES = [(np.float32, 3e-7), (np.float64, 1e-13)]
 
@@ -66,7 +67,8 @@ def test_both_products(dtype, tolerance, shape):
 
 
 @pytest.mark.parametrize(("shape", "threads"), [((9, 14), 1), ((1500, 700), 3)])
-def test_sparse_products(shape, threads):
+@pytest.mark.parametrize("form", [Sketch.of, Unsorted])
+def test_sparse_products(form, shape, threads):
     rng = np.random.default_rng(0)
     A = (rng.random(shape) * (rng.random(shape) < 0.4)).astype(np.float32).astype(float)
     entries = np.empty(np.count_nonzero(A), ENTRY)
@@ -74,11 +76,16 @@ def test_sparse_products(shape, threads):
     entries, (x, y) = rng.permutation(entries), map(rng.random, shape)
     groups = [np.array_split(entries[entries["row"] % 4 == k], 2) for k in range(4)]
     with dask.config.set(num_workers=threads):
-        S = Sketch.of(groups, *shape)
+        S = form(groups, *shape)
     trip = S.trip(y, x, x)
     np.testing.assert_allclose(trip.sums, A @ y + x)
     np.testing.assert_allclose(trip.back, (x * (A @ y + x)) @ A)
     np.testing.assert_allclose(S.squares(x), x @ A**2)
+    np.testing.assert_allclose(S.trip(y, x, np.log(x), 0.5).u, x / np.sqrt(A @ y + x))
+    lucky = (A > 0) & (A * np.add.outer(x, y) < 1.001)
+    for axis, counts in zip((1, 0), S.census(x, y), strict=True):
+        np.testing.assert_array_equal(counts.T, [(A > 0).sum(axis), lucky.sum(axis)])
+    np.testing.assert_array_equal(np.diff(S.matrix.starts), (A > 0).sum(1))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

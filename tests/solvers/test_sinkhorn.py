@@ -80,6 +80,16 @@ def test_a_plan_that_overflows_has_not_converged():
     assert not solution.converged
 
 
+def test_a_sketch_that_is_left_unsorted_serves_as_well(client, monkeypatch):
+    a, b, M = problem(1500, 1500)
+    with tiles(500 * 500):
+        usual = ds.sinkhorn(a, b, da.from_array(M, 500), 0.003)
+        monkeypatch.setattr("dask_screenkhorn.transport.sums.WIDE", 1000)
+        solution = ds.sinkhorn(a, b, da.from_array(M, 500), 0.003)
+    assert solution.n_iter == usual.n_iter
+    assert l1(plan_of(solution, M), plan_of(usual, M)) < 1e-4
+
+
 def test_classic_reads_whole_rows_once_a_sweep():
     a, b, M = problem(200, 150)
     by_rows = ds.sinkhorn(a, b, da.from_array(M, (20, -1)), 0.05, method="classic")

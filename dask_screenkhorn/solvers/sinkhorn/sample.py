@@ -45,7 +45,8 @@ def from_sample(
     costs = passes.entries(wanted, np.ones(m, bool)) if whole is None else whole[rows]
     if not float(costs.max()) - float(costs.min()) <= WARM_SPREAD * problem.reg:
         check_entries(costs, passes.names(0)[rows], passes.names(1))
-        if _allow_all(costs, problem.reg) > PATTERNED and sampler.slots:
+        costs, forbidden = _allow_all(costs, problem.reg)
+        if forbidden > PATTERNED and sampler.slots:
             meter.depth = DEEP
 
     square = np.ascontiguousarray(costs[:, cols])
@@ -66,8 +67,8 @@ def from_sample(
     return problem, log_a, g
 
 
-def _allow_all(costs: Array, reg: float) -> float:
-    """Make forbidden pairs merely dear, and give their share.
+def _allow_all(costs: Array, reg: float) -> tuple[Array, float]:
+    """The costs with forbidden pairs made merely dear, and the share of those.
 
     A sample can be infeasible when its problem is not. Costs beyond a wide gap count as forbidden.
     """
@@ -77,8 +78,8 @@ def _allow_all(costs: Array, reg: float) -> float:
     gaps = np.flatnonzero(some[1:] > np.maximum(GAP * some[:-1], WARM_SPREAD * reg))
     limit = min(some[gaps[0] + 1] / 2 if gaps.size else np.inf, UNREACHABLE * reg)
     allowed = costs <= least + limit
-    costs[~allowed] = (costs[allowed].max() if allowed.any() else 0) + 5 * reg
-    return 1 - float(allowed.mean())
+    dear = float(costs[allowed].max() if allowed.any() else 0) + 5 * reg
+    return np.where(allowed, costs, dear), 1 - float(allowed.mean())
 
 
 def _spread(costs: Array) -> float:
