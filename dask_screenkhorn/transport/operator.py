@@ -169,7 +169,7 @@ class Passes:
     def run(self, work: Pass) -> Results:
         if not self._held:
             return self.engine.run(work)
-        self.engine.entries += self._held.tile.size
+        self.engine.entries += math.prod(self.shape)
         return self._held.run(work)
 
     @property

@@ -33,6 +33,7 @@ class Meter:
         self._exact: tuple[Array, Array] | None = None
         self.copy: Copy | None = None  # while it is set, sweeps on it take the place of sketches
         self.depth = 0.0  # nats; if set, sketches are deep
+        self.patience = 0  # calls for a deep sketch that are to go unheeded
         self.rank: Array | None = None  # if set, the next pass also tests feasibility with it
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:

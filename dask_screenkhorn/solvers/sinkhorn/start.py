@@ -15,6 +15,9 @@ from .scaling import iterates
 from .sweeps import Copy
 
 COARSE_ERROR, COARSE_STEPS = 3e-3, 30
+# A deep pass can skip little. Beyond this many entries it costs more than these plain ones, and the
+# coarse solve has made most long moves.
+VAST, PATIENCE = 2**32, 6
 
 
 def begin(passes: Passes, meter: Meter, problem: Problem) -> Iterate:
@@ -22,6 +25,7 @@ def begin(passes: Passes, meter: Meter, problem: Problem) -> Iterate:
     if not meter.sampler:
         return meter.balanced(problem, *problem.log_weights)
     if isinstance(passes.bounds, Boxes):
+        meter.patience = PATIENCE * (math.prod(passes.shape) > VAST)
         return meter.at(*from_coarse(passes, passes.bounds, problem, _solve_roughly))
     copy = Copy.of(passes, problem)
     if copy and copy.is_easy(problem.reg):

@@ -43,7 +43,7 @@ def screened_steps(meter: Meter, point: Iterate) -> Steps:
             f, g = point.potentials
             step = sketch_step(point, radius, meter.sampler, meter.tol / 5)
             if leaps > 0 and step.left > HELD * min(point.error, 1) and step.left > 2 * enough:
-                meter.depth = DEEP
+                meter.depth, meter.patience = DEEP * (meter.patience <= 0), meter.patience - 1
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
                 trial = meter.at(point.problem, f + length * step.x, g + length * step.y)
                 accepted = trial.error < point.error / 2 or point.rise_to(trial, meter.noise) <= 0
