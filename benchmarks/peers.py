@@ -3,6 +3,7 @@
 Each contender runs in a process of its own, and this one checks the potentials that it saves.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -69,6 +70,8 @@ def contest(n, dimensions, stored):
         if stored:
             zarr.create_array(folder / "cost.zarr", data=matrix(X, Y), chunks=(2048, 2048))
         for name in READS_STORES if stored else CONTENDERS:
+            if name in SLOW and "DENSE_PEERS" in os.environ:
+                continue
             if DENSE.get(name, 0) * n * n > psutil.virtual_memory().available:
                 yield name, "does not fit"
             elif n <= 16_000 or name not in NOT_AT_SCALE:
@@ -113,7 +116,7 @@ def draw(results):
     figure, axes = plt.subplots(1, 3, figsize=(10, 3.8), sharey=True, layout="constrained")
     for ax, label in zip(axes, list(PROBLEMS)[1:4], strict=True):
         for k, name in enumerate(CONTENDERS):
-            if isinstance(result := results[label][name], tuple):
+            if isinstance(result := results[label].get(name), tuple):
                 colour = "C0" if name.startswith("ours") else "C1" if reached(result) else "0.8"
                 ax.barh(k, result[0], color=colour)
         ax.set(title=label, xlabel="seconds", xscale="log", xlim=(0.2, 200))
@@ -129,7 +132,7 @@ def main():
     for name in CONTENDERS:
         own = [found.get(name, "not run") for found in results.values()]
         setup = max((result[2] for result in own if isinstance(result, tuple)), default=0)
-        rows.append([name, *map(cell, own), f"{setup:.0f} s"])
+        rows.append([name, *map(cell, own), f"{setup:.0f} s" if setup else ""])
     ratios = map(speedup, results.values())
     table(
         ["Points a side", *PROBLEMS, "Import and compile"],

@@ -9,6 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.solvers.sinkhorn import steps
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of
@@ -46,6 +47,21 @@ def test_a_leap_on_a_cluster(client):
     solution = ds.sinkhorn(None, None, da.from_array(M, 450), 0.002)
     assert "leap" in {record["step"] for record in solution.history}
     assert marginal_error(plan_of(solution, M), solution.a, solution.b) <= 1e-4
+
+
+def test_points_that_a_leap_sends_astray_are_brought_back(monkeypatch):
+    leap, calls = steps.leap, []
+
+    def straying(*arguments):
+        calls.append(step := leap(*arguments))
+        step.y[200:260] += 1e4 * (len(calls) == 1)
+        return step._replace(depth=step.depth or 60.0 * (len(calls) == 1))
+
+    monkeypatch.setattr(steps, "leap", straying)
+    with tiles(300 * 300):
+        solution = ds.sinkhorn(None, None, da.from_array(hard("triangle"), 300), 0.01, max_iter=20)
+    assert [record["step"] for record in solution.history[1:3]] == ["leap", "sinkhorn"]
+    assert solution.history[2]["error"] < 4 < solution.history[1]["error"]
 
 
 def with_huge(kind, huge):

@@ -84,6 +84,18 @@ def _leaps(
         meter.depth = step.depth * (count < MOST_LEAPS)
         point = meter.at(point.problem, f + step.x, g + step.y)
         yield "leap", point
+        if (axis := _strayed(point)) is not None:
+            yield "sinkhorn", (point := meter.at(point.problem, *point.fitted(axis)))
         if not point.sums.links:
             break
     return point
+
+
+def _strayed(point: Iterate) -> int | None:
+    """The side, if any, on which a leap has sent points too far for lack of links to hold them.
+
+    All the other side's links would be drawn to those few.
+    """
+    sides = zip(point.log_marginals, point.log_targets, strict=True)
+    counts = [np.count_nonzero(found - wanted > DEEP) for found, wanted in sides]
+    return int(counts[1] <= counts[0]) if all(counts) else None
