@@ -58,7 +58,7 @@ def child(name, folder):
     while name in SLOW and seconds < ALLOWANCE / 2 and sweeps < MOST_SWEEPS:
         sweeps = min(int(sweeps * ALLOWANCE / seconds), MOST_SWEEPS)
         seconds, potentials = timed(run := prepare(data, sweeps))
-    if seconds < 2.5:
+    if seconds < 10:
         seconds = min(seconds, timed(run, 2 if seconds > 0.3 else 10)[0])
     np.savez(folder / "found.npz", *potentials, seconds=seconds, setup=setup + compiling)
 
