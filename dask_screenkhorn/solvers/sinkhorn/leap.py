@@ -22,6 +22,7 @@ SMOOTH = 10.0  # nats: a model whose entries lie within this range is solved fro
 RETAINED = 0.03  # of the flow along each link, where the links allow no plan
 DEEP, SHORT = 600.0, 30.0  # nats: how far a first deep sketch reaches, and a step that needs none
 DEPTHS = 4.0  # where the links allow no plan, the next sketch reaches this many temperatures down
+BLIND = 300.0  # the most by which such a step is magnified, or each would outdo the last
 NEAR = 1.0  # an error below which the plan's marginals help to correct the model
 
 
@@ -76,7 +77,8 @@ def leap(point: Iterate, goal: float) -> Leap:
         warm = replace(model, temperature=max(_range(links) / SMOOTH, 1.0))
         trial = warm.solve(first := warm.at_rest(), goal, STAGE_STEPS, PLATEAU)
         if trial.error > 2 * goal and not model.soft[1]:
-            trial = model.dual.at(warm.temperature * _toward_links(warm, first, trial))
+            scale = min(warm.temperature, BLIND)
+            trial = model.dual.at(scale * _toward_links(warm, first, trial))
             return Leap(trial.x - offsets, trial.y, DEPTHS * warm.temperature)
         trial = _cool(warm, trial, goal)
     x = trial.x - offsets
