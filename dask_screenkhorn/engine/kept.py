@@ -12,7 +12,7 @@ from .blas import single_threaded_blas
 from .folding import Cutting
 from .holdings import Holdings
 from .layout import Band
-from .tiles import Strip, spans
+from .tiles import Strip, sliced, spans
 
 
 class Slab(NamedTuple):
@@ -91,5 +91,4 @@ class SlabReader:
 def _among(index: Array, pick: Pick) -> Pick:
     if isinstance(pick, slice):
         return slice(*index.searchsorted((pick.start, pick.stop)).tolist())
-    found = index.searchsorted(pick)
-    return slice(int(found[0]), int(found[-1]) + 1) if found[-1] - found[0] < len(found) else found
+    return sliced(index.searchsorted(pick))

@@ -36,9 +36,7 @@ class Strip:
 
     @property
     def pick(self) -> Pick:
-        first, last = int(self.side.index[0]) - self.origin, int(self.side.index[-1]) - self.origin
-        unbroken = last - first + 1 == len(self.side)
-        return slice(first, last + 1) if unbroken else self.side.index - self.origin
+        return sliced(self.side.index - self.origin)
 
     def __getitem__(self, pick: Pick) -> "Strip":
         start = self.side.start + (pick.start if isinstance(pick, slice) else int(pick[0]))
@@ -47,10 +45,11 @@ class Strip:
         return Strip(Side(start, self.side.index[pick], vectors), self.origin, extras)
 
 
-def _sliced(pick: Pick) -> Pick:
-    """A slice in place of an unbroken run, since that needs no copy."""
-    unbroken = not isinstance(pick, slice) and pick[-1] - pick[0] < len(pick)
-    return slice(int(pick[0]), int(pick[-1]) + 1) if unbroken else pick  # type: ignore[index]
+def sliced(pick: Pick) -> Pick:
+    """A slice in place of an unbroken run of rising positions, since that needs no copy."""
+    if isinstance(pick, slice) or pick[-1] - pick[0] >= len(pick):
+        return pick
+    return slice(int(pick[0]), int(pick[-1]) + 1)
 
 
 def spans(cuts: Array) -> list[slice]:
@@ -104,7 +103,7 @@ class Tiles:
         if not self.hashing:
             return lambda i, j: self.load(rows[i], cols[j])
         whole = self.load(rows, cols)
-        return lambda i, j: readonly(subtile(whole, _sliced(i), _sliced(j)))
+        return lambda i, j: readonly(subtile(whole, sliced(i), sliced(j)))
 
     def _length(self, axis: int, strip: Strip) -> int:
         """Of the blocks that a strip touches."""
