@@ -85,8 +85,9 @@ class Solution:
     @cached_property
     def marginal_error(self) -> float:
         """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) / Σa, measured on this plan."""
-        missed = np.abs(self.marginal_a - self.a).sum() + np.abs(self.marginal_b - self.b).sum()
-        return float((missed + 2 * self._report.skipped) / self.a.sum())
+        problem = self._coupling.problem
+        missed = problem.missed(0, self.marginal_a) + problem.missed(1, self.marginal_b)
+        return (missed + 2 * self._report.skipped) / problem.mass
 
     @cached_property
     def value(self) -> float:

@@ -4,13 +4,12 @@ import numpy as np
 
 from ..arrays import Array
 from ..transport.problem import Problem
-from ..transport.sums import Sums
 
 
-def check_reachable(problem: Problem, sums: Sums) -> None:
+def check_reachable(problem: Problem, log_marginals: tuple[Array, Array]) -> None:
     """Name a point that must move its mass exactly and may move it nowhere."""
-    for axis, log_sums in enumerate((sums.log_rows, sums.log_cols)):
-        if problem.rho[axis] == np.inf and log_sums.min() == -np.inf:
+    for axis, log_sums in enumerate(log_marginals):
+        if problem.is_exact(axis) and log_sums.min() == -np.inf:
             index = problem.support[axis][np.argmin(log_sums)]
             raise ValueError(
                 f"{('row', 'column')[axis]} {index} of M has weight, but every pair that it could "
@@ -26,4 +25,5 @@ def deficit(problem: Problem, rank: Array, reach: Array) -> float:
     """
     a, b = problem.weights
     order = np.argsort(-np.concatenate([reach, rank]), kind="stable")  # columns first in a tie
-    return float(np.cumsum(np.concatenate([-b, a])[order]).max() / a.sum())
+    spare = a.sum() - problem.mass  # that sources with capacities may keep
+    return float((np.cumsum(np.concatenate([-b, a])[order]).max() - spare) / problem.mass)

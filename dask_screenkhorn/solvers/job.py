@@ -60,7 +60,8 @@ class Job:
         self.task, self.given, self.settings = task, given, settings
         self.checkpoint, self._began = None, time.monotonic()
         if location := settings.locate(settings.checkpoint):
-            identity = content_hash(given.a, given.b, given.reg, given.rho, task.budgets)
+            capped = () if given.capped is None else (given.capped,)
+            identity = content_hash(given.a, given.b, given.reg, given.rho, task.budgets, *capped)
             self.checkpoint = Checkpoint(location, task.solver, identity)
         self.resumed = self.checkpoint.found if self.checkpoint else None
         self.history = list(self.resumed.history) if self.resumed else []

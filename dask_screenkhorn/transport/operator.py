@@ -198,7 +198,7 @@ class Passes:
         if self._order is None:
             return problem
         a, b = (self.inward(axis, weights) for axis, weights in enumerate(problem.weights))
-        return Problem(a, b, problem.reg, problem.rho)
+        return problem.with_weights(a, b)
 
     def outward(self, axis: int, values: Array) -> Array:
         """Values in this order, put back in the support's."""

@@ -12,7 +12,7 @@ from ..engine.memory import check_size
 from ..errors import AccuracyWarning
 from ..io.arguments import positive, warn_caller
 from ..io.arrays import finite_array
-from ..io.labels import UNLABELLED, Labels, Pair, aligned, are_named, labels_of
+from ..io.labels import SIDES, UNLABELLED, Labels, Pair, aligned, are_named, labels_of
 
 # Totals that differ by less than this share are taken to differ by rounding.
 MASS_TOLERANCE = 1e-5
@@ -28,6 +28,12 @@ class Problem:
     reg: float
     rho: tuple[float, float] = BALANCED
     labels: Pair = UNLABELLED
+    capped: int | None = None  # the side whose weights are upper limits, and total more
+
+    @cached_property
+    def mass(self) -> float:
+        """The total that is to be moved."""
+        return float((self.b if self.capped == 0 else self.a).sum())
 
     @cached_property
     def support(self) -> tuple[Array, Array]:
@@ -47,6 +53,19 @@ class Problem:
         (log_a, log_b), ratio = self.log_weights, reg / self.reg
         return log_a + ratio * (f - log_a), log_b + ratio * (g - log_b)
 
+    def is_exact(self, axis: int) -> bool:
+        """Whether that side's weights must be met."""
+        return self.rho[axis] == math.inf and axis != self.capped
+
+    def with_weights(self, a: Array, b: Array) -> "Problem":
+        """The same kind of problem between other points."""
+        return replace(self, a=a, b=b, labels=UNLABELLED)
+
+    def missed(self, axis: int, marginal: Array) -> float:
+        """The L1 distance of a marginal, over all of a side's points, from what is allowed."""
+        excess = marginal - (self.a, self.b)[axis]
+        return float((np.maximum(excess, 0) if axis == self.capped else np.abs(excess)).sum())
+
     def with_reg(self, reg: float) -> "Problem":
         return self if reg == self.reg else replace(self, reg=reg)
 
@@ -60,9 +79,24 @@ class Problem:
         return out
 
 
-def make_problem(a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None) -> Problem:
+def make_problem(
+    a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None, at_most: Any = None
+) -> Problem:
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
-    reg, rho, shape = positive(reg, "reg"), _penalties(unbalanced), M.shape
+    return _checked(a, b, M, positive(reg, "reg"), _penalties(unbalanced), at_most)
+
+
+def make_exact_problem(a: Any, b: Any, M: Any, at_most: Any = None) -> Problem:
+    """The same for a problem with no regularisation, whose `reg` is 0."""
+    return _checked(a, b, M, 0.0, BALANCED, at_most)
+
+
+def _checked(a: Any, b: Any, M: Any, reg: float, rho: tuple[float, float], at_most: Any) -> Problem:
+    if not (at_most is None or (isinstance(at_most, str) and at_most in SIDES)):
+        raise ValueError(f"at_most must be 'source' or 'target', not {at_most!r}")
+    if at_most and rho != BALANCED:
+        raise ValueError("at_most cannot go with unbalanced, which lets any weight be exceeded")
+    shape, capped = M.shape, at_most and SIDES.index(at_most)
     check_size(shape)
     rows, cols = getattr(M, "_labels", UNLABELLED)
     a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
@@ -72,13 +106,7 @@ def make_problem(a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None) -> Pr
         hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but M has shape {shape}{hint}")
     if rho == BALANCED:
-        mass_a, mass_b = float(a.sum()), float(b.sum())
-        if not math.isclose(mass_a, mass_b, rel_tol=MASS_TOLERANCE):
-            raise ValueError(
-                f"a sums to {mass_a:.9} and b to {mass_b:.9}, but transport needs equal totals. "
-                "Normalise them (--normalize), or use sinkhorn with unbalanced="
-            )
-        b = b * (mass_a / mass_b)
+        b, capped = _meeting(a, b, capped, not reg)
     if (statistic := getattr(M, "_statistic", None)) and not (a.all() and b.all()):
         mend = ", or pass a number as scale" if isinstance(M.scale, str) else ""
         warn_caller(
@@ -86,7 +114,29 @@ def make_problem(a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None) -> Pr
             f"plan of the others. If they are padding, drop those rows{mend}",
             AccuracyWarning,
         )
-    return Problem(a, b, reg, rho, labels)
+    return Problem(a, b, reg, rho, labels, capped)
+
+
+def _meeting(a: Array, b: Array, capped: int | None, exact: bool) -> tuple[Array, int | None]:
+    """`b` and the capped side, once the totals allow a plan. Capacity with none to spare is met."""
+    totals = float(a.sum()), float(b.sum())
+    if capped is not None and totals[capped] > totals[1 - capped] * (1 + 2**-48):
+        return b, capped
+    counts = (exact or capped is not None) and not ((a % 1).any() or (b % 1).any())
+    if math.isclose(*totals, rel_tol=2**-48 if counts else MASS_TOLERANCE):
+        return b * (totals[0] / totals[1]), None
+    if capped is not None:
+        raise ValueError(
+            f"the {SIDES[capped]}s' capacities sum to {totals[capped]:.12g}, less than the "
+            f"{totals[1 - capped]:.12g} that the {SIDES[1 - capped]}s' weights sum to. Add "
+            f"capacity, or use at_most={SIDES[1 - capped]!r} to move only as much as fits"
+        )
+    side = SIDES[totals[1] > totals[0]]
+    raise ValueError(
+        f"a sums to {totals[0]:.9} and b to {totals[1]:.9}, but transport needs equal totals. If "
+        f"the {side}s' weights are capacities, use at_most={side!r}. If only their shares matter, "
+        "normalise them (--normalize), or use sinkhorn with unbalanced="
+    )
 
 
 def _best_labels(of_cost: Labels | None, weights: Any) -> Labels | None:

@@ -42,7 +42,7 @@ def from_coarse(
     """The problem at a reg to start from, and potentials for it. `solve` gives a rough solution."""
     cloud = boxes.cloud
     rows, cols = map(_Groups.among, (cloud.x, cloud.y), problem.weights)
-    coarse = Problem(rows.weights, cols.weights, problem.reg, problem.rho)
+    coarse = problem.with_weights(rows.weights, cols.weights)
     with passes.aside(cloud.moved(rows.centres, cols.centres), needs_of(coarse, True)) as inner:
         point = solve(inner, inner.reordered(coarse))
     problem = problem.with_reg(point.problem.reg)

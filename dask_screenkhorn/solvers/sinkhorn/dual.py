@@ -2,11 +2,16 @@
 
 With softness λ = reg/ρ on each side (0 for an exact marginal), the optimum has
 log P1 = log a - λ (f - log a), and likewise for the columns. The right-hand side is the *target*.
+
+On a side of capacities f ≤ log a, and a point whose potential is at that bound may stay below its
+target. A point's *room* is how far its potential may still rise, and its *aim* is what it would
+carry after a Sinkhorn step.
 """
 
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +20,9 @@ from ...transport.logs import capped_exp, log_sum, middle
 from ...transport.offsets import Offsets
 from ...transport.problem import Problem
 from ...transport.sums import Sums
+
+Rooms: TypeAlias = tuple[Array | float, Array | float]
+UNBOUNDED: Rooms = (np.inf, np.inf)
 
 
 @dataclass(frozen=True)
@@ -40,14 +48,32 @@ class Iterate:
     @cached_property
     def log_unit(self) -> float:
         """The mass that errors are relative to."""
-        return max(map(log_sum, self.log_targets))
+        totals = map(log_sum, self.log_targets)
+        return max(totals) if self.problem.capped is None else min(totals)
+
+    @cached_property
+    def rooms(self) -> Rooms:
+        if (axis := self.problem.capped) is None:
+            return UNBOUNDED
+        room = np.maximum(self.problem.log_weights[axis] - self.potentials[axis], 0)
+        return (np.inf, room) if axis else (room, np.inf)
+
+    @cached_property
+    def log_aims(self) -> tuple[Array, Array]:
+        aims = list(self.log_targets)
+        if (axis := self.problem.capped) is not None:
+            aims[axis] = np.minimum(aims[axis], self.log_marginals[axis] + self.rooms[axis])
+        return aims[0], aims[1]
 
     @cached_property
     def gradients(self) -> tuple[Array, Array]:
         """Marginals less their targets, as shares of the mass."""
+        return self._less(self.log_targets)
+
+    def _less(self, log_wanted: tuple[Array, Array]) -> tuple[Array, Array]:
         rows, cols = (
             capped_exp(found - self.log_unit) - np.exp(wanted - self.log_unit)
-            for found, wanted in zip(self.log_marginals, self.log_targets, strict=True)
+            for found, wanted in zip(self.log_marginals, log_wanted, strict=True)
         )
         return rows, cols
 
@@ -55,7 +81,8 @@ class Iterate:
     def error(self) -> float:
         """For a balanced problem, the marginal error. What was skipped counts against it."""
         skipped = capped_exp(self.sums.log_skipped - self.log_unit)
-        return float(sum(np.abs(gradient).sum() for gradient in self.gradients) + 2 * skipped)
+        misses = self.gradients if self.problem.capped is None else self._less(self.log_aims)
+        return float(sum(np.abs(miss).sum() for miss in misses) + 2 * skipped)
 
     @property
     def loose(self) -> int:
@@ -70,9 +97,8 @@ class Iterate:
 
     def sinkhorn_step(self, axis: int) -> Array:
         """The change to one potential that makes its side exact."""
-        return (self.log_targets[axis] - self.log_marginals[axis]) / (
-            1 + softness(self.problem)[axis]
-        )
+        needed = self.log_targets[axis] - self.log_marginals[axis]
+        return np.minimum(needed / (1 + softness(self.problem)[axis]), self.rooms[axis])
 
     def fitted(self, axis: int) -> tuple[Array, Array]:
         """The potentials after a Sinkhorn step on one side."""
@@ -108,7 +134,16 @@ def softness(problem: Problem) -> tuple[float, float]:
 
 def log_targets(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     (log_a, log_b), (first, second) = problem.log_weights, softness(problem)
-    return log_a - first * (f - log_a), log_b - second * (g - log_b)
+    targets = [log_a - first * (f - log_a), log_b - second * (g - log_b)]
+    if (axis := problem.capped) is not None:  # more capacity than this would only add rounding
+        targets[axis] = np.minimum(targets[axis], np.log(2 * problem.mass))
+    return targets[0], targets[1]
+
+
+def bounded(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
+    """The nearest potentials that the problem allows."""
+    (log_a, log_b), axis = problem.log_weights, problem.capped
+    return np.minimum(f, log_a) if axis == 0 else f, np.minimum(g, log_b) if axis == 1 else g
 
 
 def reward(log_target: Array, soft: float, step: Array) -> float:
@@ -125,6 +160,8 @@ def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     if soft := sum(softness(problem)):
         rows, cols = map(log_sum, log_targets(problem, f, g))
         shift = (rows - cols) / soft
+    elif (axis := problem.capped) is not None:
+        shift = (1, -1)[axis] * float((problem.log_weights[axis] - (f, g)[axis]).min())
     else:
         shift = middle(g - problem.log_weights[1])
         shift *= abs(shift) > 100

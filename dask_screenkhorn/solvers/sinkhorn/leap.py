@@ -12,9 +12,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...transport.links import Links
-from ...transport.logs import log_sum
-from .dual import Iterate, softness
-from .newton import TINY, Scaled, SparseDual, Trial, corrected
+from .dual import UNBOUNDED, Iterate, Rooms, softness
+from .newton import TINY, Scaled, SparseDual, Trial, corrected, meeting
 
 FIRST_FACTOR, FACTOR = 1.5, 4.0  # by which the model's own ε-scaling lowers its temperature
 DIRECT_STEPS, STAGE_STEPS, PLATEAU = 8, 40, 4  # Newton steps; the last, without progress
@@ -39,6 +38,7 @@ class Model:
     links: Links
     log_targets: tuple[Array, Array]
     soft: tuple[float, float]
+    rooms: Rooms
     scaling: Array | float = 0.0  # log, of each column
     temperature: float = 1.0
 
@@ -50,7 +50,8 @@ class Model:
     @property
     def dual(self) -> SparseDual:
         soft = self.soft[0] * self.temperature, self.soft[1] * self.temperature
-        return SparseDual(self, self.log_targets, soft, changing=True, stiff=True)
+        rooms = self.rooms[0] / self.temperature, self.rooms[1] / self.temperature
+        return SparseDual(self, self.log_targets, soft, changing=True, stiff=True, rooms=rooms)
 
     def at_rest(self) -> Trial:
         return self.dual.at(np.zeros(self.links.pattern.shape[1]))
@@ -69,7 +70,8 @@ def leap(point: Iterate, goal: float) -> Leap:
     assert point.sums.links is not None
     log_a, log_b = (np.maximum(x - point.log_unit, -100) for x in point.log_targets)
     links = point.sums.links._replace(logs=point.sums.links.logs - point.log_unit)
-    model, offsets = Model(links, (log_a, log_b), softness(point.problem)), np.zeros(len(log_a))
+    model = Model(links, (log_a, log_b), softness(point.problem), point.rooms)
+    offsets = np.zeros(len(log_a))
     if point.error < NEAR:
         model, offsets = _corrected(model, point)
     trial = model.solve(model.at_rest(), goal, DIRECT_STEPS, 1)
@@ -89,7 +91,7 @@ def leap(point: Iterate, goal: float) -> Leap:
 def _corrected(model: Model, point: Iterate) -> tuple[Model, Array]:
     """The model, rescaled toward the plan's marginals, and what that added to its rows."""
     rows, cols = (np.maximum(x - point.log_unit, -100) for x in point.log_marginals)
-    fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0))
+    fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0), rooms=UNBOUNDED)
     for _ in range(2):
         own = fitted.at_rest().cols
         change = np.clip(cols - np.log(own + TINY), -2, 2) * (own > 0)
@@ -97,8 +99,9 @@ def _corrected(model: Model, point: Iterate) -> tuple[Model, Array]:
     trial, (log_a, log_b) = fitted.at_rest(), model.log_targets
     log_b = np.log(corrected(np.maximum(trial.cols, 1e-3 * np.exp(cols)), *np.exp([cols, log_b])))
     offsets = np.where(rows > -100, trial.x, 0)
-    log_targets = log_a + model.soft[0] * offsets, log_b + (log_sum(log_a) - log_sum(log_b))
-    return replace(model, log_targets=log_targets, scaling=fitted.scaling), offsets
+    log_targets = log_a + model.soft[0] * offsets, meeting(log_a, log_b, point.problem.capped)[1]
+    rooms = model.rooms[0] + offsets, model.rooms[1]
+    return replace(model, log_targets=log_targets, scaling=fitted.scaling, rooms=rooms), offsets
 
 
 def _toward_links(model: Model, first: Trial, last: Trial) -> Array:

@@ -6,17 +6,19 @@ import numpy as np
 
 from ...arrays import Array
 from ...engine.engine import RunsPasses
+from ...transport.logs import log_sum
 from ...transport.offsets import Offsets
 from ...transport.operator import Passes
 from ...transport.problem import Problem
 from ...transport.skipping import Negligible
 from ...transport.sums import Fit, Request, Sums, faint, measure
 from ..feasibility import check_reachable
-from .dual import Iterate, log_targets, recentred, softness
+from .dual import Iterate, bounded, log_targets, recentred, softness
 from .sampling import Sampler
 from .sweeps import Copy
 
 NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
+UNUSED = 5.0  # nats below its share at which a capacity that is not in use is sketched
 HUGE = 1e8  # nats: a potential beyond this is rounded by 1e-8 or more
 LEFT_OVER = 100.0  # nats that may stay beside an offset, since reduced costs are rounded too
 SKIPPED, MOST_SKIPPED = 0.01, 1e-6  # of a point's mass: as a share of `tol`, and at all
@@ -31,6 +33,7 @@ class Meter:
         self.tol, self._share = tol, min(SKIPPED * tol, MOST_SKIPPED)
         self._offsets: Offsets | None = None
         self._exact: tuple[Array, Array] | None = None
+        self._expected: tuple[Array, Array] | None = None  # log marginals, under capacities
         self.copy: Copy | None = None  # while it is set, sweeps on it take the place of sketches
         self.depth = 0.0  # nats; if set, sketches are deep
         self.patience = 0  # calls for a deep sketch that are to go unheeded
@@ -38,21 +41,21 @@ class Meter:
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Measure at (f, g), after making one side exact if the pass can do that for nothing."""
-        targets, sampler = (
-            log_targets(problem, f, g),
-            self.sampler if sketch and not self.copy else None,
-        )
+        f, g = bounded(problem, f, g)
+        targets = self._expected or log_targets(problem, f, g)
+        sampler = self.sampler if sketch and not self.copy else None
         rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in softness(problem)))
         depth = self.depth if sampler else 0.0
         share = self._share * np.exp(-depth)
         request = Request(
-            f, g, problem.reg, fits=(rows, cols), exact=self._exact, rank=self.rank,
+            f, g, problem.reg, exact=self._exact, rank=self.rank,
+            fits=(rows, cols) if self._fits_freely(problem) else None,
             sketch=sampler.request(targets) if sampler and not depth else None,
             links=sampler.request_links(depth) if sampler and depth else None,
             negligible=Negligible(*targets, share) if share else None,
         )  # fmt: skip
         sums = measure(self.passes, request)
-        check_reachable(problem, sums)
+        check_reachable(problem, (sums.log_rows, sums.log_cols))
         sums = _park(problem, sums)
         self._exact = faint(sums.log_rows), faint(sums.log_cols)
         if sampler and request.sketch and sums.sketch:
@@ -60,11 +63,21 @@ class Meter:
         if sampler and sums.links:
             sampler.learn_links(sums.links, (sums.log_rows, sums.log_cols))
         f, g = recentred(problem, sums.f, sums.g)
-        return Iterate(problem, replace(sums, f=f, g=g), self._offsets)
+        point = Iterate(problem, replace(sums, f=f, g=g), self._offsets)
+        if problem.capped is not None:
+            first, second = (
+                np.maximum(aim, target + (point.log_unit - log_sum(target) - UNUSED))
+                for aim, target in zip(point.log_aims, point.log_targets, strict=True)
+            )
+            self._expected = first, second
+        return point
+
+    def _fits_freely(self, problem: Problem) -> bool:
+        return self.passes.whole not in (None, problem.capped)
 
     def balanced(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """The same for potentials of which only g can be trusted: one side is made exact."""
-        free = self.passes.whole is not None or bool(self.depth)
+        free = self._fits_freely(problem) or bool(self.depth)
         point = self.at(problem, f, g, sketch=sketch and free)
         return self.settled(point, sketch=sketch)
 
@@ -84,9 +97,9 @@ class Meter:
         if not self._offsets and max(np.abs(own).max() for own in point.potentials) <= HUGE:
             return None
         old, new = self._offsets or Offsets(*map(np.zeros, passes.shape)), []
-        for own, so_far, soft in zip(point.potentials, old, softness(problem), strict=True):
+        for axis, (own, so_far) in enumerate(zip(point.potentials, old, strict=True)):
             huge = np.abs(own) > np.where(so_far, LEFT_OVER, HUGE)
-            total = so_far + problem.reg * own * (huge & (soft == 0))
+            total = so_far + problem.reg * own * (huge & problem.is_exact(axis))
             new.append(np.where(np.abs(total) > HUGE * problem.reg, total, 0))
         if all(map(np.array_equal, old, new)):
             return None
@@ -97,13 +110,13 @@ class Meter:
 
 
 def _park(problem: Problem, sums: Sums) -> Sums:
-    """Give a target of nothing to each point on a soft side that has no allowed pair."""
+    """Give a target of nothing to each point that has no allowed pair, and needs none."""
     if not sums.forbids:
         return sums
     potentials, marginals = [sums.f, sums.g], [sums.log_rows, sums.log_cols]
     for axis, (logs, soft) in enumerate(zip(problem.log_weights, softness(problem), strict=True)):
         if (stranded := marginals[axis] == -np.inf).any():
-            potentials[axis] = np.where(stranded, logs + NO_MASS / soft, potentials[axis])
+            potentials[axis] = np.where(stranded, logs + (soft and NO_MASS / soft), potentials[axis])
             marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
     return replace(
         sums, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1]

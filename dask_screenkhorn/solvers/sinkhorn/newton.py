@@ -1,6 +1,6 @@
 """Solving the transport problem on a sparse model of the plan, by Newton's method.
 
-The rows are always exact, so the dual is a function of the columns' step y alone.
+The rows are always exact, or at the limit of their room, so the dual is a function of the columns' step y alone.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...transport.logs import CLAMP, capped_exp
+from ...transport.logs import CLAMP, capped_exp, log_sum
 from ...transport.sketches import Sketch
-from .dual import reward
+from .dual import UNBOUNDED, Rooms, reward
 from .multilevel import Multilevel
 
 CG_STEPS, PLAIN_STEPS = 200, 14  # in all, and before the multilevel preconditioner is worth making
 REACH, LONGEST_REACH = 4.0, 1024.0  # nats that one step may move a column: at first, and ever
+HELD = 1e3  # the softness that stands in for a row whose potential is at its bound
 TINY = 1e-130
 
 
@@ -44,6 +45,7 @@ class Trial:
     targets: Array  # of the columns
     value: float
     noise: float  # of the value
+    idle: tuple[Array, Array]  # points with no room, and less than their targets
 
     @property
     def spread(self) -> float:
@@ -52,7 +54,7 @@ class Trial:
 
     @cached_property
     def error(self) -> float:
-        return float(np.abs(self.cols - self.targets).sum())
+        return float(np.abs(self.cols - self.targets).sum(where=~self.idle[1]))
 
 
 class SparseDual:
@@ -66,33 +68,40 @@ class SparseDual:
         *,
         changing: bool = False,
         stiff: bool = False,
+        rooms: Rooms = UNBOUNDED,
     ) -> None:
-        self.model, self.log_targets, self.soft = model, log_targets, soft
+        self.model, self.log_targets, self.soft, self.rooms = model, log_targets, soft, rooms
         self.stiff, self._changing = stiff, changing  # `stiff` once the preconditioner is needed
         self._levels: Multilevel | None = None
 
     def at(self, y: Array) -> Trial:
         (log_a, log_b), (first, second) = self.log_targets, self.soft
+        y = np.minimum(y, self.rooms[1])
         model, power = self.model(y), 1 / (1 + first)
         weights = np.minimum(power * (log_a + first * model.shifts), CLAMP)
-        trip = model.S.trip(model.v, model.left * model.right.sum() + TINY, weights, power)
+        trip = model.S.trip(model.v, added := model.left * model.right.sum() + TINY, weights, power)
         x = power * (log_a - model.shifts - np.log(trip.sums))
+        if (idle := x > self.rooms[0]).any():
+            weights += np.minimum(self.rooms[0] - x, 0)
+            x, trip = np.minimum(x, self.rooms[0]), model.S.trip(model.v, added, weights, power)
         rows, cols = trip.u * trip.sums, model.v * trip.back + model.right * (model.left @ trip.u)
         targets = capped_exp(log_b - second * y)
         value = rows.sum() - reward(log_a, first, x) - reward(log_b, second, y)
-        noise = 1 + rows @ np.abs(x) + targets @ np.abs(y)
+        noise = 1 + np.maximum(rows, idle * np.exp(log_a)) @ np.abs(x) + targets @ np.abs(y)
         noise = 1e-14 * noise + 1e-7 * self._changing  # whose entries are rounded afresh
-        return Trial(model, x, y, trip.u, rows, cols, targets, value, noise)
+        spare = (y >= self.rooms[1]) & (cols < targets)
+        return Trial(model, x, y, trip.u, rows, cols, targets, value, noise, (idle, spare))
 
     def sinkhorn(self, trial: Trial) -> Array:
         wanted = self.log_targets[1] - self.soft[1] * trial.y
-        return trial.y + (wanted - np.log(trial.cols + TINY**2)) / (1 + self.soft[1])
+        step = (wanted - np.log(trial.cols + TINY**2)) / (1 + self.soft[1])
+        return np.minimum(trial.y + step, self.rooms[1])
 
     def descend(
         self, trial: Trial, goal: float, low: Array | float = -np.inf, high: Array | float = np.inf
     ) -> Iterator[Trial]:
         """This trial, and then projected Newton steps with a backtracking line search."""
-        reach = REACH
+        reach, high = REACH, np.minimum(high, self.rooms[1])
         while True:
             yield trial
             gradient = trial.cols - trial.targets
@@ -124,7 +133,7 @@ class SparseDual:
         """
         (S, _, v, left, right), (first, second) = trial.model, self.soft
         residual = np.where(free, trial.targets - trial.cols, 0)
-        weights = trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2))
+        weights = trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2)) * ~trial.idle[0]
         leak = 1e-12 * trial.cols + second * trial.targets + np.abs(residual) / reach + TINY**2
         diagonal = trial.cols + leak
         scaling = free / np.maximum(diagonal - v * v * S.squares(weights), leak + 1e-9 * trial.cols)
@@ -141,7 +150,7 @@ class SparseDual:
                 self._levels = Multilevel(S.matrix, trial.u, v)
             levels, spread = self._levels, trial.u * left
             levels.ground(
-                first * trial.rows + spread * right.sum(),
+                (first + HELD * trial.idle[0]) * trial.rows + spread * right.sum(),
                 leak + right * spread.sum() + ~free * trial.cols,
             )
             _solve(times, lambda r: scaling * r + free * levels.correction(r), step, residual, goal)
@@ -186,3 +195,9 @@ def corrected(own: Array, found: Array, wanted: Array) -> Array:
     """
     relevance = np.minimum(2 * wanted / found, 1) ** 2
     return np.maximum(wanted + relevance * (own - found), wanted * np.minimum(own / found, 1) / 4)
+
+
+def meeting(log_a: Array, log_b: Array, capped: int | None) -> tuple[Array, Array]:
+    """A model's targets, with the columns' scaled so that the totals allow a plan."""
+    shift = log_sum(log_a) - log_sum(log_b)
+    return log_a, log_b + (shift if capped is None else (min, max)[capped](shift, 0.0))

@@ -52,7 +52,8 @@ def from_sample(
     square = np.ascontiguousarray(costs[:, cols])
     spread = _spread(square)
     reg = max(problem.reg, spread / WARM_SPREAD)
-    small = _solve_small(Problem(a, b, reg, problem.rho), square, max(reg, spread / COLD_SPREAD))
+    sample = problem.with_weights(a, b).with_reg(reg)
+    small = _solve_small(sample, square, max(reg, spread / COLD_SPREAD))
 
     log_a, log_b = problem.log_weights
     log_sums = measure(

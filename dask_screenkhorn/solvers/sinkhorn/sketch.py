@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Array
 from ...transport.sketches import Sketch
 from .dual import Iterate, softness
-from .newton import TINY, Scaled, SparseDual, corrected
+from .newton import TINY, Scaled, SparseDual, corrected, meeting
 from .sampling import Sampler
 
 NEWTON_STEPS = 12
@@ -82,9 +82,11 @@ def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) 
     near = [np.clip(change, -FAR, FAR) for change in needed]
     a, b = (corrected(model.marginals[k], found[k], found[k] * np.exp(near[k])) for k in (0, 1))
 
-    log_targets = np.log(a), np.log(b * (a.sum() / b.sum()))
-    dual = SparseDual(model, log_targets, soft, stiff=sampler.stiff)
-    centre = near[1] / (1 + soft[1])
+    x, y = (np.minimum((needed[k] - near[k]) / (1 + soft[k]), point.rooms[k]) for k in (0, 1))
+    rooms = point.rooms[0] - x, point.rooms[1] - y
+    log_targets = meeting(np.log(a), np.log(b), point.problem.capped)
+    dual = SparseDual(model, log_targets, soft, stiff=sampler.stiff, rooms=rooms)
+    centre = np.minimum(near[1] / (1 + soft[1]), rooms[1])
     if point.sums.fitted != 0:
         centre = dual.sinkhorn(dual.at(np.zeros(len(b))))
     low, high, goal = centre - radius, centre + radius, max(FORCING * min(point.error, 1), enough)
@@ -92,7 +94,6 @@ def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) 
     trial = deque(islice(dual.descend(first, goal, low, high), NEWTON_STEPS + 1), 1)[0]
     trial = dual.at(np.clip(dual.sinkhorn(trial), low, high))  # settles columns too light to count
     sampler.stiff = dual.stiff
-    x, y = ((whole - part) / (1 + s) for whole, part, s in zip(needed, near, soft, strict=True))
     boxed = bool(np.abs(trial.y - centre).max() > 0.99 * radius)
     # Mass that the model moved through its rank-one term has no link that is known to carry it.
     invented = max(trial.spread - 2 * first.spread, 0)

@@ -10,7 +10,7 @@ from ...io.location import Options, PathLike
 from ...solution.report import Stop
 from ...solution.solution import Solution
 from ...transport.offsets import restored
-from ...transport.problem import BALANCED, Problem, make_problem
+from ...transport.problem import Problem, make_problem
 from ...transport.sums import Sums
 from ..init import from_init
 from ..job import Job, Task, running, warn_unconverged
@@ -36,6 +36,7 @@ def sinkhorn(
     *,
     method: str = "screened",
     unbalanced: float | tuple[float, float] | None = None,
+    at_most: str | None = None,
     init: Solution | tuple[Array, Array] | None = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
@@ -64,10 +65,14 @@ def sinkhorn(
     unbalanced
         ρ, or a pair with `inf` for an exact side. It replaces the constraints by the penalties
         ρ₁ KL(P1 | a) + ρ₂ KL(Pᵀ1 | b), and the totals may then differ.
+    at_most
+        "target" or "source": that side's weights are capacities, which may total more than the
+        other's. Its marginal is then at most its weights.
     init
         A `Solution` of a similar problem at any reg, or potentials (log_u, log_v) for this reg.
     tol
-        The `marginal_error` at which to stop; if unbalanced, the optimality residual.
+        The `marginal_error` at which to stop; with `unbalanced` or `at_most`, the optimality
+        residual.
     max_iter
         The most iterations in this call.
     workdir
@@ -85,7 +90,7 @@ def sinkhorn(
     """
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     M = settings.open(M)
-    problem = make_problem(a, b, M, reg, unbalanced)
+    problem = make_problem(a, b, M, reg, unbalanced, at_most)
     task = sinkhorn_task(problem, method)
     potentials = None if init is None else from_init(init, problem)
     with running(task, M, problem, settings) as job:
@@ -126,7 +131,7 @@ def converge(
         problem, *problem.rescaled(*last.potentials, last.problem.reg), sketch=False
     )
     passes.operator.offset(best.offsets)
-    measure = "marginal error" if problem.rho == BALANCED else "optimality residual"
+    measure = "marginal error" if problem.is_exact(0) and problem.is_exact(1) else "optimality residual"
     return best.sums, stop, {"measure": measure, "error": best.error, "deficit": watch.deficit}
 
 

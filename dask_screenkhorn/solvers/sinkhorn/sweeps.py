@@ -39,7 +39,7 @@ class Copy:
     def of(cls, passes: Passes, problem: Problem) -> "Copy | None":
         """None where a sketch would be better."""
         room, axis = min(SMALL, passes.engine.budget.tile_limit), passes.whole
-        if axis is None:
+        if axis is None or problem.capped is not None:
             return None
         length, weights = passes.shape[1 - axis], problem.weights[axis]
         if math.prod(passes.shape) > room and (length > SHORT_SIDE or room < SMALL):

@@ -54,7 +54,7 @@ class Watch:
     @staticmethod
     def rounding(point: Iterate) -> float:
         """The error that rounding the potentials to float64 can cause."""
-        sides = zip(point.log_targets, point.potentials, strict=True)
+        sides = zip(point.log_aims, point.potentials, strict=True)
         size = sum(np.exp(target - point.log_unit) @ np.abs(values) for target, values in sides)
         return float(np.finfo(np.float64).eps * (4 + size))
 
