@@ -1,4 +1,4 @@
-"""Entropic optimal transport on cost matrices too big for one machine."""
+"""Optimal transport on cost matrices too big for one machine."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from .errors import AccuracyWarning, ConvergenceWarning
     from .solution.report import Screening
     from .solution.rounding import RoundedPlan
-    from .solution.solution import Solution, load
+    from .solution.solution import Solution
+    from .solution.loading import load
+    from .solution.sparse import SparseSolution
+    from .solvers.exact.solver import assign, emd
     from .solvers.divergence import sinkhorn_divergence
     from .solvers.screenkhorn.solver import screenkhorn
     from .solvers.sinkhorn.solver import sinkhorn
@@ -26,6 +29,9 @@ __all__ = [
     "RoundedPlan",
     "Screening",
     "Solution",
+    "SparseSolution",
+    "assign",
+    "emd",
     "gibbs_kernel",
     "load",
     "open_cost",
@@ -43,8 +49,11 @@ _HOMES = {
     "RoundedPlan": "solution.rounding",
     "Screening": "solution.report",
     "Solution": "solution.solution",
+    "SparseSolution": "solution.sparse",
+    "assign": "solvers.exact.solver",
+    "emd": "solvers.exact.solver",
     "gibbs_kernel": "transport.gibbs",
-    "load": "solution.solution",
+    "load": "solution.loading",
     "open_cost": "costs.opening",
     "screenkhorn": "solvers.screenkhorn.solver",
     "sinkhorn": "solvers.sinkhorn.solver",

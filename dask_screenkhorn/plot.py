@@ -10,26 +10,25 @@ from matplotlib.ticker import MaxNLocator
 
 from .arrays import Array
 from .io.arguments import count
-from .solution.mapping import coarsen
-from .solution.solution import Solution
+from .solution.result import Result
 
 __all__ = ["convergence", "marginals", "plan"]
 
 MOST_MARKERS = 20_000
 
 
-def convergence(solution: Solution, ax: Axes | None = None, **style: Any) -> Axes:
+def convergence(solution: Result[Any], ax: Axes | None = None, **style: Any) -> Axes:
     """The solver's own error at each iteration. `style` goes to `Axes.plot`."""
     ax = ax or plt.subplots(layout="constrained")[1]
     steps, errors = ([record[key] for record in solution.history] for key in ("iteration", "error"))
     ax.semilogy(steps, np.maximum(errors, 1e-17), **{"marker": ".", **style})
-    own = "screened dual's residual" if solution.screening else "error"
+    own = "screened dual's residual" if solution.screening else "error" if solution.reg else "gap"
     ax.set(xlabel="iteration", ylabel=own, title=f"marginal error {solution.marginal_error:.2g}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
 
 
-def marginals(solution: Solution, axes: Any = None) -> tuple[Axes, Axes]:
+def marginals(solution: Result[Any], axes: Any = None) -> tuple[Axes, Axes]:
     """Each point's mass in the plan over its weight, sorted, with the screened points marked.
 
     A true plan lies on the line at 1. Of a very large side, evenly spaced ranks are drawn.
@@ -60,7 +59,7 @@ def marginals(solution: Solution, axes: Any = None) -> tuple[Axes, Axes]:
 
 
 def plan(
-    solution: Solution,
+    solution: Result[Any],
     ax: Axes | None = None,
     *,
     pixels: int = 256,
@@ -76,7 +75,7 @@ def plan(
     (n, m), pixels = solution.shape, count(pixels, "pixels")
     height, width = -(-n // pixels), -(-m // pixels)  # blocks of mixed sizes would show as stripes
     bins = _ranks(n, row_order, "row_order") // height, _ranks(m, col_order, "col_order") // width
-    image = coarsen(solution._coupling, bins, progress)
+    image = solution._between(bins, progress)
     ax = ax or plt.subplots(layout="constrained")[1]
     top = max(image.max(), 1e-300)
     norm = LogNorm(top * 1e-4, top, clip=True)

@@ -3,6 +3,8 @@
 from types import SimpleNamespace
 
 import numpy as np
+from scipy.optimize import linprog
+from scipy.sparse import csr_array, vstack
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
@@ -72,3 +74,32 @@ def marginal_error(plan, a, b):
 
 def l1(x, y):
     return np.abs(np.asarray(x) - np.asarray(y)).sum()
+
+
+def capped_sinkhorn(a, b, M, reg):
+    """The targets' weights are capacities: Dykstra's projections, in the log domain."""
+    log_k, v = np.log(np.outer(a, b)) - M / reg, np.zeros(len(b))
+    for _ in range(200_000):
+        u = np.log(a) - logsumexp(log_k + v, axis=1)
+        v, old = np.minimum(np.log(b) - logsumexp(log_k + u[:, None], axis=0), 0), v
+        if np.abs(v - old).max() < 1e-12:
+            return np.exp(log_k + u[:, None] + v)
+    raise AssertionError("the reference did not converge")
+
+
+def linear_program(a, b, M, at_most=None):
+    """The least cost by HiGHS, or None if no plan exists."""
+    rows, cols = np.nonzero(np.isfinite(M))
+    if not len(rows):
+        return None
+    sums = [
+        csr_array((np.ones(len(own)), (own, np.arange(len(own)))), (len(weights), len(own)))
+        for own, weights in ((rows, a), (cols, b))
+    ]
+    if at_most is None:
+        constraints = {"A_eq": vstack(sums), "b_eq": np.r_[a, b]}
+    else:
+        k = ("source", "target").index(at_most)
+        constraints = {"A_ub": sums[k], "b_ub": (a, b)[k], "A_eq": sums[1 - k], "b_eq": (b, a)[k]}
+    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    return linprog(M[rows, cols], options=tight, **constraints).fun

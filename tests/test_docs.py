@@ -38,5 +38,5 @@ def test_links_lead_to_files(page):
 
 def test_the_api_page_covers_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text()
-    members = [name for name in vars(ds.Solution) if not name.startswith("_")]
+    members = [name for name in (*dir(ds.Solution), *dir(ds.SparseSolution)) if name[0] != "_"]
     assert [name for name in (*ds.__all__, *members) if not re.search(rf"\b{name}\b", text)] == []

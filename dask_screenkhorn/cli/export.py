@@ -17,7 +17,9 @@ from ..io.atomic import write_file
 from ..io.labels import SIDES
 from ..io.location import Location
 from ..io.tables import require_tables
-from ..solution.solution import Solution, load
+from ..solution.loading import load
+from ..solution.solution import Solution
+from ..solution.sparse import SparseSolution
 from . import files, ids, options
 from .cluster import cluster
 from .options import EXPORT_FORMATS, refuse

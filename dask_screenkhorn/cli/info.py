@@ -12,7 +12,7 @@ from ..io.formats import read_stamp
 from ..io.location import Location
 from ..io.opening import open_node
 from ..solution.printing import as_text
-from ..solution.solution import load
+from ..solution.loading import load
 from . import options
 
 

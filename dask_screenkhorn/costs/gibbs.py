@@ -37,6 +37,7 @@ class Kernel:
         self.reg: float | None = details.get("reg")
 
     def _cost(self, reg: float) -> Cost:
+        reg = reg or self.reg or 1.0  # an unregularised plan is the same in any unit of cost
         if self.reg is not None and not math.isclose(reg, self.reg, rel_tol=1e-9):
             raise ValueError(
                 f"this kernel was made with reg={self.reg}, and its plan is the one for that "

@@ -23,11 +23,11 @@ _TEXT_COPIES = (
 log = logging.getLogger("dask_screenkhorn")
 
 
-def require_tables(parquet: bool) -> None:
+def require_tables(parquet: bool = False) -> None:
     """Refuse to go on without the optional libraries."""
     if not (find_spec("pandas") and (not parquet or find_spec("pyarrow"))):
         raise ValueError(
-            "CSV and Parquet tables need pandas and pyarrow: install dask-screenkhorn[tables]"
+            "tables need pandas, and Parquet needs pyarrow: install dask-screenkhorn[tables]"
         )
 
 

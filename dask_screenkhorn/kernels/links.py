@@ -33,9 +33,7 @@ def offer(
         own, line, base, seed = row_links[i], costs[i], f[i], row_hash[i]
         b0, b1, b2 = _least(own[0]), _least(own[1]), _least(own[2])
         for j in range(size):
-            # A float's bits are its logarithm, to within 0.06.
-            bits = np.float32(draw(seed, col_hash[j])).view(np.int32)
-            noise[j] = extra = (157.95 - bits * 2.0**-23) * LN2
+            noise[j] = extra = exponential(seed, col_hash[j])
             z = base + (g[j] - slope * line[j])
             flags[j] = (
                 (s0 * z + extra > min(b0, bars[0, j]))
@@ -52,10 +50,16 @@ def offer(
                 for t in range(SLOPES):
                     priority = slopes[t] * z + noise[j]
                     if priority > bars[t, -1]:
-                        bars[t, -1] = _replace(own[t], priority, col_place[j], line[j])
+                        bars[t, -1] = replace_least(own[t], priority, col_place[j], line[j])
                     if priority > bars[t, j]:
                         links = col_links[j, t]
-                        bars[t, j] = _replace(links, priority, row_place[i], line[j])
+                        bars[t, j] = replace_least(links, priority, row_place[i], line[j])
+
+
+@inner
+def exponential(row_hash: int, col_hash: int) -> float:
+    """An entry's exponential number. A float's bits are its logarithm, to within 0.06."""
+    return (157.95 - np.float32(draw(row_hash, col_hash)).view(np.int32) * 2.0**-23) * LN2
 
 
 @inner
@@ -64,7 +68,7 @@ def _least(links: Array) -> float:
 
 
 @inner
-def _replace(links: Array, priority: float, other: int, cost: float) -> float:
+def replace_least(links: Array, priority: float, other: int, cost: float) -> float:
     """Put a link in place of the least, which a heap keeps first, and return the new least."""
     at, size = 0, links.shape[1]
     while 2 * at + 1 < size:

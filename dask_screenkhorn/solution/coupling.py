@@ -1,5 +1,6 @@
 """A plan that is never built: two potentials and a cost."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -24,16 +25,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Coupling:
-    """P = exp(f + g - M/reg). Its vectors cover the points of positive weight alone."""
+class Posed(ABC):
+    """A problem, and the cost that it was solved on."""
 
     problem: Problem
     source: Operator | str  # over the cost, or why there is none
     fingerprint: str
-    potentials: tuple[Array, Array]
-    log_marginals: tuple[Array, Array]
     recipe: Mapping[str, Any] | None  # how `load` finds the cost again
-    offsets: Offsets | None = None  # if any, the potentials are for the cost less these
 
     @property
     def operator(self) -> Operator:
@@ -44,6 +42,22 @@ class Coupling:
     @property
     def cost(self) -> Cost:
         return self.operator.cost
+
+    def verify(self, progress: bool | None) -> None:
+        self.operator.verify(progress)
+
+    @abstractmethod
+    def marginal(self, axis: int) -> Array:
+        """Of the plan, for all the points of a side."""
+
+
+@dataclass(frozen=True)
+class Coupling(Posed):
+    """P = exp(f + g - M/reg). Its vectors cover the points of positive weight alone."""
+
+    potentials: tuple[Array, Array]
+    log_marginals: tuple[Array, Array]
+    offsets: Offsets | None = None  # if any, the potentials are for the cost less these
 
     def passes(
         self, progress: bool | None, width: int = 1, *, reorder: bool = True
@@ -62,9 +76,6 @@ class Coupling:
     def paid(self, rows: Array, cols: Array) -> float:
         """What passes leave out of the cost of a plan with these marginals."""
         return self.offsets.paid(rows, cols) if self.offsets else 0.0
-
-    def verify(self, progress: bool | None) -> None:
-        self.operator.verify(progress)
 
     def conditional(self, axis: int) -> Conditional:
         """P with each row (axis 0) or column (axis 1) scaled to sum to 1.

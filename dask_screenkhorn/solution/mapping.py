@@ -6,20 +6,21 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.arrays import finite_array
+from ..transport.problem import Problem
 from ..transport.products import between_groups, product
 from .coupling import Coupling
 
 
-def features(coupling: Coupling, values: Any, axis: int) -> tuple[Array, tuple[int, ...]]:
+def features(problem: Problem, values: Any, axis: int) -> tuple[Array, tuple[int, ...]]:
     """Values that go to side `axis`, as a matrix on the other side's support, and their shape."""
-    name, size = (("y", len(coupling.problem.b)), ("x", len(coupling.problem.a)))[axis]
+    name, size = (("y", len(problem.b)), ("x", len(problem.a)))[axis]
     array = finite_array(values, name)
     if array.ndim not in (1, 2) or len(array) != size:
         raise ValueError(
             f"{name} must have one row for each of the {size} {('targets', 'sources')[axis]}, but "
             f"has shape {array.shape}"
         )
-    support = coupling.problem.support[1 - axis]
+    support = problem.support[1 - axis]
     matrix = array[:, None] if array.ndim == 1 else array
     return matrix if len(support) == size else matrix[support], array.shape[1:]
 
@@ -28,7 +29,7 @@ def carry(
     coupling: Coupling, values: Any, axis: int, normalize: bool, progress: bool | None
 ) -> Array:
     """P y for axis 0 and Pᵀx for axis 1, over the marginal if `normalize`."""
-    matrix, shape = features(coupling, values, axis)
+    matrix, shape = features(coupling.problem, values, axis)
     with coupling.passes(progress, matrix.shape[1]) as passes:
         out, sums = product(passes, coupling.conditional(axis), matrix, axis, skip=True)
     scale = 1 / np.where(sums > 0, sums, 1) if normalize else np.exp(coupling.log_marginals[axis])

@@ -18,13 +18,18 @@ if TYPE_CHECKING:
 ENTRY_BYTES = 16  # of the result; building it takes up to four times as much
 
 
-def top_k(coupling: Coupling, k: int, axis: int, progress: bool | None) -> tuple[Array, Array]:
-    """Indices and weights of the k largest entries along `axis`, in one pass."""
+def checked_k(k: int, axis: int, shape: tuple[int, int]) -> tuple[int, int]:
+    """The arguments of `top_k`, with the axis as 0 or 1."""
     if axis not in (0, 1, -1, -2):
         raise ValueError(f"axis must be 1 (each row's best columns) or 0, not {axis!r}")
-    axis, problem = axis % 2, coupling.problem
-    if (k := count(k, "k")) > (size := coupling.cost.shape[axis]):
+    if (k := count(k, "k")) > (size := shape[axis]):
         raise ValueError(f"k is {k}, but there are only {size} {('rows', 'columns')[axis]}")
+    return k, axis % 2
+
+
+def top_k(coupling: Coupling, k: int, axis: int, progress: bool | None) -> tuple[Array, Array]:
+    """Indices and weights of the k largest entries along `axis`, in one pass."""
+    (k, axis), problem = checked_k(k, axis, coupling.cost.shape), coupling.problem
     with coupling.passes(progress, 4 * k) as passes:
         best = largest(passes, coupling.conditional(1 - axis), k)
     weights = np.exp(coupling.potentials[1 - axis][:, None] - best.loss)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..io.labels import SIDES
 from ..transport.problem import BALANCED
 
 TRANSPORT_ERROR = 1e-4  # the solvers' default `tol`: a plan within it passes for a transport
@@ -19,7 +20,7 @@ def misses_weights(solution: Any) -> bool:
 
 def title(solution: Any, mend: str = MEND) -> str:
     if not misses_weights(solution):
-        return f"Solution ({solution.solver})"
+        return f"{type(solution).__name__} ({solution.solver})"
     return (
         f"Solution ({solution.solver}): this plan is not a transport between the given weights.\n"
         f"It misses them by {solution.marginal_error:.3g} times their total. {mend}"
@@ -50,6 +51,13 @@ def _lines(solution: Any) -> dict[str, str]:
     }
     if (rho := solution._coupling.problem.rho) != BALANCED:
         lines["problem"] += f", unbalanced=({rho[0]:g}, {rho[1]:g})"
+    if (capped := solution._coupling.problem.capped) is not None:
+        lines["problem"] += f", at_most={SIDES[capped]!r}"
+    if not solution.reg:
+        lower, upper = solution.cost_bounds()
+        lines["problem"] = lines["problem"].replace(", reg=0", "")
+        lines["value"] = f"{lower:.12g} to {upper:.12g}, a gap of {solution.gap:.2g}"
+        lines["pairs"] = f"{len(solution._coupling.masses):,} carry mass"
     if kept := solution.screening:
         lines["screening"] = (
             f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "

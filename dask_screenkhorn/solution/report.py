@@ -9,13 +9,23 @@ import numpy as np
 from ..arrays import Array
 
 
+_ADVICE = {
+    True: {
+        "limits": "max_iter, tol or reg",
+        "or_reg": " or reg",
+        "or_soften": ", or use unbalanced=",
+    },
+    False: {"limits": "max_iter or tol", "or_reg": "", "or_soften": ""},
+}
+
+
 class Stop(Enum):
     """Why a solver stopped. A status is the name in lower case, a colon, and this text."""
 
     CONVERGED = "the {measure} is {error:.2g}, within tol={tol:g}"
     MAX_ITER = (
         "the {measure} is still {error:.2g} after max_iter={max_iter} iterations, above "
-        "tol={tol:g}. Raise max_iter, tol or reg"
+        "tol={tol:g}. Raise {limits}"
     )
     FLOAT32 = (
         "the {measure} is {error:.2g}, and float32 arithmetic cannot reach tol={tol:g}. "
@@ -23,7 +33,7 @@ class Stop(Enum):
     )
     PRECISION = (
         "the {measure} is {error:.2g}, and rounding in float64 keeps it above tol={tol:g}. "
-        "Raise tol or reg, or take any large constant out of the cost"
+        "Raise tol{or_reg}, or take any large constant out of the cost"
     )
     STALLED = (
         "the {measure} has stopped falling at {error:.2g}, above tol={tol:g}. Raise reg or tol"
@@ -34,10 +44,11 @@ class Stop(Enum):
     )
     INFEASIBLE = (
         "no feasible plan avoids the forbidden pairs: some sources hold {deficit:.3g} of the mass "
-        "more than the targets they may reach. Allow more pairs, or use unbalanced="
+        "more than the targets they may reach. Allow more pairs{or_soften}"
     )
 
-    def status(self, **figures: Any) -> str:
+    def status(self, *, regularised: bool = True, **figures: Any) -> str:
+        figures |= _ADVICE[regularised]
         return f"{self.name.lower()}: {self.value.format(**figures)}"
 
 

@@ -36,6 +36,7 @@ class RoundedPlan:
     _coupling: Coupling = field(repr=False)
     _scalings: tuple[Array, Array] = field(repr=False)
     _rank_one: tuple[Array, Array] = field(repr=False)
+    _marginals: tuple[Array, Array] = field(repr=False)
     value_linear: float
 
     @cached_property
@@ -66,14 +67,14 @@ class RoundedPlan:
 
     def _product(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
         coupling, problem = self._coupling, self._coupling.problem
-        matrix, shape = features(coupling, values, axis)
+        matrix, shape = features(problem, values, axis)
         scaled = matrix * self._scalings[1 - axis][:, None]
         with coupling.passes(progress, matrix.shape[1], reorder=False) as passes:
             out = product(passes, coupling.conditional(0), scaled, axis, skip=False).values
         out *= self._scalings[axis][:, None]
         out += np.outer(self._rank_one[axis], self._rank_one[1 - axis] @ matrix)
         if normalize:
-            out /= problem.weights[axis][:, None]
+            out /= np.where(self._marginals[axis] > 0, self._marginals[axis], 1)[:, None]
         out = problem.spread(axis, out, 0.0)
         return out.reshape(len(out), *shape)
 
@@ -90,9 +91,12 @@ def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
         y = b / np.maximum(scaled_sums(passes, plan, x, y).cols, b)
         scaled = scaled_sums(passes, plan, x, y)
         left, right = _shortfall(a, scaled.rows), _shortfall(b, scaled.cols)
-        right /= right.sum() or 1
+        spare = left if problem.capped == 0 else right
+        spare /= spare.sum() or 1
         value = scaled.cost + rank_one_cost(passes, left, right) + coupling.paid(a, b)
-    return RoundedPlan(coupling, (x, y), (left, right), value)
+    a = scaled.rows + left * right.sum() if problem.capped == 0 else a
+    b = scaled.cols + right * left.sum() if problem.capped == 1 else b
+    return RoundedPlan(coupling, (x, y), (left, right), (a, b), value)
 
 
 def _shortfall(weights: Array, marginal: Array) -> Array:

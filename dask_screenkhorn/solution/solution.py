@@ -1,7 +1,6 @@
-"""`Solution`: what both solvers return."""
+"""`Solution`: an entropic plan."""
 
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,20 +8,20 @@ import numpy as np
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
-from ..io.labels import Pair, are_named, carry_labelled
 from ..io.location import Location, Options, PathLike
 from ..transport.offsets import restored
 from ..transport.problem import BALANCED
-from . import bounds, mapping, matches, printing, rounding
+from . import bounds, mapping, matches, rounding
 from .coupling import Coupling
 from .report import Report, Screening
+from .result import Result
 
 if TYPE_CHECKING:
     import dask.array as da
     from scipy.sparse import csr_array
 
 
-class Solution:
+class Solution(Result[Coupling]):
     """An entropic transport plan P = exp(log_u[i] + log_v[j] - M[i, j]/reg), and its figures.
 
     P is never held whole. Each method that uses it makes passes over the cost on the current Dask
@@ -46,24 +45,8 @@ class Solution:
     """
 
     def __init__(self, coupling: Coupling, report: Report, screening: Screening | None) -> None:
-        self._coupling, self._report, self.screening = coupling, report, screening
-        self.a, self.b, self.reg = coupling.problem.a, coupling.problem.b, coupling.problem.reg
-        self.shape = len(self.a), len(self.b)
-        self.solver, self.converged, self.status = report.solver, report.converged, report.status
-        self.value_linear, self.entropy = report.value_linear, report.entropy
-        self.history, self.n_iter, self.passes = report.history, len(report.history), report.passes
-
-    @property
-    def labels(self) -> tuple[Any, Any]:
-        """The sources' and the targets' labels, each a pandas Index, or None if it has none."""
-        rows, cols = (
-            x.index if x and are_named(x) else None for x in self._coupling.problem.labels
-        )
-        return rows, cols
-
-    def _with_labels(self, labels: Pair) -> "Solution":
-        problem = replace(self._coupling.problem, labels=labels)
-        return Solution(replace(self._coupling, problem=problem), self._report, self.screening)
+        super().__init__(coupling, report)
+        self.screening = screening
 
     @cached_property
     def potentials(self) -> tuple[Array, Array]:
@@ -71,23 +54,6 @@ class Solution:
         f, g = restored(self._coupling.potentials, self._coupling.offsets, self.reg)
         spread = self._coupling.problem.spread
         return spread(0, f, -np.inf), spread(1, g, -np.inf)
-
-    @cached_property
-    def marginal_a(self) -> Array:
-        """P 1."""
-        return self._coupling.marginal(0)
-
-    @cached_property
-    def marginal_b(self) -> Array:
-        """Pᵀ1."""
-        return self._coupling.marginal(1)
-
-    @cached_property
-    def marginal_error(self) -> float:
-        """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) / Σa, measured on this plan."""
-        problem = self._coupling.problem
-        missed = problem.missed(0, self.marginal_a) + problem.missed(1, self.marginal_b)
-        return (missed + 2 * self._report.skipped) / problem.mass
 
     @cached_property
     def value(self) -> float:
@@ -110,27 +76,11 @@ class Solution:
         """P as a lazy Dask array. To store it, use `save_plan`."""
         return self._coupling.lazy()
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
-        """Pᵀx for a vector or a matrix with a row for each source, in one pass.
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+        return mapping.carry(self._coupling, values, axis, normalize, progress)
 
-        `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
-        class. A target with no mass gets zeros. Labelled rows are matched to the sources by
-        label, and give a result of the same type with the targets' labels.
-        """
-        return self._carry(x, 1, normalize, progress)
-
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
-        """P y for a vector or a matrix with a row for each target, in one pass.
-
-        `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
-        A source with no mass gets zeros. Labels are treated as by `push`.
-        """
-        return self._carry(y, 0, normalize, progress)
-
-    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
-        coupling = self._coupling
-        carry = partial(mapping.carry, coupling, axis=axis, normalize=normalize, progress=progress)
-        return carry_labelled(carry, values, coupling.problem.labels, axis)
+    def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
+        return mapping.coarsen(self._coupling, groups, progress)
 
     def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
         """(indices, weights) of each row's k largest entries, largest first, in one pass.
@@ -161,18 +111,10 @@ class Solution:
     def cost_bounds(self, *, progress: bool | None = None) -> tuple[float, float]:
         """(lower, upper) around the unregularised cost of moving `a` to `b`.
 
-        They hold however poor the plan is. The upper one is `round().value_linear`.
+        They hold however poor the plan is. The upper one is `round().value_linear`, or if that uses
+        a forbidden pair, the cost of a sparse plan that does not.
         """
         return bounds.cost_bounds(self._coupling, progress)
-
-    def save(
-        self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
-    ) -> None:
-        """Write this solution, but not its plan's entries, as a zarr group that `load` reads."""
-        from . import stored
-
-        location = Location.of(path, storage_options)
-        stored.write_result(location, self._coupling, self._report, self.screening, overwrite)
 
     def save_plan(
         self,
@@ -194,9 +136,7 @@ class Solution:
 
     def summary(self) -> dict[str, Any]:
         """The scalars, under their attribute names."""
-        names = "solver shape reg converged status n_iter passes marginal_error"
-        names += " value_linear value entropy"
-        out = {name: getattr(self, name) for name in names.split()}
+        out = super().summary()
         if kept := self.screening:
             names = "epsilon kappa log_epsilon log_kappa objective mass"
             scalars = {name: getattr(kept, name) for name in names.split()}
@@ -204,34 +144,3 @@ class Solution:
                 "screening": {"n_rows": len(kept.rows), "n_cols": len(kept.cols), **scalars}
             }
         return out | {"screening": None}
-
-    def __repr__(self) -> str:
-        return printing.as_text(self)
-
-    def _repr_html_(self) -> str:
-        return printing.as_html(self)
-
-
-def load(
-    path: PathLike,
-    M: Any = None,
-    *,
-    verify: bool = True,
-    storage_options: Options = None,
-    progress: bool | None = None,
-) -> Solution:
-    """Read a solution that `Solution.save` wrote.
-
-    A stored cost is opened again where it was, and a `PointCloud` with a named metric is saved in
-    the result. Pass any other cost, or one that has moved, as `M`; without it the potentials and
-    figures are there, but not the plan.
-
-    A cost with another shape or fingerprint raises `ValueError`. Checking a matrix takes one pass;
-    with `verify=False` that is left to the first method that makes a pass anyway.
-    """
-    from . import stored
-
-    coupling, report, screening = stored.read_result(Location.of(path, storage_options), M)
-    if verify and not isinstance(coupling.source, str):
-        coupling.verify(progress)
-    return Solution(coupling, report, screening)

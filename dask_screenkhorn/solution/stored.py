@@ -14,22 +14,26 @@ from ..costs.opening import open_cost
 from ..io.labels import SIDES, Labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
+from ..transport.arcs import Arcs
 from ..transport.forms import as_cost, open_input
 from ..transport.offsets import Offsets
 from ..transport.operator import Operator
 from ..transport.pointcloud import PointCloud
 from ..transport.problem import Problem
-from .coupling import Coupling
+from .coupling import Coupling, Posed
+from .sparse import SparseCoupling
 from .report import Report, Screening
 
 _VECTORS = (("log_u", "log_v"), ("log_marginal_a", "log_marginal_b"))
 _OFFSETS = ("offset_a", "offset_b")
+_SPARSE = ("plan_rows", "plan_cols", "plan_costs", "plan_masses", "alpha", "beta")
+_FIGURES = ("lower", "gap", "temperature")
 _CSR = ("data", "indices", "indptr")
 
 
 def write_result(
     location: Location,
-    coupling: Coupling,
+    coupling: Posed,
     report: Report,
     screening: Screening | None,
     overwrite: bool,
@@ -37,18 +41,26 @@ def write_result(
     check_writable(location, "result", overwrite)
     problem = coupling.problem
     arrays = {"a": problem.a, "b": problem.b}
-    for names, pair in zip(_VECTORS, (coupling.potentials, coupling.log_marginals), strict=True):
-        arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
-    for axis, values in enumerate(coupling.offsets or ()):
-        arrays[_OFFSETS[axis]] = problem.spread(axis, values, 0.0)
     header: dict[str, Any] = {
         "reg": problem.reg,
         "unbalanced": [_number(rho) for rho in problem.rho],
+        "at_most": None if problem.capped is None else SIDES[problem.capped],
         "fingerprint": coupling.fingerprint,
         "report": asdict(report),
         "screening": screening and _split("screening", vars(screening), arrays),
         "cost": coupling.recipe and _split("cost", coupling.recipe, arrays),
     }
+    if isinstance(coupling, SparseCoupling):
+        vectors = (*coupling.arcs, coupling.masses, *coupling.duals)
+        arrays |= dict(zip(_SPARSE, vectors, strict=True))
+        header["sparse"] = {name: _number(getattr(coupling, name)) for name in _FIGURES}
+    elif isinstance(coupling, Coupling):
+        for names, pair in zip(
+            _VECTORS, (coupling.potentials, coupling.log_marginals), strict=True
+        ):
+            arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
+        for axis, values in enumerate(coupling.offsets or ()):
+            arrays[_OFFSETS[axis]] = problem.spread(axis, values, 0.0)
     header["labels"] = {
         side: _write_labels(side, own, arrays)
         for side, own in zip(SIDES, problem.labels, strict=True)
@@ -57,11 +69,16 @@ def write_result(
     write_record(location, "result", header, arrays, overwrite=overwrite)
 
 
-def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening | None]:
+def read_result(
+    location: Location, M: Any
+) -> tuple[Coupling | SparseCoupling, Report, Screening | None]:
     header, arrays = read_record(location, "result")
     first, second = map(float, header["unbalanced"])
     sources, targets = (_read_labels(side, header.get("labels", {}), arrays) for side in SIDES)
-    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second), (sources, targets))
+    capped = SIDES.index(header["at_most"]) if header.get("at_most") else None
+    problem = Problem(
+        arrays["a"], arrays["b"], header["reg"], (first, second), (sources, targets), capped
+    )
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     source: Any = (
         _reopen(recipe, location.options) if M is None else open_input(M, location.options)
@@ -71,16 +88,20 @@ def read_result(location: Location, M: Any) -> tuple[Coupling, Report, Screening
             raise ValueError(f"{location} is for a cost of shape {shape}, not {source.shape}")
         source = as_cost(source, problem.reg)[0]
     rows, cols = problem.support
-    potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
     recipe = source.recipe if isinstance(source, Cost) else recipe
     offsets, fingerprint = None, header["fingerprint"]
     if _OFFSETS[0] in arrays:
         offsets = Offsets(arrays[_OFFSETS[0]][rows], arrays[_OFFSETS[1]][cols])
     if not isinstance(source, str):
         source = Operator(source, problem.support, fingerprint, offsets)
-    coupling = Coupling(problem, source, fingerprint, potentials, marginals, recipe, offsets)
+    posed, report = (problem, source, fingerprint, recipe), Report(**header["report"])
+    if figures := header.get("sparse"):
+        *arcs, masses, alpha, beta = (arrays[name] for name in _SPARSE)
+        scalars = (float(figures[name]) for name in _FIGURES)
+        return SparseCoupling(*posed, Arcs(*arcs), masses, (alpha, beta), *scalars), report, None
+    potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
     screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
-    return coupling, Report(**header["report"]), screening
+    return Coupling(*posed, potentials, marginals, offsets), report, screening
 
 
 def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:

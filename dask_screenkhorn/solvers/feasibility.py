@@ -23,7 +23,7 @@ def deficit(problem: Problem, rank: Array, reach: Array) -> float:
     As a share of the mass. Any positive value proves that no plan exists (Hall's condition). The
     potentials of such rows rise without end, which gives a ranking that finds them.
     """
-    a, b = problem.weights
+    a, b = (np.minimum(weights, 2 * problem.mass) for weights in problem.weights)
     order = np.argsort(-np.concatenate([reach, rank]), kind="stable")  # columns first in a tie
     spare = a.sum() - problem.mass  # that sources with capacities may keep
     return float((np.cumsum(np.concatenate([-b, a])[order]).max() - spare) / problem.mass)

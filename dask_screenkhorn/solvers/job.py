@@ -40,6 +40,7 @@ class Task(NamedTuple):
     solver: str
     needs: Needs
     budgets: tuple[int, int] | None = None  # Screenkhorn's, whose variables follow the cost's order
+    reproducible: bool = False  # it needs each entry to be the same in every pass
 
 
 def prepare(
@@ -77,6 +78,8 @@ class Job:
             cleanup.callback(self._store.remove)
             runner.everywhere(self._store.check_visible)
         cost, self._earlier_passes = as_cost(M, self.given.reg, settings.progress)
+        if task.reproducible:
+            cost = replace(cost, source=cost.source.reproducible())
         copy = None
         if self._store and budget.staged:
             copy = stage(cost, self._store.location / "cost")
@@ -127,8 +130,9 @@ class Job:
         """The solution whose plan has these sums. One that is not finite has not converged."""
         sums, log_mass = self.outward(sums), log_sum(sums.log_rows)
         coupling = Coupling(
-            self.given, self.operator, str(self.operator.fingerprint.value), (sums.f, sums.g),
-            (sums.log_rows, sums.log_cols), self.operator.cost.recipe, self.operator.offsets,
+            self.given, self.operator, str(self.operator.fingerprint.value),
+            self.operator.cost.recipe, (sums.f, sums.g), (sums.log_rows, sums.log_cols),
+            self.operator.offsets,
         )  # fmt: skip
 
         def solution(stop: Stop) -> Solution:
@@ -167,6 +171,6 @@ def running(task: Task, M: Any, problem: Problem, settings: Settings) -> Iterato
                 job.checkpoint.flush()
 
 
-def warn_unconverged(solution: Solution) -> None:
+def warn_unconverged(solution: Any) -> None:
     if not solution.converged:
         warn_caller(solution.status, ConvergenceWarning)

@@ -177,7 +177,7 @@ class Passes:
         """Not where points are in boxes, whose bounds are those of a metric."""
         return self._order is None
 
-    def offset(self, offsets: Offsets) -> None:
+    def offset(self, offsets: Offsets | None) -> None:
         """Go on with other offsets."""
         operator, old = self.operator, self.engine
         operator.offset(offsets)
@@ -220,6 +220,18 @@ class Passes:
             if math.prod(source.shape) <= NEAR and not self.engine.budget.resources.in_driver:
                 runner = stack.enter_context(closing(LocalRunner()))
             yield (passes := Operator(Cost(source)).on(runner, needs))
+        self.engine.entries += passes.engine.entries
+
+    @contextmanager
+    def beside(self, support: tuple[Array, Array]) -> Iterator["Passes"]:
+        """Passes over other rows and columns of the cost, in its own order. They count with these."""
+        cost = self.operator.cost
+        copy = replace(cost, source=self.engine.cost.source) if self._order is None else None
+        yield (
+            passes := Operator(cost, support).on(
+                self.engine.runner, Needs(), reorder=False, copy=copy
+            )
+        )
         self.engine.entries += passes.engine.entries
 
     def entries(self, rows: Array, cols: Array) -> Array:

@@ -116,7 +116,9 @@ def _park(problem: Problem, sums: Sums) -> Sums:
     potentials, marginals = [sums.f, sums.g], [sums.log_rows, sums.log_cols]
     for axis, (logs, soft) in enumerate(zip(problem.log_weights, softness(problem), strict=True)):
         if (stranded := marginals[axis] == -np.inf).any():
-            potentials[axis] = np.where(stranded, logs + (soft and NO_MASS / soft), potentials[axis])
+            potentials[axis] = np.where(
+                stranded, logs + (soft and NO_MASS / soft), potentials[axis]
+            )
             marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
     return replace(
         sums, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1]

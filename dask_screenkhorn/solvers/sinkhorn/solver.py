@@ -10,6 +10,7 @@ from ...io.location import Options, PathLike
 from ...solution.report import Stop
 from ...solution.solution import Solution
 from ...transport.offsets import restored
+from ...transport.operator import Passes
 from ...transport.problem import Problem, make_problem
 from ...transport.sums import Sums
 from ..init import from_init
@@ -37,7 +38,7 @@ def sinkhorn(
     method: str = "screened",
     unbalanced: float | tuple[float, float] | None = None,
     at_most: str | None = None,
-    init: Solution | tuple[Array, Array] | None = None,
+    init: Any = None,
     tol: float = 1e-4,
     max_iter: int = 10_000,
     workdir: PathLike | None = None,
@@ -69,7 +70,7 @@ def sinkhorn(
         "target" or "source": that side's weights are capacities, which may total more than the
         other's. Its marginal is then at most its weights.
     init
-        A `Solution` of a similar problem at any reg, or potentials (log_u, log_v) for this reg.
+        The result of a similar problem at any reg, or potentials (log_u, log_v) for this reg.
     tol
         The `marginal_error` at which to stop; with `unbalanced` or `at_most`, the optimality
         residual.
@@ -116,13 +117,12 @@ def converge(
     watch = Watch(problem, meter, tol, single=passes.dtype == np.float32)
 
     def iterate(take: Take[Iterate]) -> Stop:
-        for step, point in iterates(meter, _begin(job, meter, init), problem):
+        for step, point in iterates(meter, first_iterate(job, meter, problem, init), problem):
             take(step, point.without_sketch())
         raise AssertionError("the steps never end")
 
     def standing(point: Iterate) -> Standing:
-        f, g = restored(point.potentials, point.offsets, point.problem.reg)
-        state = {"f": passes.outward(0, f), "g": passes.outward(1, g)}
+        state = state_of(passes, point)
         return Standing(point.error, point.problem.reg, state, {}, watch.verdict(point))
 
     loop = Loop(job, standing)
@@ -131,12 +131,23 @@ def converge(
         problem, *problem.rescaled(*last.potentials, last.problem.reg), sketch=False
     )
     passes.operator.offset(best.offsets)
-    measure = "marginal error" if problem.is_exact(0) and problem.is_exact(1) else "optimality residual"
+    measure = (
+        "marginal error" if problem.is_exact(0) and problem.is_exact(1) else "optimality residual"
+    )
     return best.sums, stop, {"measure": measure, "error": best.error, "deficit": watch.deficit}
 
 
-def _begin(job: Job, meter: Meter, init: tuple[Array, Array] | None) -> Iterate:
-    problem, inward = job.problem, job.passes.inward
+def state_of(passes: Passes, point: Iterate) -> dict[str, Array]:
+    """What a checkpoint needs, beside the iterate's reg."""
+    f, g = restored(point.potentials, point.offsets, point.problem.reg)
+    return {"f": passes.outward(0, f), "g": passes.outward(1, g)}
+
+
+def first_iterate(
+    job: Job, meter: Meter, problem: Problem, init: tuple[Array, Array] | None
+) -> Iterate:
+    """From the job's checkpoint, or else from `init` if that is of any use."""
+    inward = job.passes.inward
     if state := job.resumed:
         f, g = inward(0, state.arrays["f"]), inward(1, state.arrays["g"])
         return meter.at(problem.with_reg(state.scalars["reg"]), f, g)

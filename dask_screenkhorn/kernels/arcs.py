@@ -1,0 +1,66 @@
+"""Choosing the pairs that an unregularised plan is likely to use.
+
+A pair's priority is β_j - C_ij + p_i + q_j, plus `heat` times an exponential number. The highest in
+a line are a sample from the entropic plan at that temperature, in which ties fall at random.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from .jit import compiled
+from .links import COST, OTHER, PRIORITY, exponential, replace_least
+from .scalar import trailing_zeros, wide_vectors
+from .tiles import BLOCK, Tile, cost_run
+
+
+@compiled
+def offer_arcs(
+    tile: Tile, scratch: Array, beta: Array, rows: tuple[Array, ...], cols: tuple[Array, ...],
+    heat: float, best: Array,
+) -> None:  # fmt: skip
+    """Each side is (p or q, hashes, positions, heaps). `best` has each row's largest β_j - C_ij."""
+    wide_vectors()
+    (p, row_hash, row_place, row_heaps), (q, col_hash, col_place, col_heaps) = rows, cols
+    bars, priorities, flags = np.empty(BLOCK), np.empty(BLOCK), np.zeros(BLOCK, np.uint8)
+    words = flags.view(np.uint64)
+    for start in range(0, beta.size, BLOCK):
+        size, betas, qs, hashes = (
+            min(BLOCK, beta.size - start),
+            beta[start:],
+            q[start:],
+            col_hash[start:],
+        )
+        for j in range(BLOCK):
+            bars[j], flags[j] = col_heaps[start + min(j, size - 1), PRIORITY, 0], 0
+        for i in range(p.size):
+            if p[i] == -np.inf:
+                continue
+            costs, own, seed = cost_run(tile, i, start, start + size, scratch), p[i], row_hash[i]
+            bar, top = row_heaps[i, PRIORITY, 0], best[i, PRIORITY, 0]
+            for j in range(costs.size):
+                gain = betas[j] - costs[j]
+                priorities[j] = priority = gain + own + qs[j] + heat * exponential(seed, hashes[j])
+                flags[j] = (priority > min(bar, bars[j])) | (gain > top)
+            for word in range(-(-size // 8)):
+                marks = words[word]
+                while marks:
+                    j = 8 * word + trailing_zeros(marks) // 8
+                    marks &= marks - np.uint64(1)
+                    priority, cost, col = priorities[j], np.float64(costs[j]), start + j
+                    if betas[j] - cost > top:
+                        top = replace_least(best[i], betas[j] - cost, col_place[col], cost)
+                    if priority > bar:
+                        bar = replace_least(row_heaps[i], priority, col_place[col], cost)
+                    if priority > bars[j]:
+                        bars[j] = replace_least(col_heaps[col], priority, row_place[i], cost)
+
+
+@compiled
+def merge_heaps(into: Array, other: Array) -> None:
+    """Leave in `into` each line's highest priorities of both."""
+    for i in range(into.shape[0]):
+        for k in range(other.shape[2]):
+            if other[i, OTHER, k] >= 0 and other[i, PRIORITY, k] > into[i, PRIORITY, 0]:
+                replace_least(
+                    into[i], other[i, PRIORITY, k], int(other[i, OTHER, k]), other[i, COST, k]
+                )

@@ -1,0 +1,189 @@
+"""Unregularised transport: a simplex on a few arcs, and passes that price all the others."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...engine.memory import Needs
+from ...io.arguments import explains_pot_keywords
+from ...io.arrays import as_array
+from ...io.labels import UNLABELLED, aligned
+from ...io.location import Options, PathLike
+from ...solution.report import Report, Stop
+from ...solution.sparse import SparseCoupling, SparseSolution
+from ...transport.arcs import width
+from ...transport.flows import EPS
+from ...transport.network import Duals, Network, Plan, driver_bytes
+from ...transport.pricing import c_transform
+from ...transport.problem import Problem, make_exact_problem
+from ..job import Job, Task, running, warn_unconverged
+from ..loop import Loop, Standing, Take
+from ..settings import Callback, Settings
+from ..sinkhorn.sampling import needs_of
+from .start import begin, state_of_network
+
+SKETCH_BYTES = 2**29  # a start needs no denser sketch than this holds
+
+
+@explains_pot_keywords
+def emd(
+    a: Any,
+    b: Any,
+    M: Any,
+    *,
+    at_most: str | None = None,
+    init: Any = None,
+    tol: float = 1e-9,
+    max_iter: int = 10_000,
+    workdir: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    storage_options: Options = None,
+) -> SparseSolution:
+    """The cheapest plan, with duals that prove it so::
+
+        minimise ⟨P, M⟩   subject to   P1 = a,  Pᵀ1 = b,  P ≥ 0
+
+    `init` is an earlier result of any solver, or duals (α, β) in the cost's units. `tol` is the
+    `gap` at which to stop. The other arguments are as for `sinkhorn`.
+
+    Every iteration ends with a feasible plan and true bounds. If forbidden pairs allow no plan, the
+    status is "infeasible". Warns with `ConvergenceWarning` if `tol` was not reached.
+    """
+    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
+    M = settings.open(M)
+    return _solve("emd", make_exact_problem(a, b, M, at_most), M, init, settings)
+
+
+@explains_pot_keywords
+def assign(
+    M: Any,
+    capacities: Any = 1,
+    *,
+    init: Any = None,
+    tol: float = 1e-9,
+    max_iter: int = 10_000,
+    workdir: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    storage_options: Options = None,
+) -> SparseSolution:
+    """Give each source one target, at the least total cost. The result has them as `assignment`.
+
+    `capacities` is how many sources a target can take: one whole number, or one for each target.
+    If they total less than the sources, all are filled, and the other sources get -1. The other
+    arguments are as for `emd`.
+    """
+    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
+    M = settings.open(M)
+    return _solve("assign", assignment_problem(M, capacities), M, init, settings)
+
+
+def assignment_problem(M: Any, capacities: Any) -> Problem:
+    """Unit sources, with the side that has more to spare as capacities."""
+    (n, m), labels = M.shape, getattr(M, "_labels", UNLABELLED)[1]
+    capacities = aligned(capacities, labels, "capacities", "target")
+    counts = as_array(capacities, "capacities").astype(np.float64)
+    if counts.shape not in ((), (m,)):
+        raise ValueError(
+            f"capacities must be a number, or one for each of the {m} targets, but has shape "
+            f"{counts.shape}"
+        )
+    if not (whole := np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))).all():
+        raise ValueError(f"capacities must be whole numbers, 0 or more, not {counts[~whole][0]:g}")
+    if not counts.any():
+        raise ValueError("capacities are all 0, so no source can be assigned")
+    b = capacities if counts.ndim else np.full(m, counts)
+    at_most = "target" if np.broadcast_to(counts, m).sum() >= n else "source"
+    return make_exact_problem(np.ones(n), b, M, at_most)
+
+
+def exact_task(solver: str, problem: Problem) -> Task:
+    """What either solver asks of a job."""
+    shape = len(problem.support[0]), len(problem.support[1])
+    least, most = needs_of(problem, True).returned
+    returned = least, max(least, min(most, SKETCH_BYTES))
+    needs = Needs(True, True, width(shape), driver=driver_bytes(shape), returned=returned)
+    return Task(solver, needs, reproducible=True)
+
+
+class _Certified(NamedTuple):
+    plan: Plan
+    duals: Duals
+    verdict: Stop | None = None
+
+
+def _solve(solver: str, problem: Problem, M: Any, init: Any, settings: Settings) -> SparseSolution:
+    with running(exact_task(solver, problem), M, problem, settings) as job:
+        network = begin(job, init)
+
+        def standing(point: _Certified) -> Standing:
+            state = state_of_network(job.passes, network) if job.checkpoint else {}
+            scalars = {"temperature": network.temperature}
+            return Standing(
+                min(point.plan.gap(point.duals), 1e300), 0.0, state, scalars, point.verdict
+            )
+
+        loop = Loop(job, standing)
+        stop = loop.run(lambda take: _iterate(network, settings.tol, take))
+        solution = _finish(job, loop.last, stop, network.temperature)
+    warn_unconverged(solution)
+    return solution
+
+
+def _iterate(network: Network, tol: float, take: Take[_Certified]) -> Stop:
+    """Plans only get cheaper, and the best duals are kept, so the last iterate is the best."""
+    duals, plan, afresh = network.price(), network.solve(), False
+    take("simplex", _Certified(plan, duals, Stop.INFEASIBLE if plan.deficit else None))
+    while True:
+        duals = max(network.price(), duals, key=lambda own: own.value)
+        if plan.gap(duals) <= tol or (afresh and not network.cheaper):
+            take("price", _Certified(plan, duals))
+            return Stop.PRECISION
+        # With no better arc to be had, the gap is rounding, of which smaller duals have less.
+        plan, afresh = network.solve(afresh=not network.cheaper), afresh or not network.cheaper
+        take("simplex", _Certified(plan, duals))
+
+
+def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> SparseSolution:
+    (plan, duals, _), passes, settings = point, job.passes, job.settings
+    arcs = plan.arcs._replace(
+        rows=passes.names(0)[plan.arcs.rows], cols=passes.names(1)[plan.arcs.cols]
+    )
+    order, gap = np.lexsort((arcs.cols, arcs.rows)), plan.gap(duals)
+    everywhere = _extended(job, passes.outward(0, duals.alpha), passes.outward(1, duals.beta))
+    coupling = SparseCoupling(
+        job.given, job.operator, str(job.operator.fingerprint.value), job.operator.cost.recipe,
+        arcs.pick(order), plan.masses[order], everywhere, duals.value, gap, temperature,
+    )  # fmt: skip
+    figures = {"tol": settings.tol, "max_iter": settings.max_iter, "deficit": plan.deficit}
+    report = Report(
+        job.task.solver, stop is Stop.CONVERGED,
+        stop.status(measure="gap", error=gap, regularised=False, **figures), job.passes_made,
+        plan.cost, -float(plan.masses @ np.log(plan.masses)), job.history,
+    )  # fmt: skip
+    job.operator.release()  # no use of a sparse plan reads the cost
+    return SparseSolution(coupling, report)
+
+
+def _extended(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
+    """Duals that are also feasible at the points of zero weight."""
+    problem = job.given
+    duals, known = (
+        [problem.spread(0, alpha, 0.0), problem.spread(1, beta, 0.0)],
+        list(problem.support),
+    )
+    for axis, weights in enumerate((problem.a, problem.b)):
+        if not weights.all():
+            known[axis] = empty = np.flatnonzero(weights == 0)
+            with job.passes.beside((known[0], known[1])) as passes:
+                least = c_transform(passes, duals[1 - axis][known[1 - axis]], axis)
+            least = np.where(np.isfinite(least), least, 0)
+            duals[axis][empty] = np.minimum(
+                least - EPS * np.abs(least), 0 if axis == problem.capped else np.inf
+            )
+            known[axis] = np.arange(len(weights))
+    return duals[0], duals[1]

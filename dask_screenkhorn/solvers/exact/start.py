@@ -1,0 +1,116 @@
+"""The first arcs and duals: all pairs of a small problem, and otherwise an entropic solution."""
+
+import math
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...transport.arcs import Arcs
+from ...transport.network import Network
+from ...transport.offsets import restored
+from ...transport.operator import Passes
+from ...transport.summing import check_entries
+from ..checkpoint import State
+from ..feasibility import check_reachable
+from ..init import from_init, temperature_of
+from ..job import Job
+from ..sinkhorn.dual import Iterate
+from ..sinkhorn.meter import Meter
+from ..sinkhorn.sampling import Sampler
+from ..sinkhorn.scaling import iterates
+from ..sinkhorn.solver import first_iterate, state_of
+
+SMALL = 2**16  # entries
+FIRST_SHARE = 1e-3  # of the costs' spread: the first temperature
+ERROR = 3e-3
+PARTNERS, AIM = 200.0, 100.0  # points that one shares its mass with: few enough, and aimed for
+ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
+RUNS, RUN = 4, 64  # of the lines that are sampled, which lie together so that few blocks are read
+
+
+def begin(job: Job, init: Any) -> Network:
+    if job.resumed and "costs" in job.resumed.arrays:
+        return _resumed(job, job.resumed)
+    if math.prod(job.passes.shape) <= SMALL:
+        return _complete(job, init)
+    point = _entropic(job, init)
+    reg, logs = point.problem.reg, job.problem.log_weights
+    f, g = restored(point.potentials, point.offsets, reg)
+    if job.operator.offsets:
+        job.passes.offset(None)
+    # With the other side's total in it, a row's potential is no lower than its least reduced cost.
+    longer = int(job.passes.shape[1] > job.passes.shape[0])
+    duals = [reg * (f - logs[0]), reg * (g - logs[1])]
+    duals[longer] += reg * np.log(job.problem.weights[1 - longer].sum())
+    return Network(job.passes, job.problem, (duals[0], duals[1]), reg)
+
+
+def state_of_network(passes: Passes, network: Network) -> dict[str, Array]:
+    """What a checkpoint needs, in the order of the problem's support."""
+    places = [passes.inward(axis, np.arange(size)) for axis, size in enumerate(passes.shape)]
+    (rows, cols, costs), (alpha, beta) = network.arcs, network.guess
+    state = {"alpha": passes.outward(0, alpha), "beta": passes.outward(1, beta), "costs": costs}
+    return state | {"rows": places[0][rows], "cols": places[1][cols]}
+
+
+def _resumed(job: Job, state: State) -> Network:
+    passes, arrays = job.passes, state.arrays
+    guess = passes.inward(0, arrays["alpha"]), passes.inward(1, arrays["beta"])
+    down, across = (passes.outward(k, np.arange(n, dtype="i4")) for k, n in enumerate(passes.shape))
+    network = Network(passes, job.problem, guess, state.scalars["temperature"])
+    network.include(Arcs(down[arrays["rows"]], across[arrays["cols"]], arrays["costs"]))
+    return network
+
+
+def _complete(job: Job, init: Any) -> Network:
+    passes, (n, m) = job.passes, job.passes.shape
+    costs = passes.entries(np.ones(n, bool), np.ones(m, bool))
+    check_entries(costs, passes.names(0), passes.names(1))
+    check_reachable(job.problem, (-costs.min(axis=1), -costs.min(axis=0)))
+    guess, temperature = (np.zeros(n), np.zeros(m)), FIRST_SHARE * _spread(costs)
+    if init is not None:
+        warm = job.problem.with_reg(temperature)
+        (f, g), (log_a, log_b) = from_init(init, warm, duals=True), warm.log_weights
+        guess = temperature * (f - log_a), temperature * (g - log_b)
+    network = Network(passes, job.problem, guess, temperature)
+    rows, cols = (index.astype(np.int32) for index in np.nonzero(costs < np.inf))
+    network.include(Arcs(rows, cols, costs[rows, cols].astype(np.float64)))
+    return network
+
+
+def _entropic(job: Job, init: Any) -> Iterate:
+    """Cool until each point has few partners, or until that stops helping."""
+    passes, partners = job.passes, math.inf
+    reg = job.resumed.scalars["reg"] if job.resumed else temperature_of(init)
+    reg = reg or FIRST_SHARE * _spread(passes.entries(*map(_runs, passes.shape)))
+    potentials = None if init is None else from_init(init, job.given.with_reg(reg), duals=True)
+    meter = Meter(passes, Sampler.within(passes), ERROR)
+    point = first_iterate(job, meter, job.problem.with_reg(reg), potentials)
+    while True:
+        for _, found in islice(iterates(meter, point, job.problem.with_reg(reg)), MOST_STEPS):
+            point, spent = found, passes.count > MOST_PASSES
+            job.remember(state_of(passes, point), {"reg": point.problem.reg})
+            if spent or (point.error <= ERROR and point.problem.reg == reg):
+                break
+        partners, before = np.exp(-point.sums.mean_log) / max(passes.shape), partners
+        enough = PARTNERS * (4 if passes.count > ENOUGH_PASSES else 1)
+        if spent or point.error > ERROR or partners < enough or partners > before / 1.5:
+            return point
+        reg /= min(partners / AIM, 9.0)
+
+
+def _runs(size: int) -> Array:
+    return np.asarray(np.arange(size) % -(-size // RUNS) < RUN)
+
+
+def _spread(costs: Array) -> float:
+    """The range of the costs that a plan might use, less what duals absorb at once."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        reduced = costs - costs.min(axis=1, keepdims=True).astype(np.float64)
+        reduced -= np.fmin.reduce(reduced, axis=0)
+    if not (values := reduced[(reduced > 0) & (reduced < np.inf)]).size:
+        return float(np.abs(costs[np.isfinite(costs)]).max(initial=0)) or 1.0
+    low, high = np.quantile(values, [0.05, 0.99]).tolist()
+    return min(high, 1e4 * low)
