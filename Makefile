@@ -28,10 +28,12 @@ clean:
 	rm -rf .venv .venv-lowest .venv-demo .venv-benchmark
 
 # pip takes minutes over the test extra: it tries dozens of boto3 releases, and compiles on one core.
+# torch comes through pip, which takes a CPU build where it has been set up with one.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e ".[test]"
+	.venv/bin/python -m pip install --quiet --no-compile torch==2.13.0
 	touch $@
 
 # The libraries are pinned first, so that the test tools, which have no bounds, stay current.

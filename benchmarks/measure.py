@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,18 @@ def peak_memory(pids=(None,)):
     finally:
         stop.set()
         thread.join()
+
+
+def apart(function, *arguments):
+    """A call's result, and the peak memory of the fresh process that it ran in."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, arguments).result()
+
+
+def _with_peak(function, arguments):
+    with peak_memory() as peaks:
+        result = function(*arguments)
+    return result, peaks[0]
 
 
 @contextmanager

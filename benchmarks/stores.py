@@ -4,10 +4,12 @@ import os
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.current import current_runner
+from dask_screenkhorn.solvers.exact.solver import exact_task
 from dask_screenkhorn.solvers.job import prepare
 from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_task
 from dask_screenkhorn.solvers.settings import Settings
@@ -18,19 +20,21 @@ from .measure import gigabytes, peak_memory, table, timed, workers
 from .problems import colours
 
 
-def run(folder, limit, budget):
-    cost = ds.open_cost(folder / "cost.zarr")
-    reg = 0.1 if budget else 0.01
+def run(folder, limit, name, budget):
+    cost, reg = ds.open_cost(folder / "cost.zarr"), 0.1 if name == "screenkhorn" else 0.01
     problem = make_problem(None, None, cost, reg)
-    task = sinkhorn_task(problem, "screened")
-    task = screenkhorn_task(cost, problem, budget, budget) if budget else task
-    solver, budgets = (ds.screenkhorn, (budget, budget)) if budget else (ds.sinkhorn, ())
+    task, arguments = {
+        "screenkhorn": (screenkhorn_task(cost, problem, budget, budget), (reg, budget, budget)),
+        "sinkhorn": (sinkhorn_task(problem, "screened"), (reg,)),
+        "emd": (exact_task("emd", problem), ()),
+    }[name]
+    solver = partial(getattr(ds, name), None, None, cost, *arguments, workdir=folder)
     with workers(2, limit) as client:
         with current_runner() as runner:
             plan, _ = prepare(runner, task, cost, problem, Settings(1e-4, 1, folder))
         pids = client.run(os.getpid)
         with peak_memory([None, *pids.values()]) as (peaks):
-            seconds, found = timed(lambda: solver(None, None, cost, reg, *budgets, workdir=folder))
+            seconds, found = timed(solver)
         spilled = client.run(lambda dask_worker: dask_worker.data.spilled_total.disk)
         calm = client.run(os.getpid) == pids and not any(spilled.values())
     driver, worker, kept = peaks[0], max(peaks[1:]), gigabytes(plan.gathered)
@@ -38,7 +42,8 @@ def run(folder, limit, budget):
     assert calm, "a worker was restarted, or spilled to disk"
     return [
         f"{cost.shape[0]:,}², {gigabytes(plan.cost)}", limit,
-        f"`{solver.__name__}`, reg = {reg}" + (f", budget {budget}, K_IJ {kept}" if budget else ""),
+        f"`{name}`, " + (f"reg = {reg}" if arguments else f"gap {found.gap:.0e}")
+        + (f", budget {budget}, K_IJ {kept}" if found.screening else ""),
         f"{found.passes:.0f}", f"{seconds:.0f} s", f"{found.marginal_error:.2g}",
         f"{gigabytes(worker)} / {gigabytes(plan.worker_peak)}",
         f"{gigabytes(driver)} / {gigabytes(plan.driver_peak)}",
@@ -52,8 +57,8 @@ def rows(n, limit, budget):
             sys.exit(f"this needs {gigabytes(needed)} of free disk; set TMPDIR")
         with workers(2):
             ds.PointCloud(*colours(n)[:2], scale=3).to_zarr(folder / "cost.zarr")
-        for each in (budget, None):
-            yield (row := run(folder, limit, each))
+        for solver in ("screenkhorn", "sinkhorn", "emd"):
+            yield (row := run(folder, limit, solver, budget))
             print(row, file=sys.stderr, flush=True)
 
 

@@ -13,7 +13,7 @@ import dask_screenkhorn
 ROOT = Path(dask_screenkhorn.__file__).parent
 LAYERS = [
     "arrays", "errors", "kernels", "io", "costs", "engine", "transport", "solution", "solvers",
-    "__init__", "plot", "adaptation", "cli", "__main__",
+    "__init__", "plot", "torch", "adaptation", "cli", "__main__",
 ]  # fmt: skip
 
 
@@ -27,7 +27,10 @@ def imports(path, source=None):
             for alias in node.names:
                 name = ".".join(filter(None, [*base, module, alias.name]))
                 first, second, *_ = [*name.split("."), ""]
-                yield first if first != ROOT.name else second if second in LAYERS else "__init__"
+                if first != "torch":  # the library, which has the name of a layer
+                    yield (
+                        first if first != ROOT.name else second if second in LAYERS else "__init__"
+                    )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +64,7 @@ def test_import_and_help_compile_nothing_and_need_no_extras(tmp_path):
         "import sys; from dask_screenkhorn.cli.main import run; assert run(['--help']) == 0;"
         "assert not {'numpy', 'dask'} & set(sys.modules);"
         "from dask_screenkhorn import *;"
-        "assert not {'sklearn', 'matplotlib', 's3fs', 'h5py'} & set(sys.modules)"
+        "assert not {'sklearn', 'matplotlib', 's3fs', 'h5py', 'torch'} & set(sys.modules)"
     )
     env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code], check=True, env=env, capture_output=True)

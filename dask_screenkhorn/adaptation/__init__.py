@@ -3,6 +3,6 @@
 They need scikit-learn: the `sklearn` extra.
 """
 
-from .estimators import ScreenkhornTransport, SinkhornTransport
+from .estimators import ScreenkhornTransport, SinkhornTransport, UnbalancedSinkhornTransport
 
-__all__ = ["ScreenkhornTransport", "SinkhornTransport"]
+__all__ = ["ScreenkhornTransport", "SinkhornTransport", "UnbalancedSinkhornTransport"]

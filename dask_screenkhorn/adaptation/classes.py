@@ -25,7 +25,24 @@ class Classes(NamedTuple):
             )
 
 
-def encode(labels: Any, domain: Domain, name: str) -> Classes:
+def known_codes(labels: Any, domain: Domain, sources: Classes) -> tuple[Array, Array]:
+    """Each source's and each target's place among the sources' classes, or -1 if it is not known.
+
+    As in POT, the label -1 is unknown on either side. So is a missing one among the targets.
+    """
+    cells, missing = _cells(labels, domain, "yt")
+    places = {name: k for k, name in enumerate(sources.names.tolist())} | {-1: -1}
+    names = [-1 if absent else cell for cell, absent in zip(cells.tolist(), missing, strict=True)]
+    if foreign := [name for name in names if name not in places]:
+        raise ValueError(
+            f"yt has the class {foreign[0]!r}, and ys has not; use -1 or None for unknown"
+        )
+    own = np.array([places[name] for name in sources.names.tolist()])
+    return own[sources.codes], np.array([places[name] for name in names])
+
+
+def _cells(labels: Any, domain: Domain, name: str) -> tuple[Array, Array]:
+    """The labels in the order of the points, and which of them are missing."""
     labels, size = aligned(labels, domain.labels, name, domain.side), len(domain.points)
     # NumPy would spell a NaN in a list of strings as the class "nan".
     cells = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
@@ -33,8 +50,14 @@ def encode(labels: Any, domain: Domain, name: str) -> Classes:
         raise ValueError(f"{name} must hold {size} labels, but has shape {cells.shape}")
     cells = cells.ravel()
     missing = np.array([*map(_is_missing, cells)]) if cells.dtype == object else cells != cells
-    if np.ma.is_masked(labels):
-        missing = missing | np.ma.getmaskarray(labels).ravel()
+    return cells, missing | np.ma.getmaskarray(labels).ravel() if np.ma.is_masked(
+        labels
+    ) else missing
+
+
+def encode(labels: Any, domain: Domain, name: str) -> Classes:
+    labels = aligned(labels, domain.labels, name, domain.side)
+    cells, missing = _cells(labels, domain, name)
     if missing.any():
         raise ValueError(
             f"{name}[{missing.argmax()}] is missing ({cells[missing.argmax()]}); give every point "

@@ -67,15 +67,20 @@ class Domain:
     def averaged(self, average: Callable[[Array], Array]) -> Array:
         return mean_places(average, self.points) if self.on_globe else average(self.points)
 
+    def nearest(self, new: Array) -> Array:
+        """For each new point, the position of the nearest of ours."""
+        if self.on_globe:
+            return np.asarray(
+                pairwise_distances_argmin(on_sphere(new, "X"), unit_vectors(self.points))
+            )
+        centre = self.points.mean(axis=0, dtype=np.float64)
+        return np.asarray(pairwise_distances_argmin(new - centre, self.points - centre))
+
     def move(self, new: Array, mapped: Array) -> Array:
         """Move each new point as the nearest of ours moves to its row of `mapped`."""
-        if np.array_equal(new, self.points):
-            return mapped
+        nearest = self.nearest(new)
         if self.on_globe:
-            nearest = pairwise_distances_argmin(on_sphere(new, "X"), unit_vectors(self.points))
             return moved_like(new, self.points[nearest], mapped[nearest])
-        centre = self.points.mean(axis=0, dtype=np.float64)
-        nearest = pairwise_distances_argmin(new - centre, self.points - centre)
         return np.asarray(mapped[nearest] + new - self.points[nearest])
 
 

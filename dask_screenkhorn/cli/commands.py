@@ -27,13 +27,18 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
 
 @click.command(short_help="Solve a transport problem, from a cost or from points.")
 @click.argument("cost", required=False)
-@click.option("--reg", type=float, required=True, help="Regularisation, in the cost's units.")
+@click.option(
+    "--reg",
+    type=float,
+    help="Regularisation, in the cost's units. Required, but not for emd or assign.",
+)
 @click.option(
     "--method",
-    type=click.Choice(["screenkhorn", "sinkhorn", "classic"]),
+    type=click.Choice(["screenkhorn", "sinkhorn", "classic", "emd", "assign"]),
     default="screenkhorn",
     show_default=True,
-    help="screenkhorn can miss the weights by far; sinkhorn meets them; classic does so slowly.",
+    help="screenkhorn can miss the weights by far; sinkhorn meets them; classic does so slowly; "
+    "emd is the unregularised optimum; assign gives each source one target.",
 )
 @click.option(
     "--budget", type=float, metavar="F", help="Screenkhorn's share of each side. [default: 0.5]"
@@ -45,7 +50,16 @@ def _penalties(_context: Any, _option: Any, text: str | None) -> Any:
 @click.option(
     "--unbalanced", metavar="RHO", callback=_penalties, help="KL penalty, or two, as in 1,inf."
 )
-@click.option("--tol", type=float, default=1e-4, show_default=True, help="Error at which to stop.")
+@click.option(
+    "--at-most", type=click.Choice(["source", "target"]), help="That side's weights are capacities."
+)
+@click.option(
+    "--capacity", type=click.IntRange(1), metavar="N",
+    help="For assign: the sources that each target takes. [default: its weight, or 1]",
+)  # fmt: skip
+@click.option(
+    "--tol", type=float, help="Error at which to stop. [default: 0.0001, or a gap of 1e-9]"
+)
 @click.option("--max-iter", type=int, default=10_000, show_default=True, help="Iterations allowed.")
 @options.store_options
 @options.point_options
@@ -82,6 +96,7 @@ def solve(**given: Any) -> int:
       dask-screenkhorn solve --source towns.csv --source-columns lat,lon \\
           --source-weight-column pop --target depots.csv --target-columns lat,lon \\
           --metric haversine --normalize --method sinkhorn --reg 10
+      dask-screenkhorn solve cost.zarr --method assign --capacity 20 --out result.zarr
     """
     from .solve import solve
 
@@ -136,6 +151,7 @@ def info(path: str, component: str | None, as_json: bool) -> None:
 @click.option(
     "--top-k", type=click.IntRange(1), metavar="K", help="Each point's K heaviest matches."
 )
+@click.option("--pairs", is_flag=True, help="All pairs that carry mass, from emd or assign.")
 @click.option("--barycentric", "--map", is_flag=True, help="Each point's mean destination.")
 @click.option("--per", type=click.Choice(["source", "target"]), default="source", show_default=True,
               help="The side whose points get matches or a destination.")  # fmt: skip
@@ -156,7 +172,7 @@ def info(path: str, component: str | None, as_json: bool) -> None:
 @options.overwrite_option
 @options.cluster_options
 def export(**given: Any) -> None:
-    """Write the best matches of a saved RESULT, or its barycentric map.
+    """Write the best matches of a saved RESULT, its pairs, or its barycentric map.
 
     Points are numbered from 0, in the order of their rows. Ids saved with the result are added.
 
@@ -164,6 +180,7 @@ def export(**given: Any) -> None:
     Examples:
       dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
       dask-screenkhorn export result.zarr --top-k 1 --source-id name --with-cost --out best.csv
+      dask-screenkhorn export result.zarr --pairs --out assignment.csv
       dask-screenkhorn export result.zarr --barycentric --values y.npy --out mapped.npy
     """
     from .export import export

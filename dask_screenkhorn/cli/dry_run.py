@@ -31,9 +31,10 @@ def dry_run(given: dict[str, Any], M: Any, problem: Problem, task: Task, setting
     if size and task.budgets:
         click.echo(f"{'to be read':12} about {format_bytes(size)}, in {passes} passes or fewer")
     elif size:
+        knobs = "--reg and --tol fall" if problem.reg else "--tol falls"
         click.echo(
             f"{'to be read':12} about {format_bytes(size)} if it takes {passes} passes. That is no "
-            "limit: the number depends on the data, and grows as --reg and --tol fall"
+            f"limit: the number depends on the data, and grows as {knobs}"
         )
     return 0
 

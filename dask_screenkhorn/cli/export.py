@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from ..arrays import Array
 from ..costs.sphere import mean_places
@@ -18,6 +18,7 @@ from ..io.labels import SIDES
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..solution.loading import load
+from ..solution.report import GROMOV
 from ..solution.solution import Solution
 from ..solution.sparse import SparseSolution
 from . import files, ids, options
@@ -29,9 +30,9 @@ def export(given: dict[str, Any]) -> None:
     options.nonempty(given)
     location = Location.of(given["out"])
     suffix = _check_output(location, given["overwrite"])
-    if bool(given["top_k"]) == given["barycentric"]:
-        raise click.UsageError("give either --top-k or --barycentric")
-    if given["top_k"]:
+    if bool(given["top_k"]) + given["barycentric"] + given["pairs"] != 1:
+        raise click.UsageError("give either --top-k or --barycentric, or else --pairs")
+    if not given["barycentric"]:
         refuse(given, "is for --barycentric", "values")
     else:
         other = SIDES[given["per"] == "source"]
@@ -48,17 +49,26 @@ def export(given: dict[str, Any]) -> None:
     files.check_file_options(given, "cost", "values", *SIDES)
     M = files.stored_cost(given["cost"], given) if given["cost"] else None
     solution = load(given["result"], M, verify=False)  # the export's own pass verifies
-    if isinstance(reason := solution._coupling.source, str):
+    if isinstance(solution, SparseSolution):
+        refuse(given, "is not needed: a result of emd or assign holds its pairs' costs", "cost")
+        if solution.gap == np.inf:
+            raise ValueError(f"this result has no plan, since it is {solution.status}")
+    elif given["pairs"]:
+        raise click.UsageError(
+            "--pairs is for emd and assign; in this plan all pairs carry mass, so use --top-k"
+        )
+    elif isinstance(reason := solution._coupling.source, str):
         raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
     names = {
         side: ids.id_columns(
             given, side, solution._coupling.problem.labels[axis], solution.shape[axis]
         )
         for axis, side in enumerate(SIDES)
-        if suffix != ".npy" and (given["top_k"] or side == given["per"])
+        if suffix != ".npy" and (not given["barycentric"] or side == given["per"])
     }
     with cluster(given):
-        table = (_matches if given["top_k"] else _destinations)(solution, given)
+        make = _pairs if given["pairs"] else _matches if given["top_k"] else _destinations
+        table = make(solution, given)
     named = {
         name: column[table.get(side, slice(None))]
         for side, columns in names.items()
@@ -84,18 +94,30 @@ def _check_output(location: Location, overwrite: bool) -> str:
     return suffix
 
 
-def _matches(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
+def _pairs(solution: Any, given: dict[str, Any]) -> dict[str, Array]:
+    arcs, masses = solution._coupling.arcs, solution._coupling.masses
+    order = np.argsort(arcs[SIDES.index(given["per"])], kind="stable")
+    rows, cols, costs = arcs.pick(order)
+    return {"source": rows, "target": cols, "weight": masses[order], "cost": costs}
+
+
+def _matches(solution: Solution | SparseSolution, given: dict[str, Any]) -> dict[str, Array]:
     by_source = given["per"] == "source"
     indices, weights = solution.top_k(given["top_k"], int(by_source), progress=given["progress"])
     own, rank = np.nonzero(indices >= 0)
     ends = (own, indices[own, rank]) if by_source else (indices[own, rank], own)
     table = {"source": ends[0], "target": ends[1], "rank": rank + 1, "weight": weights[own, rank]}
-    if given["with_cost"]:  # read again, since a weight that has underflowed does not give it back
+    if given["with_cost"] and isinstance(solution, SparseSolution):
+        arcs = solution._coupling.arcs
+        table["cost"] = csr_array((arcs.costs, arcs[:2]), solution.shape)[ends]
+    elif given[
+        "with_cost"
+    ]:  # read again, since a weight that has underflowed does not give it back
         table["cost"] = lazy_matrix(solution._coupling.cost).vindex[ends].compute()
     return table
 
 
-def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]:
+def _destinations(solution: Solution | SparseSolution, given: dict[str, Any]) -> dict[str, Array]:
     by_source, recipe = given["per"] == "source", solution._coupling.recipe or {}
     carry = solution.pull if by_source else solution.push
     average = partial(carry, normalize=True, progress=given["progress"])
@@ -105,7 +127,7 @@ def _destinations(solution: Solution, given: dict[str, Any]) -> dict[str, Array]
             others = "targets" if by_source else "sources"
             raise ValueError(f"--values has {len(values):,} rows, but there are {size:,} {others}")
         mapped = average(values.reshape(size, -1))
-    elif "metric" in recipe:
+    elif "metric" in recipe and solution.solver != GROMOV:
         points = recipe["Y" if by_source else "X"]
         if issparse(points):
             raise click.UsageError("this result's points are sparse; give --values")

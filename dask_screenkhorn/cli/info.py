@@ -11,8 +11,8 @@ from ..io.checked import CheckedArray
 from ..io.formats import read_stamp
 from ..io.location import Location
 from ..io.opening import open_node
-from ..solution.printing import as_text
 from ..solution.loading import load
+from ..solution.printing import as_text
 from . import options
 
 

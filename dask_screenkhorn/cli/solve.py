@@ -1,6 +1,5 @@
 """`dask-screenkhorn solve`."""
 
-from functools import partial
 from typing import Any
 
 import click
@@ -12,23 +11,18 @@ from ..io.labels import SIDES, Labels
 from ..io.location import Location
 from ..io.records import check_writable
 from ..solution.printing import as_text, misses_weights, title
-from ..solvers.job import Task
-from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_task
 from ..solvers.settings import Settings
-from ..solvers.sinkhorn.solver import sinkhorn, sinkhorn_task
-from ..transport.problem import Problem, make_problem
-from . import files, ids, options
+from . import files, ids, methods, options
 from .advice import sinkhorn_command
 from .cluster import cluster
 from .dry_run import dry_run
 from .options import refuse
 from .wording import in_flags
 
-SINKHORN_METHODS = {"sinkhorn": "screened", "classic": "classic"}
-
 
 def solve(given: dict[str, Any]) -> int:
     options.nonempty(given)
+    given = methods.completed(given)
     inputs = ("cost", "source", "target", "source_weights", "target_weights")
     files.check_file_options(given, *inputs)
     if given["out"]:
@@ -42,8 +36,7 @@ def solve(given: dict[str, Any]) -> int:
     (a, sources), (b, targets) = _side(given, M, 0), _side(given, M, 1)
     if a is None and b is None:
         refuse(given, "is for weights, and none were given; --scale scales a cost", "normalize")
-    problem = make_problem(a, b, M, given["reg"], given["unbalanced"])
-    solver, task = _solver(given, M, problem)
+    solver, problem, task = methods.choose(given, a, b, M)
     run = {name: given[name] for name in ("tol", "max_iter", "workdir", "checkpoint", "progress")}
     settings = Settings(**run)
     settings.open(M)
@@ -51,7 +44,7 @@ def solve(given: dict[str, Any]) -> int:
     with cluster(given):
         if given["dry_run"]:
             return dry_run(given, M, problem, task, settings)
-        solution = solver(a, b, M, given["reg"], **run)._with_labels((sources, targets))
+        solution = solver(**run)._with_labels((sources, targets))
     mend = f"For one that is, run\n\n    {sinkhorn_command(click.get_current_context())}\n"
     if given["as_json"]:
         options.print_json(solution.summary())
@@ -112,17 +105,3 @@ def _weights(given: dict[str, Any], side: str, size: int) -> Array | None:
             f"{Location.of(path)} has {len(weights):,} weights, but there are {size:,} {side}s"
         )
     return weights
-
-
-def _solver(given: dict[str, Any], M: Any, problem: Problem) -> tuple[Any, Task]:
-    if method := SINKHORN_METHODS.get(given["method"]):
-        refuse(given, "is for --method screenkhorn", "budget", "ns_budget", "nt_budget")
-        solver = partial(sinkhorn, method=method, unbalanced=given["unbalanced"])
-        return solver, sinkhorn_task(problem, method)
-    refuse(given, "needs --method sinkhorn", "unbalanced")
-    if given["budget"] is not None:
-        refuse(given, "cannot go with --budget", "ns_budget", "nt_budget")
-        if not 0 < given["budget"] <= 1:
-            raise click.UsageError("--budget is a fraction in (0, 1]; for counts, use --ns-budget")
-    budgets = {name: given["budget"] or given[name] for name in ("ns_budget", "nt_budget")}
-    return partial(screenkhorn, **budgets), screenkhorn_task(M, problem, **budgets)

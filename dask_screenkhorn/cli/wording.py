@@ -13,6 +13,8 @@ def _flags(text: str) -> str:
 
 # Each pattern is a phrase of ours, so that the names of a user's files and columns are left alone.
 _PHRASES = (
+    (r"\bat_most='(source|target)'", r"--at-most \1"),
+    (r"^capacities (?=must|are)", "the targets' weights are capacities, and "),
     (r", or use sinkhorn with unbalanced=", ", or use --method sinkhorn with --unbalanced"),
     (r"(overwrite=True|component=) or (?=--)", ""),
     (r"Kernel\(path\), or (?=--)", ""),

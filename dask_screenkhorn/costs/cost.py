@@ -93,6 +93,8 @@ class Cost:
     adjustments: tuple[Adjustment, ...] = ()
     #: What `load` needs to open this cost again, where that is possible: JSON, and arrays.
     recipe: Mapping[str, Any] | None = field(default=None, repr=False)
+    #: If its source is computed from points: `X`, `Y`, `metric`, `scale` and names of `columns`.
+    points: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, int]:

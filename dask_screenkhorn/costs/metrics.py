@@ -89,7 +89,8 @@ def _check_pairwise(metric: Callable[[Array, Array], Any], X: Any, Y: Any) -> No
 
 def embed(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
     if metric in POOLED:
-        return _whitened(X, Y, metric)
+        centre, scaling = whitening(X, Y, metric)
+        return whitened(X, centre, scaling), whitened(Y, centre, scaling)
     if metric == "correlation":
         return _deviations(X, "X"), _deviations(Y, "Y")
     if metric == "cosine":
@@ -103,20 +104,25 @@ def embed(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
     return X, Y
 
 
-def _whitened(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+def whitening(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+    """The centre of all the points, and the factors or the matrix that give them unit variances."""
     points = np.concatenate([X, Y], dtype=np.float64)
     check_varying(np.ptp(points, axis=0), metric)
-    points -= points.mean(axis=0)
-    points /= points.std(axis=0, ddof=1)
-    if metric == "mahalanobis":
-        variances, axes = np.linalg.eigh(points.T @ points / (len(points) - 1))
-        if variances[0] < 1e-13 * variances[-1]:
-            raise ValueError(
-                "mahalanobis needs a covariance that can be inverted, but some column is a linear "
-                "combination of the others; remove it, or add points"
-            )
-        points = points @ (axes / np.sqrt(variances))
-    return points[: len(X)], points[len(X) :]
+    centre, scaling = points.mean(axis=0), 1 / points.std(axis=0, ddof=1)
+    if metric == "seuclidean":
+        return centre, scaling
+    points = whitened(points, centre, scaling)
+    variances, axes = np.linalg.eigh(points.T @ points / (len(points) - 1))
+    if variances[0] < 1e-13 * variances[-1]:
+        raise ValueError(
+            "mahalanobis needs a covariance that can be inverted, but some column is a linear "
+            "combination of the others; remove it, or add points"
+        )
+    return centre, scaling[:, None] * axes / np.sqrt(variances)
+
+
+def whitened(points: Array, centre: Array, scaling: Array) -> Array:
+    return (points - centre) @ scaling if scaling.ndim == 2 else (points - centre) * scaling
 
 
 def check_varying(ranges: Array, metric: str) -> None:

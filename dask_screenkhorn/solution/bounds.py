@@ -42,4 +42,4 @@ def _sparse_cost(coupling: Coupling, duals: tuple[Array, Array], progress: bool 
         network = Network(passes, problem, duals, problem.reg)
         network.price()
         plan = network.solve()
-    return np.inf if plan.deficit else plan.cost + coupling.paid(*problem.weights)
+    return plan.cost + coupling.paid(*problem.weights)

@@ -19,6 +19,7 @@ from ..transport.offsets import Offsets
 from ..transport.operator import Operator, Passes
 from ..transport.problem import Problem
 from ..transport.products import Conditional
+from ..transport.quadratic import Linear
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -58,6 +59,7 @@ class Coupling(Posed):
     potentials: tuple[Array, Array]
     log_marginals: tuple[Array, Array]
     offsets: Offsets | None = None  # if any, the potentials are for the cost less these
+    linear: Linear | None = None  # if any, the cost is this, on the one that `recipe` describes
 
     def passes(
         self, progress: bool | None, width: int = 1, *, reorder: bool = True

@@ -11,9 +11,11 @@ from ..transport.products import between_groups, product
 from .coupling import Coupling
 
 
-def features(problem: Problem, values: Any, axis: int) -> tuple[Array, tuple[int, ...]]:
+def features(
+    problem: Problem, values: Any, axis: int, name: str | None = None
+) -> tuple[Array, tuple[int, ...]]:
     """Values that go to side `axis`, as a matrix on the other side's support, and their shape."""
-    name, size = (("y", len(problem.b)), ("x", len(problem.a)))[axis]
+    name, size = name or "yx"[axis], len((problem.b, problem.a)[axis])
     array = finite_array(values, name)
     if array.ndim not in (1, 2) or len(array) != size:
         raise ValueError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 
-
+GROMOV = "gromov_wasserstein"  # the solver whose result is on a linearised cost
 _ADVICE = {
     True: {
         "limits": "max_iter, tol or reg",

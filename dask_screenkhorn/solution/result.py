@@ -6,9 +6,14 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
+
 from ..arrays import Array
+from ..io.arguments import count
 from ..io.labels import Pair, are_named, carry_labelled
+from ..io.limits import check_memory
 from ..io.location import Location, Options, PathLike
+from ..transport.draws import DRAW_BYTES
 from . import printing
 from .coupling import Posed
 from .groups import Groups, as_table
@@ -95,6 +100,18 @@ class Result(ABC, Generic[C]):
         between = partial(self._between, (rows.codes, cols.codes), progress)
         return as_table(between, rows, cols, normalize)
 
+    def sample(
+        self, k: int, seed: Any = None, *, progress: bool | None = None
+    ) -> tuple[Array, Array]:
+        """(rows, cols) of k independent draws from the plan, in one pass at most.
+
+        `seed` is as for `numpy.random.default_rng`. The tiles and the workers do not affect them.
+        """
+        check_memory(DRAW_BYTES * (k := count(k, "k")), f"a sample of {k:,} pairs")
+        if not 0 < self.marginal_a.sum() < np.inf:
+            raise ValueError(f"this plan has no mass to draw from; its status is {self.status}")
+        return self._draw(k, np.random.default_rng(seed), progress)
+
     def save(
         self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
     ) -> None:
@@ -116,6 +133,10 @@ class Result(ABC, Generic[C]):
     @abstractmethod
     def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
         """The mass between groups of points, given each point's group as a number from 0."""
+
+    @abstractmethod
+    def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
+        """The rows and columns of k draws."""
 
     def __repr__(self) -> str:
         return printing.as_text(self)

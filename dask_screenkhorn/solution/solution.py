@@ -1,5 +1,6 @@
 """`Solution`: an entropic plan."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +9,15 @@ import numpy as np
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
+from ..errors import AccuracyWarning
+from ..io.arguments import warn_caller
 from ..io.location import Location, Options, PathLike
+from ..transport.draws import draw_pairs
 from ..transport.offsets import restored
 from ..transport.problem import BALANCED
-from . import bounds, mapping, matches, rounding
+from . import bounds, extension, gradients, mapping, matches, printing, rounding
 from .coupling import Coupling
-from .report import Report, Screening
+from .report import GROMOV, Report, Screening
 from .result import Result
 
 if TYPE_CHECKING:
@@ -47,6 +51,7 @@ class Solution(Result[Coupling]):
     def __init__(self, coupling: Coupling, report: Report, screening: Screening | None) -> None:
         super().__init__(coupling, report)
         self.screening = screening
+        self._gradients: tuple[Array, Array] | None = None
 
     @cached_property
     def potentials(self) -> tuple[Array, Array]:
@@ -82,6 +87,46 @@ class Solution(Result[Coupling]):
     def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
         return mapping.coarsen(self._coupling, groups, progress)
 
+    def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
+        coupling, logs = self._coupling.reproducible(), self._coupling.log_marginals[0]
+        with coupling.passes(progress) as passes:
+            return draw_pairs(passes, coupling.conditional(0), np.exp(logs - logs.max()), k, rng)
+
+    def gradient(self, wrt: str, *, progress: bool | None = None) -> Array:
+        """The gradient of `value` in the weights "a" or "b", or in the points "X" or "Y".
+
+        For the weights of a balanced problem it has mean zero. For points the cost must be a
+        `PointCloud` with a built-in metric, whose divisor counts as a constant, and one pass gives
+        both sides. Its error is of the order of the one that `tol` applies to.
+        """
+        if not (isinstance(wrt, str) and wrt in ("a", "b", "X", "Y")):
+            raise ValueError(f"wrt must be 'a', 'b', 'X' or 'Y', not {wrt!r}")
+        self._need_own_cost("gradient")
+        if printing.misses_weights(self):
+            warn_caller(
+                f"this plan is no transport, so that is no gradient. {printing.MEND}",
+                AccuracyWarning,
+            )
+        if wrt in "ab":
+            return gradients.of_weights(self._coupling, "ab".index(wrt), progress)
+        self._gradients = self._gradients or gradients.of_points(self._coupling, progress)
+        return self._gradients["XY".index(wrt)].copy()
+
+    def transform(self, X_new: Any, values: Any = None, *, progress: bool | None = None) -> Any:
+        """The barycentric map of any points: the mean of the targets that each would be sent to.
+
+        With `values`, which has a row for each target, it is the mean of those. On the problem's
+        own sources it is `pull(Y, normalize=True)`. The cost must be a `PointCloud`.
+        """
+        self._need_own_cost("transform")
+        return extension.transform(self._coupling, X_new, values, progress)
+
+    def _need_own_cost(self, method: str) -> None:
+        if self.solver == GROMOV:
+            raise ValueError(
+                f"{method} needs a fixed cost, and that of {GROMOV} depends on the plan"
+            )
+
     def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
         """(indices, weights) of each row's k largest entries, largest first, in one pass.
 
@@ -106,7 +151,8 @@ class Solution(Result[Coupling]):
 
     def round(self, *, progress: bool | None = None) -> rounding.RoundedPlan:
         """A plan with exact marginals, within twice the marginals' L1 error of this one."""
-        return rounding.round_plan(self._coupling, progress)
+        rounded = rounding.round_plan(self._coupling, progress)
+        return replace(rounded, value_linear=np.nan) if self.solver == GROMOV else rounded
 
     def cost_bounds(self, *, progress: bool | None = None) -> tuple[float, float]:
         """(lower, upper) around the unregularised cost of moving `a` to `b`.
@@ -114,6 +160,7 @@ class Solution(Result[Coupling]):
         They hold however poor the plan is. The upper one is `round().value_linear`, or if that uses
         a forbidden pair, the cost of a sparse plan that does not.
         """
+        self._need_own_cost("cost_bounds")
         return bounds.cost_bounds(self._coupling, progress)
 
     def save_plan(

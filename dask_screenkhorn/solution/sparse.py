@@ -47,7 +47,8 @@ class SparseSolution(Result[SparseCoupling]):
         (α, β) in the cost's units, with α_i + β_j ≤ M_ij on every pair. On a side of capacities
         they are at most 0, and tell what one more unit of capacity would save.
     gap
-        The distance between the `cost_bounds`, over Σ P |M|. It is inf if no plan exists.
+        The distance between the `cost_bounds`, over Σ P |M|. If no plan exists, it is inf, as
+        is `value`, and `plan` is empty.
 
     The others are as for `Solution`, with a `reg` of 0.
     """
@@ -74,8 +75,7 @@ class SparseSolution(Result[SparseCoupling]):
 
     def cost_bounds(self) -> tuple[float, float]:
         """(⟨a, α⟩ + ⟨b, β⟩, ⟨P, M⟩), between which the optimum lies."""
-        upper = self.value_linear if self.gap < np.inf else np.inf
-        return min(self._coupling.lower, upper), upper
+        return min(self._coupling.lower, self.value), self.value
 
     def pairs(self) -> Any:
         """A DataFrame of the pairs that carry mass: source, target, weight and cost.
@@ -120,3 +120,10 @@ class SparseSolution(Result[SparseCoupling]):
         out, arcs = np.zeros([own.max() + 1 for own in groups]), self._coupling.arcs
         np.add.at(out, (groups[0][arcs.rows], groups[1][arcs.cols]), self._coupling.masses)
         return out
+
+    def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
+        masses = self._coupling.masses
+        rows, cols, _ = self._coupling.arcs.pick(
+            rng.choice(len(masses), k, p=masses / masses.sum())
+        )
+        return rows, cols

@@ -11,6 +11,7 @@ from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
 from ..costs.opening import open_cost
+from ..costs.points import Points
 from ..io.labels import SIDES, Labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
@@ -20,9 +21,10 @@ from ..transport.offsets import Offsets
 from ..transport.operator import Operator
 from ..transport.pointcloud import PointCloud
 from ..transport.problem import Problem
+from ..transport.quadratic import Linear
 from .coupling import Coupling, Posed
-from .sparse import SparseCoupling
 from .report import Report, Screening
+from .sparse import SparseCoupling
 
 _VECTORS = (("log_u", "log_v"), ("log_marginal_a", "log_marginal_b"))
 _OFFSETS = ("offset_a", "offset_b")
@@ -61,6 +63,7 @@ def write_result(
             arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
         for axis, values in enumerate(coupling.offsets or ()):
             arrays[_OFFSETS[axis]] = problem.spread(axis, values, 0.0)
+        header["linear"] = coupling.linear and _split("linear", coupling.linear._asdict(), arrays)
     header["labels"] = {
         side: _write_labels(side, own, arrays)
         for side, own in zip(SIDES, problem.labels, strict=True)
@@ -90,6 +93,8 @@ def read_result(
     rows, cols = problem.support
     recipe = source.recipe if isinstance(source, Cost) else recipe
     offsets, fingerprint = None, header["fingerprint"]
+    if linear := header.get("linear") and Linear(**_join("linear", header["linear"], arrays)):
+        source = source if isinstance(source, str) else linear.on(source)
     if _OFFSETS[0] in arrays:
         offsets = Offsets(arrays[_OFFSETS[0]][rows], arrays[_OFFSETS[1]][cols])
     if not isinstance(source, str):
@@ -101,7 +106,7 @@ def read_result(
         return SparseCoupling(*posed, Arcs(*arcs), masses, (alpha, beta), *scalars), report, None
     potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
     screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
-    return Coupling(*posed, potentials, marginals, offsets), report, screening
+    return Coupling(*posed, potentials, marginals, offsets, linear), report, screening
 
 
 def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:
@@ -109,7 +114,8 @@ def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:
     if not recipe:
         return "the cost was an object in memory, which a result does not hold"
     if "metric" in recipe:
-        return PointCloud(**recipe)
+        X = Points(recipe["X"], "X", recipe.get("columns"))
+        return PointCloud(X, recipe["Y"], recipe["metric"], scale=recipe["scale"])
     recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
     path, opener = recipe.pop("path"), Kernel if recipe.pop("kernel", False) else open_cost
     try:

@@ -60,18 +60,30 @@ def sinkhorn_divergence(
     that cannot be done, it warns with `AccuracyWarning`.
     """
     cross = PointCloud(X, Y, metric, scale=scale)
+    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
+    return divergence_of(cross, reg, a, b, unbalanced, settings)[0]
+
+
+def divergence_of(
+    cross: PointCloud, reg: float, a: Any, b: Any, unbalanced: Any, settings: Settings
+) -> tuple[float, dict[str, Solution]]:
+    """The divergence, and the solution of each of its terms."""
     problem = make_problem(a, b, cross, reg, unbalanced)
     if problem.rho[0] != problem.rho[1]:
         raise ValueError("unbalanced must be one number: a divergence treats both sides alike")
-    Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options).open(cross)
-    run = {"workdir": workdir, "progress": progress, "callback": callback}
-    terms = _Terms.of(cross, problem, checkpoint, run | {"storage_options": storage_options})
-    found = terms.solve(tol, max_iter, {})
+    settings.open(cross)
+    names = "workdir", "progress", "callback", "storage_options"
+    terms = _Terms.of(cross, problem, settings.checkpoint, {k: getattr(settings, k) for k in names})
+    found = terms.solve(settings.tol, settings.max_iter, {})
     if any(solution.status.startswith("max_iter") for solution in terms.solutions.values()):
-        return max(found.value, 0.0)  # the solver has warned
-    if found.value <= found.doubt / ACCURACY and terms.are_one_measure():
-        return 0.0
-    return _checked(_refined(terms, found, tol, min(max_iter, REFINING_STEPS)))
+        value = max(found.value, 0.0)  # the solver has warned
+    elif found.value <= found.doubt / ACCURACY and terms.are_one_measure():
+        value = 0.0
+    else:
+        value = _checked(
+            _refined(terms, found, settings.tol, min(settings.max_iter, REFINING_STEPS))
+        )
+    return value, terms.solutions
 
 
 class _Estimate(NamedTuple):

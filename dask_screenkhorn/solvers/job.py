@@ -39,7 +39,9 @@ class Task(NamedTuple):
 
     solver: str
     needs: Needs
-    budgets: tuple[int, int] | None = None  # Screenkhorn's, whose variables follow the cost's order
+    budgets: tuple[int, int] | None = None  # Screenkhorn's
+    identity: tuple[Any, ...] = ()  # what else tells its problem from another, for a checkpoint
+    in_order: bool = False  # its points must stay in the cost's order
     reproducible: bool = False  # it needs each entry to be the same in every pass
 
 
@@ -62,7 +64,9 @@ class Job:
         self.checkpoint, self._began = None, time.monotonic()
         if location := settings.locate(settings.checkpoint):
             capped = () if given.capped is None else (given.capped,)
-            identity = content_hash(given.a, given.b, given.reg, given.rho, task.budgets, *capped)
+            identity = content_hash(
+                given.a, given.b, given.reg, given.rho, task.budgets, *capped, *task.identity
+            )
             self.checkpoint = Checkpoint(location, task.solver, identity)
         self.resumed = self.checkpoint.found if self.checkpoint else None
         self.history = list(self.resumed.history) if self.resumed else []
@@ -88,7 +92,9 @@ class Job:
         self.operator = operator = Operator(cost, self.given.support, expected)
         stack.push(lambda failure, *_: operator.release() if failure else None)
         needs = replace(task.needs, prefers_store=settings.workdir is not None)
-        self.passes = operator.on(runner, needs, reorder=not task.budgets, copy=copy, budget=budget)
+        self.passes = operator.on(
+            runner, needs, reorder=not (task.in_order or task.budgets), copy=copy, budget=budget
+        )
         self.problem = self.passes.reordered(self.given)
 
     @property
@@ -106,33 +112,40 @@ class Job:
         if self.checkpoint and (fingerprint := self.operator.fingerprint.value):
             self.checkpoint.offer(State(fingerprint, arrays, scalars, list(self.history)))
 
+    def entry(self, before: int, step: str, error: float, reg: float) -> dict[str, Any]:
+        """The record of an iteration that has just ended, with so many before it."""
+        record = {"iteration": before + 1, "step": step, "error": error, "reg": reg}
+        return record | {"passes": self.passes_made, "seconds": time.monotonic() - self._began}
+
     def record(
         self, step: str, error: float, reg: float, arrays: dict[str, Array], scalars: dict[str, Any]
     ) -> None:
         """Close an iteration."""
-        record = {"iteration": len(self.history) + 1, "step": step, "error": error, "reg": reg}
-        record |= {"passes": self.passes_made, "seconds": time.monotonic() - self._began}
-        self.history.append(record)
+        self.history.append(record := self.entry(len(self.history), step, error, reg))
         self.passes.engine.runner.progress.note(f"iteration {len(self.history)}, error {error:.1e}")
         self.remember(arrays, {"reg": reg, **scalars})
         if self.settings.callback:
             self.settings.callback(record)
 
-    def outward(self, sums: Sums) -> Sums:
-        """The same sums, in the given problem's order."""
-        names = {"f": 0, "g": 1, "log_rows": 0, "log_cols": 1}
-        moved: Any = {k: self.passes.outward(axis, getattr(sums, k)) for k, axis in names.items()}
-        return replace(sums, **moved)
-
     def finish(
         self, sums: Sums, stop: Stop, screening: Screening | None = None, **figures: Any
     ) -> Solution:
+        """The solution of the job's own problem, from sums in the order of its passes."""
+        sums = sums.outward(self.passes)
+        return self.solution(
+            self.given, self.operator, sums, stop, self.history, screening, figures
+        )
+
+    def solution(
+        self, problem: Problem, operator: Operator, sums: Sums, stop: Stop,
+        history: list[dict[str, Any]], screening: Screening | None, figures: dict[str, Any],
+    ) -> Solution:  # fmt: skip
         """The solution whose plan has these sums. One that is not finite has not converged."""
-        sums, log_mass = self.outward(sums), log_sum(sums.log_rows)
+        log_mass = log_sum(sums.log_rows)
         coupling = Coupling(
-            self.given, self.operator, str(self.operator.fingerprint.value),
-            self.operator.cost.recipe, (sums.f, sums.g), (sums.log_rows, sums.log_cols),
-            self.operator.offsets,
+            problem, operator, str(operator.fingerprint.value or operator.fingerprint.expected),
+            operator.cost.recipe, (sums.f, sums.g), (sums.log_rows, sums.log_cols),
+            operator.offsets,
         )  # fmt: skip
 
         def solution(stop: Stop) -> Solution:
@@ -141,7 +154,7 @@ class Job:
             paid = coupling.paid(*map(np.exp, coupling.log_marginals))
             report = Report(
                 self.task.solver, stop is Stop.CONVERGED, status, self.passes_made,
-                value_linear=mass * sums.mean_cost + paid, history=self.history, skipped=skipped,
+                value_linear=mass * sums.mean_cost + paid, history=history, skipped=skipped,
                 entropy=-mass * (sums.mean_log + log_mass) if mass else 0.0,
             )  # fmt: skip
             return Solution(coupling, report, screening)

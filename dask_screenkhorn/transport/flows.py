@@ -1,9 +1,10 @@
 """The cheapest flow on a sparse set of arcs, by LEMON's network simplex.
 
-The simplex needs whole numbers, and has no warm start. So each *step* solves for a change to the
-duals, on the reduced costs below a *radius*. A hub joins every row to every column at that price,
-which keeps the change within the radius. If the hub carries nothing, the flow is optimal on all the
-arcs, and the costs have been resolved to about 2**-40 of the radius.
+The simplex needs whole numbers, and has no warm start. So each *step* solves for a change to β, in
+which each column moves by at most half its *radius*. That is the price at which a hub takes mass
+from the column or gives it some. Only arcs that such a change could make tight take part, and a row
+with just one of those is left out. If the hub carries nothing, the flow is optimal on all the arcs,
+and the costs have been resolved to about 2**-40 of the largest radius.
 """
 
 from typing import NamedTuple
@@ -15,48 +16,61 @@ from .arcs import Arcs
 from .units import Units
 
 EPS = float(np.finfo(np.float64).eps)
-CHOICES, FEWEST_CHOICES = 24, 2**13  # arcs in a first step beside each row's best: a column, in all
-GROWTH, PROGRESS = 4.0, 0.7  # of the radius; a step that leaves more of the hub's flow is slow
-MOST_STEPS, REFINEMENTS = 1000, 3
+CHOICES, FEWEST_CHOICES = 48, 2**13  # arcs within a radius: for each column, and in all
+OCTAVES = 30  # below the limit, over which a radius may range
+GROWTH, PROGRESS = 4.0, 0.8  # of the limit; a step that leaves more of the hub's flow is slow
+PATIENCE, MOST_STEPS, REFINEMENTS = 16, 1000, 3
 LARGEST_RADIUS = 1e305
 
 
 class Flow(NamedTuple):
-    amounts: Array  # on each arc
+    amounts: Array | None  # on each arc; None if it is unfinished
     beta: Array
-    #: If the arcs cannot carry all: rows that outweigh the columns they reach, and by how much.
+    #: If the arcs cannot carry all: rows that outweigh the columns they reach, and those columns.
     cut: tuple[Array, Array] | None = None
-    deficit: int = 0
 
 
 class _Step(NamedTuple):
     amounts: Array
     change: Array  # to β
-    unsent: Array  # what each row gives to the hub
-    unmet: Array  # and each column takes from it
-    radius: float
+    excess: Array  # what each column gives to the hub, or takes from it if negative
 
 
-def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float) -> Flow:
+def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: int) -> Flow:
     """The arcs are in order, by row and then column. β stays as near to `start` as it can.
 
-    `limit` is how far it is likely to move. Steps grow, in radius and in arcs, while the hub is used.
+    `limit` is how far it is likely to move. Steps grow while the hub is used, but if they would
+    need more than `effort` times the usual arcs, the flow is left unfinished.
     """
     (supply, demand, _, dust), beta = units, start
-    reduced, choices = _reduced(arcs, beta, len(supply)), CHOICES * len(demand) + FEWEST_CHOICES
+    stranded = (np.bincount(arcs.rows, minlength=len(supply)) == 0) & (supply > 0)
+    if stranded.any():
+        return Flow(None, start, (stranded, np.zeros(len(demand), bool)))
+    reduced, homes = _reduced(arcs, beta, len(supply))
+    choices = effort * (CHOICES + FEWEST_CHOICES // len(demand))
     before, growth, refinements = np.inf, GROWTH, REFINEMENTS
-    for _ in range(MOST_STEPS):
-        step = _step(arcs, reduced, supply, demand, _radius(reduced, choices, limit))
-        if 0 < (left := int(step.unsent.sum())) <= dust:
-            supply, demand, dust = supply - step.unsent, demand - step.unmet, dust - left
+    for count in range(MOST_STEPS):
+        radii = _radii((arcs.cols, homes), reduced, len(demand), choices, limit)
+        step = _step(arcs, reduced, homes, radii, supply, demand)
+        if 0 < (left := int(step.excess.clip(0).sum())) <= dust:
+            demand, dust = demand + step.excess, dust - left
             continue
-        if (slow := left > PROGRESS * before) and (cut := _cut(arcs, step, dust)):
-            return Flow(step.amounts, start, cut, int(step.unsent[cut[0]].sum()))
+        reached, slow = radii[step.excess != 0], left > PROGRESS * before
+        held = slow and reached.min() < limit
+        if (
+            slow
+            and (count >= PATIENCE or not held)
+            and (cut := _cut(arcs, step, len(supply), dust))
+        ):
+            return Flow(None, start, cut)
         beta = beta + step.change
-        reduced = _reduced(arcs, beta, len(supply))
+        if held and count >= PATIENCE:
+            return Flow(None, beta)
+        reduced, homes = _reduced(arcs, beta, len(supply))
         if left:
-            choices, growth = (2 * choices, min(growth**2, 1e6)) if slow else (choices, GROWTH)
-            limit, before = min(step.radius * growth, LARGEST_RADIUS), left
+            growth = min(growth**2, 1e6) if slow and not held else GROWTH
+            limit = limit if held else min(limit * growth, LARGEST_RADIUS)
+            before = left
             continue
         used = np.flatnonzero(step.amounts)
         size = 2**10 * np.abs(arcs.costs[used]) + 4 * np.abs(beta[arcs.cols[used]])
@@ -66,50 +80,45 @@ def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float) -> Flow:
     raise ValueError("the costs are too large to be added up; use inf for a forbidden pair")
 
 
-def _reduced(arcs: Arcs, beta: Array, n: int) -> Array:
+def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
+    """Each arc's cost above the best of its row, and the column of that best one."""
     with np.errstate(over="ignore"):
-        return np.asarray(arcs.costs - beta[arcs.cols] - arcs.least(beta, n)[arcs.rows])
+        reduced = arcs.costs - beta[arcs.cols] - arcs.least(beta, n)[arcs.rows]
+    homes, best = np.zeros(n, np.int32), reduced == 0
+    homes[arcs.rows[best]] = arcs.cols[best]
+    return reduced, homes[arcs.rows]
 
 
-def _radius(reduced: Array, choices: int, limit: float) -> float:
-    """The largest that takes in no more than so many arcs, beside those of no reduced cost."""
-    within = reduced[(reduced > 2**-30 * limit) & (reduced < limit)]
-    return float(np.partition(within, choices)[choices]) if len(within) > choices else limit
+def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limit: float) -> Array:
+    """The largest that take in so many arcs, beside mere ties: on average, or at that column."""
+    within = np.flatnonzero((reduced > 2.0**-OCTAVES * limit) & (reduced < limit))
+    octaves = np.minimum(-np.frexp(reduced[within] / limit)[1], OCTAVES - 1)
+    cells = (end[within].astype(np.int64) * OCTAVES + octaves for end in ends)
+    counts = sum(np.bincount(own, minlength=m * OCTAVES) for own in cells)
+    below = np.cumsum(np.reshape(counts, (m, OCTAVES))[:, ::-1], axis=1)
+    halvings = np.count_nonzero(below > choices, axis=1)
+    return np.asarray(limit * 0.5 ** halvings.clip(max=(below.mean(axis=0) > 2 * choices).sum()))
 
 
-def _step(arcs: Arcs, reduced: Array, supply: Array, demand: Array, radius: float) -> _Step:
-    """Rows that have a single arc within the radius are one node for each column."""
-    n, m, active = len(supply), len(demand), np.flatnonzero(reduced < radius)
-    alone = np.bincount(arcs.rows[active], minlength=n) == 1
-    lone, active = active[alone[arcs.rows[active]]], active[~alone[arcs.rows[active]]]
-    node, own = np.cumsum(~alone) - 1, n - len(lone)
-    gathered = np.zeros(m, np.int64)
-    np.add.at(gathered, arcs.cols[lone], supply[arcs.rows[lone]])
-    groups = np.flatnonzero(gathered)
-    hub = own + len(groups)
-    top = 2 ** (59 - (hub + m + 1).bit_length())
-    starts = node[arcs.rows[active]], np.arange(own, hub), np.arange(hub), np.full(m, hub)
-    ends = arcs.cols[active], groups, np.full(hub, -1), np.arange(m)
-    costs = (
-        np.rint(reduced[active] / radius * top),
-        np.zeros(len(groups)),
-        np.full(hub, top),
-        np.zeros(m),
-    )
+def _step(
+    arcs: Arcs, reduced: Array, homes: Array, radii: Array, supply: Array, demand: Array
+) -> _Step:
+    m, active = len(demand), np.flatnonzero(reduced < (radii[arcs.cols] + radii[homes]) / 2)
+    choosing = np.bincount(arcs.rows[active], minlength=len(supply)) > 1
+    lone, active = active[~choosing[arcs.rows[active]]], active[choosing[arcs.rows[active]]]
+    amounts, balance = np.zeros(len(reduced), np.int64), -demand
+    amounts[lone] = supply[arcs.rows[lone]]
+    np.add.at(balance, arcs.cols[lone], amounts[lone])
+    hub = int(choosing.sum())  # the rows come before it, and the columns after
+    cols, top = hub + 1 + np.arange(m), 2 ** (59 - (hub + m + 1).bit_length())
     flows, potentials = _simplex(
-        np.concatenate(starts), hub + 1 + np.concatenate(ends), np.concatenate(costs),
-        np.concatenate([supply[~alone], gathered[groups], [0], -demand]),
-    )  # fmt: skip
-    direct, _, to_hub, unmet = np.split(flows, np.cumsum([len(part) for part in starts[:-1]]))
-    amounts, unsent = np.zeros(len(reduced), np.int64), np.zeros(n, np.int64)
-    amounts[active], amounts[lone], unsent[~alone] = direct, supply[arcs.rows[lone]], to_hub[:own]
-    if to_hub[own:].any():  # the first rows of each group take its part
-        lone, refused = lone[np.argsort(arcs.cols[lone], kind="stable")], np.zeros(m, np.int64)
-        refused[groups] = to_hub[own:]
-        limits = (np.cumsum(gathered) - gathered + refused)[arcs.cols[lone]]
-        part = np.clip(limits - (np.cumsum(amounts[lone]) - amounts[lone]), 0, amounts[lone])
-        amounts[lone], unsent[arcs.rows[lone]] = amounts[lone] - part, part
-    return _Step(amounts, potentials[hub + 1 :] / top * radius, unsent, unmet, radius)
+        np.concatenate([(np.cumsum(choosing) - 1)[arcs.rows[active]], np.full(m, hub), cols]),
+        np.concatenate([cols[arcs.cols[active]], cols, np.full(m, hub)]),
+        np.concatenate([reduced[active], radii / 2, radii / 2]) / radii.max() * top,
+        np.concatenate([supply[choosing], [0], balance]),
+    )
+    amounts[active], taken, given = np.split(flows, [len(active), len(active) + m])
+    return _Step(amounts, potentials[hub + 1 :] / top * radii.max(), given - taken)
 
 
 def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[Array, Array]:
@@ -119,7 +128,7 @@ def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[A
     order = np.argsort(starts * len(supply) + ends, kind="stable")
     graph = Graph(len(supply), starts[order], ends[order])
     graph.set_node_supply(supply)
-    graph.set_edge_costs(costs[order].astype(np.int64))
+    graph.set_edge_costs(np.rint(costs[order]).astype(np.int64))
     graph.set_edge_capacities(np.full(len(order), 2**63 - 1))
     graph.set_pivot_rule("altering_list")
     graph.solve()
@@ -128,17 +137,16 @@ def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[A
     return flows, np.array(graph.potentials())
 
 
-def _cut(arcs: Arcs, step: _Step, dust: int) -> tuple[Array, Array] | None:
-    """Rows whose mass no rerouting can take to a column that lacks some, and all that they reach."""
-    n, used = len(step.unsent), step.amounts > 0
+def _cut(arcs: Arcs, step: _Step, n: int, dust: int) -> tuple[Array, Array] | None:
+    """All that is tied to columns whose excess no rerouting can take to one that lacks mass."""
+    used, size = step.amounts > 0, n + len(step.excess)
     tails = np.concatenate([arcs.rows, n + arcs.cols[used]])
     heads = np.concatenate([n + arcs.cols, arcs.rows[used]])
-    size = n + len(step.unmet)
-    helped = _reached(heads, tails, n + np.flatnonzero(step.unmet), size)
-    stuck = np.flatnonzero(step.unsent * ~helped[:n])
-    if step.unsent[stuck].sum() <= dust:
+    helped = _reached(heads, tails, n + np.flatnonzero(step.excess < 0), size)
+    stuck = np.flatnonzero((step.excess > 0) & ~helped[n:])
+    if step.excess[stuck].sum() <= dust:
         return None
-    inside = _reached(tails, heads, stuck, size)
+    inside = _reached(tails, heads, n + stuck, size)
     return inside[:n], inside[n:]
 
 

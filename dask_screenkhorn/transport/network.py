@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from .arcs import Arcs, Search, price, slots
-from .flows import EPS, Flow, cheapest_flow
+from .flows import EPS, cheapest_flow
 from .operator import Passes
 from .problem import Problem
 from .units import Units
@@ -32,11 +32,11 @@ class Duals(NamedTuple):
 class Plan(NamedTuple):
     arcs: Arcs
     masses: Array
-    deficit: float  # the share of the mass that is proved to have no way to go
+    deficit: float  # the share of the mass that is proved to have no way to go; it is then empty
 
     @property
     def cost(self) -> float:
-        return math.fsum(self.masses * self.arcs.costs)
+        return math.inf if self.deficit else math.fsum(self.masses * self.arcs.costs)
 
     def gap(self, duals: Duals) -> float:
         """The distance of the bounds, over the cost or, if that is nothing, the duals' size."""
@@ -74,7 +74,7 @@ class Network:
         spare = Arcs(np.arange(size, dtype=np.int32), dummy, np.zeros(size))
         self._pool = spare.transposed() if self._capped else spare
         self._pruned_at = math.inf
-        self.cheaper = 0  # arcs from the last pass that undercut all that their rows had
+        self.cheaper = False  # whether the last pass found an arc below all that its row had
 
     @property
     def guess(self) -> tuple[Array, Array]:
@@ -91,12 +91,7 @@ class Network:
 
     def price(self) -> Duals:
         """Make the duals feasible in one pass, which also brings new arcs."""
-        beta = self._beta[: self._shape[1]]
-        search = Search(self._alpha, beta, self._logs, self.temperature, self._heat, self._seed)
-        alpha, arcs = price(self._passes, search)
-        new = self._add(arcs)
-        self.cheaper = np.count_nonzero(new.costs - beta[new.cols] < self._alpha[new.rows])
-        self._heat = max(self._heat / COOLING, COLDEST * self.temperature)
+        alpha, beta = self._search(), self._beta[: self._shape[1]]
         alpha -= EPS * np.abs(alpha)  # so that α + β, once rounded, is still within the cost
         alpha = np.minimum(alpha, 0) if self._capped == 0 else alpha
         terms = np.concatenate([self._weights[0] * alpha, self._weights[1] * beta])
@@ -107,16 +102,27 @@ class Network:
 
         `afresh` forgets the duals, for the smallest ones that will do.
         """
-        heat, start = self.temperature, np.zeros_like(self._beta) if afresh else self._beta
-        while (flow := cheapest_flow(self._pool, self._units, start, STRIDE * heat)).cut:
-            if not self._cross(flow.cut, heat := 4 * heat):
-                break
-        used, quantum = (flow.amounts > 0) & self._real, self._units.quantum
-        arcs, deficit = self._outward(self._pool.pick(used)), flow.deficit * quantum / self._mass
-        plan = Plan(arcs, flow.amounts[used] * quantum, deficit)
-        if not flow.cut:
-            self._follow(self._normalised(flow))
-            self._prune(flow, plan.cost)
+        heat, effort = self.temperature, 1.0
+        if afresh:
+            self._follow(np.zeros_like(self._beta))
+        while True:
+            flow = cheapest_flow(self._pool, self._units, self._beta, STRIDE * heat, int(effort))
+            if flow.amounts is not None:
+                return self._adopt(flow.amounts, flow.beta)
+            if not flow.cut:  # better arcs are likely to be of more use than more of them
+                self._follow(flow.beta)
+                self._search()
+                effort *= 1.5
+            elif not self._cross(flow.cut, heat := 4 * heat):
+                (supply, demand, quantum, _), nothing = self._units, np.zeros(0, int)
+                short = supply[flow.cut[0]].sum() - demand[flow.cut[1]].sum()
+                return Plan(self._pool.pick(nothing), np.zeros(0), short * quantum / self._mass)
+
+    def _adopt(self, amounts: Array, beta: Array) -> Plan:
+        used = (amounts > 0) & self._real
+        plan = Plan(self._outward(self._pool.pick(used)), amounts[used] * self._units.quantum, 0.0)
+        self._follow(self._normalised(amounts > 0, beta))
+        self._prune(amounts > 0, plan.cost)
         return plan
 
     def _turned(self, pair: tuple[T, T]) -> tuple[T, T]:
@@ -141,6 +147,15 @@ class Network:
         least = self._pool.least(beta, len(self._units.supply))[: self._shape[0]]
         self._alpha, self._beta = np.where(least < np.inf, least, self._alpha), beta
 
+    def _search(self) -> Array:
+        beta = self._beta[: self._shape[1]]
+        search = Search(self._alpha, beta, self._logs, self.temperature, self._heat, self._seed)
+        alpha, arcs = price(self._passes, search)
+        new = self._add(arcs)
+        self.cheaper = bool((new.costs - beta[new.cols] < self._alpha[new.rows]).any())
+        self._heat = max(self._heat / COOLING, COLDEST * self.temperature)
+        return alpha
+
     def _cross(self, cut: tuple[Array, Array], heat: float) -> bool:
         """Add arcs from the cut's rows to other columns. If there are none, no plan exists."""
         n, m = self._shape
@@ -149,12 +164,12 @@ class Network:
         search = Search(alpha, beta, self._logs, math.inf, min(heat, 1e300), self._seed)
         return len(self._add(price(self._passes, search)[1]).rows) > 0
 
-    def _normalised(self, flow: Flow) -> Array:
+    def _normalised(self, used: Array, beta: Array) -> Array:
         """β such that the dummy's dual is 0, and so is that of each point with capacity left."""
-        beta, pool = flow.beta, self._pool
+        pool = self._pool
         if self._capped is None:
             return np.asarray(beta - np.partition(beta, len(beta) // 2)[len(beta) // 2])
-        idle = (flow.amounts > 0) & ~self._real
+        idle = used & ~self._real
         beta = beta - (beta.max() if self._capped else beta[-1])
         if self._capped:
             beta[pool.cols[idle]] = 0
@@ -162,11 +177,11 @@ class Network:
             beta[:-1] -= 2 * short + 2 * EPS * np.abs(beta[:-1])
         return np.asarray(beta)
 
-    def _prune(self, flow: Flow, cost: float) -> None:
-        """Drop the dearest arcs of too large a pool. That could cycle unless the cost has fallen."""
+    def _prune(self, used: Array, cost: float) -> None:
+        """Drop the dearest arcs of too large a pool. It could cycle unless the cost has fallen."""
         pool, limit = self._pool, POOL * driver_bytes(self._shape) // ARC_BYTES
         if len(pool.rows) > limit * (POOL - 1) // POOL and cost < self._pruned_at:
             reduced = pool.costs - self._beta[pool.cols] - np.append(self._alpha, 0)[pool.rows]
-            reduced[(flow.amounts > 0) | ~self._real] = -np.inf
+            reduced[used | ~self._real] = -np.inf
             bar = np.partition(reduced, limit // 2)[limit // 2]
             self._pool, self._pruned_at = pool.pick(reduced <= bar), cost

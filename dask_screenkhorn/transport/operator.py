@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,10 @@ from ..engine.fingerprints import Fingerprint
 from ..engine.gathered import Gathered
 from ..engine.kept import Kept
 from ..engine.memory import MemoryBudget, Needs
-from ..engine.passes import Pass, Results, Side
+from ..engine.passes import WHOLE, Pass, Results, Side, summed
 from ..engine.runner import LocalRunner, Runner
-from ..kernels.tiles import Tile
+from ..kernels.hashing import digest
+from ..kernels.tiles import Tile, dense, subtile
 from .offsets import Offsets
 from .problem import Problem
 from .skipping import Negligible, Skipped, choose
@@ -117,8 +118,7 @@ class Operator:
     def verify(self, progress: bool | None) -> None:
         """Check the cost's fingerprint, with a pass if nothing else can tell."""
         with self.open(Needs(), progress, reorder=False) as passes:
-            if passes.engine.fingerprint.pending:
-                passes.run(Pass("verify", _nothing, {}))
+            passes.verify()
 
     def digests(self) -> Fingerprint:
         """The fingerprint with what the cost's blocks hashed to, which may take a pass."""
@@ -140,6 +140,19 @@ class Operator:
 
 def _nothing(tile: Tile, rows: Side, cols: Side) -> Results:
     return {}
+
+
+def _digests(supports: list[tuple[Array, Array]], tile: Tile, rows: Side, cols: Side) -> Results:
+    """They add up modulo 2**64, as these integers do."""
+    found, values = np.zeros(len(supports), np.uint64), dense(tile)
+    for k, (down, across) in enumerate(supports):
+        i, j = (
+            np.flatnonzero(np.isin(rows.index, down)),
+            np.flatnonzero(np.isin(cols.index, across)),
+        )
+        corner = down.searchsorted(rows.index[0]), across.searchsorted(cols.index[0])
+        found[k] = digest(dense(subtile(values, i, j)), *corner) % 2**64  # type: ignore[arg-type]
+    return {"own": found}
 
 
 class Passes:
@@ -223,16 +236,42 @@ class Passes:
         self.engine.entries += passes.engine.entries
 
     @contextmanager
-    def beside(self, support: tuple[Array, Array]) -> Iterator["Passes"]:
-        """Passes over other rows and columns of the cost, in its own order. They count with these."""
-        cost = self.operator.cost
-        copy = replace(cost, source=self.engine.cost.source) if self._order is None else None
+    def beside(
+        self, support: tuple[Array, Array], cost: Cost | None = None, needs: Needs | None = None
+    ) -> Iterator["Passes"]:
+        """Passes over other rows and columns, or over another cost. They count with these.
+
+        The points stay in their order unless `needs` are given.
+        """
+        cost = cost or self.operator.cost
+        staged = cost.source is self.operator.cost.source and self._order is None
+        copy = replace(cost, source=self.engine.cost.source) if staged else None
+        operator = Operator(cost, support)
         yield (
-            passes := Operator(cost, support).on(
-                self.engine.runner, Needs(), reorder=False, copy=copy
+            passes := operator.on(
+                self.engine.runner, needs or Needs(), reorder=bool(needs), copy=copy
             )
         )
         self.engine.entries += passes.engine.entries
+
+    def verify(self) -> None:
+        """Take or check the cost's fingerprint, with a pass if nothing else can tell."""
+        if self.engine.fingerprint.pending:
+            self.run(Pass("verify", _nothing, {}))
+
+    def within(self, supports: list[tuple[Array, Array]]) -> list[Operator]:
+        """An operator on each of these parts of the support. Their fingerprints share one pass."""
+        whole, cost = self.operator, self.operator.cost
+        parts = [k for k, own in enumerate(supports) if tuple(map(len, own)) != self.shape]
+        digests = [0] * len(parts)
+        if parts and not cost.source.identity:
+            visit = partial(_digests, [supports[k] for k in parts])
+            with self.beside(whole.support, Cost(cost.source)) as raw:
+                digests = raw.run(Pass("verify", visit, {"own": summed(WHOLE)}))["own"].tolist()
+        operators = [whole] * len(supports)
+        for k, own in zip(parts, digests, strict=True):
+            operators[k] = Operator(cost, supports[k], cost.fingerprint(own))
+        return operators
 
     def entries(self, rows: Array, cols: Array) -> Array:
         """The costs at two masks, on the driver. If it holds the source, it asks no worker.

@@ -63,6 +63,8 @@ class PointCloud:
         x, y = paired(*read_both(X, Y, columns, obsm), metric)
         self._x, self._y, self._labels = x.values, y.values, (x.labels, y.labels)
         self._metric, self._scale = metric, scale
+        named = x.columns and all(isinstance(name, str) for name in x.columns)
+        self._columns = list(x.columns or ()) if named else None
         source = SparseCloud if issparse(x.values) or issparse(y.values) else Cloud
         self._source = source(self._x, self._y, resolve(metric, self._x, self._y))
         self.shape, self.dtype = self._source.shape, self._source.dtype
@@ -134,8 +136,8 @@ class PointCloud:
 
     def _cost(self) -> Cost:
         recipe = {"X": self._x, "Y": self._y, "metric": self.metric, "scale": self.divisor}
-        source = self._source.divided(self.divisor)
-        return Cost(source, recipe=None if callable(self.metric) else recipe)
+        source, recipe = self._source.divided(self.divisor), recipe | {"columns": self._columns}
+        return Cost(source, recipe=None if callable(self.metric) else recipe, points=recipe)
 
     def __repr__(self) -> str:
         metric = getattr(self.metric, "__name__", self.metric)

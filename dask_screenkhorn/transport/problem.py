@@ -96,7 +96,7 @@ def _checked(a: Any, b: Any, M: Any, reg: float, rho: tuple[float, float], at_mo
         raise ValueError(f"at_most must be 'source' or 'target', not {at_most!r}")
     if at_most and rho != BALANCED:
         raise ValueError("at_most cannot go with unbalanced, which lets any weight be exceeded")
-    shape, capped = M.shape, at_most and SIDES.index(at_most)
+    shape, capped = M.shape, SIDES.index(at_most) if at_most else None
     check_size(shape)
     rows, cols = getattr(M, "_labels", UNLABELLED)
     a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
@@ -137,6 +137,12 @@ def _meeting(a: Array, b: Array, capped: int | None, exact: bool) -> tuple[Array
         f"the {side}s' weights are capacities, use at_most={side!r}. If only their shares matter, "
         "normalise them (--normalize), or use sinkhorn with unbalanced="
     )
+
+
+def labelled(problem: Problem, a: Any, b: Any) -> Problem:
+    """The problem with the labels of these weights, where it has none that say more."""
+    rows, cols = map(_best_labels, problem.labels, (a, b))
+    return replace(problem, labels=(rows, cols))
 
 
 def _best_labels(of_cost: Labels | None, weights: Any) -> Labels | None:

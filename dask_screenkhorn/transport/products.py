@@ -8,9 +8,11 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine.engine import RunsPasses
-from ..engine.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
+from ..engine.passes import COLS, ROWS, WHOLE, Field, Pass, Results, Side, summed
 from ..kernels.products import both_products, exponentiate
+from ..kernels.select import c_transform
 from ..kernels.tiles import BLOCK, Tile, readonly
+from .logs import finite_or_zero
 from .operator import Passes
 from .skipping import Negligible, Skipped
 
@@ -76,6 +78,39 @@ def _product(reg: float, axis: int, dtype: Any, tile: Tile, rows: Side, cols: Si
     plan, values = plan.T if axis else plan, (cols, rows)[axis]["values"].astype(dtype, copy=False)
     found = {"values": plan @ values, "sums": plan @ np.ones(len(values), dtype)}
     return {name: own.astype(np.float64, copy=False) for name, own in found.items()}
+
+
+class Averages(NamedTuple):
+    values: Array
+    log_sums: Array
+
+
+def averages(passes: Passes, potential: Array, reg: float, matrix: Array, axis: int) -> Averages:
+    """The mean of `matrix` under each line of exp(potential - C/reg), whose sum is not known.
+
+    The potential and the matrix are the other side's. A line with no allowed pair gets zeros.
+    """
+    empty = np.r_[-np.inf, np.zeros(matrix.shape[1])]
+    fields, cols = {"means": Field(ROWS, _mixed, empty)}, {"g": potential, "values": matrix}
+    work = Pass("average", partial(_average, reg), fields, {}, cols, len(empty))
+    found = passes.run(work.transposed() if axis else work)["means"]
+    return Averages(np.ascontiguousarray(found[:, 1:]), found[:, 0].copy())
+
+
+def _average(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    least = np.full(tile.shape[0], np.inf)
+    c_transform(tile, np.empty(BLOCK, tile.dtype), reg * cols["g"], least)
+    weights = exponentials(tile, f := finite_or_zero(least / reg), cols["g"], reg, np.float64)
+    sums = weights.sum(axis=1, keepdims=True)
+    means = weights @ cols["values"] / np.where(sums > 0, sums, 1)
+    with np.errstate(divide="ignore"):
+        return {"means": np.column_stack([np.log(sums[:, 0]) - f, means])}
+
+
+def _mixed(x: Array, y: Array) -> Array:
+    logs = np.logaddexp(x[:, :1], y[:, :1])
+    share = np.exp(y[:, :1] - finite_or_zero(logs))
+    return np.column_stack([logs, (1 - share) * x[:, 1:] + share * y[:, 1:]])
 
 
 def both_ways(tiles: RunsPasses, x: Array, y: Array) -> tuple[Array, Array]:

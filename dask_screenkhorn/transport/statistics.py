@@ -1,4 +1,4 @@
-"""The largest, the mean and the median of a cost's finite entries."""
+"""The largest, the mean, the median and the spread of a cost's finite entries."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +16,7 @@ from .operator import Operator, Passes
 from .summing import check_entries
 
 BINS = 2**14
+RUNS, RUN = 4, 64  # of sampled lines, which lie together so that few blocks are read
 
 
 def statistic(cost: Cost, name: str, progress: bool | None) -> tuple[float, float]:
@@ -73,3 +74,19 @@ def median(passes: Passes) -> float:
 
 
 STATISTICS: dict[str, Callable[[Passes], float]] = {"max": maximum, "mean": mean, "median": median}
+
+
+def spread(costs: Array) -> float:
+    """The range of the costs that a plan might use, less what potentials absorb at once."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        reduced = costs - costs.min(axis=1, keepdims=True).astype(np.float64)
+        reduced -= np.fmin.reduce(reduced, axis=0)
+    if not (values := reduced[(reduced > 0) & (reduced < np.inf)]).size:
+        return float(np.abs(costs[np.isfinite(costs)]).max(initial=0)) or 1.0
+    low, high = np.quantile(values, [0.05, 0.99]).tolist()
+    return float(min(high, 1e4 * low))
+
+
+def sampled_spread(passes: Passes) -> float:
+    """The same, from a few rows and columns."""
+    return spread(passes.entries(*(np.arange(n) % -(-n // RUNS) < RUN for n in passes.shape)))

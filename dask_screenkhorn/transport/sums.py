@@ -83,6 +83,14 @@ class Sums:
     links: Links | None = None
     reach: Array | None = None  # the highest rank among the rows that may send to each column
 
+    def outward(self, passes: Passes) -> "Sums":
+        """The same sums, in the order of the operator's support."""
+        (f, rows), (g, cols) = (
+            [passes.outward(axis, own) for own in pair]
+            for axis, pair in enumerate([(self.f, self.log_rows), (self.g, self.log_cols)])
+        )
+        return self if f is self.f else replace(self, f=f, g=g, log_rows=rows, log_cols=cols)
+
 
 def _swap(pair: tuple) -> tuple:  # type: ignore[type-arg]
     return pair[1], pair[0]

@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import estimator_checks
 
 import dask_screenkhorn as ds
+from dask_screenkhorn import adaptation
 from dask_screenkhorn.adaptation import ScreenkhornTransport, SinkhornTransport
 
 from .. import reference
@@ -146,7 +147,8 @@ def test_scikit_learn_protocol(estimator):
     ("parameters", "data", "message"),
     [
         ({}, {"Xt": None}, "both Xs and Xt"),
-        ({}, {"yt": yt}, "yt is not supported"),
+        ({}, {"yt": yt + 1}, "yt has the class 3"),
+        ({"out_of_sample_map": "near"}, {}, "continuous or ferradans"),
         ({}, {"ys": ys[1:]}, "ys must hold 60 labels"),
         ({}, {"Xt": Xt[:, :1]}, "same number of columns"),
         ({"norm": "sum"}, {}, "norm is"),
@@ -267,3 +269,32 @@ def test_the_checks_of_scikit_learn():
         estimator_checks.check_transformer_get_feature_names_out_pandas,
     ):
         check("WithTargets", WithTargets())
+
+
+@pytest.mark.parametrize("options", [{}, {"reg_cl": 0.1}, {"norm": "log"}])
+def test_the_continuous_map_extends_the_fitted_one(options):
+    ours = SinkhornTransport(0.5, out_of_sample_map="continuous", **options).fit(Xs, ys, Xt)
+    np.testing.assert_allclose(ours.transform(Xs[::2]), ours.transform(Xs)[::2], atol=1e-9)
+    np.testing.assert_allclose(
+        ours.inverse_transform(Xt[1:]), ours.inverse_transform(Xt)[1:], atol=1e-9
+    )
+    if not options:
+        np.testing.assert_allclose(ours.transform(Xs + 0.3), ours.solution_.transform(Xs + 0.3))
+
+
+@pytest.mark.parametrize("known", [None, np.where(np.arange(47) % 4, -1, yt)])
+@pytest.mark.parametrize("name", ["SinkhornTransport", "UnbalancedSinkhornTransport"])
+def test_unbalanced_and_semi_supervised_plans_are_pot_s(name, known):
+    ours = getattr(adaptation, name)(reg_e=3.0, tol=1e-10).fit(Xs, ys, Xt, known)
+    theirs = getattr(ot.da, name)(reg_e=3.0, tol=1e-13, max_iter=10**5)
+    with warnings.catch_warnings(action="ignore"):
+        theirs.fit(Xs, ys, Xt, known)
+    np.testing.assert_allclose(ours.coupling_.compute(), theirs.coupling_, atol=1e-9)
+
+
+def test_known_target_labels_may_be_text_with_gaps():
+    names = np.array(["cat", "dog", "eel"])
+    known = [None if k % 4 else names[label] for k, label in enumerate(yt)]
+    shares = SinkhornTransport(30.0).fit(Xs, names[ys], Xt, known).transform_labels()
+    np.testing.assert_allclose(shares[::4], np.eye(3)[yt[::4]])
+    assert shares[1::4].max() < 0.99

@@ -128,7 +128,7 @@ def test_damaged_and_newer_results_are_refused(tmp_path):
     with pytest.raises(ValueError, match="log_u.*missing"):
         ds.load(tmp_path / "r")
     header = tmp_path / "r/zarr.json"
-    header.write_text(header.read_text().replace('"version": 2', '"version": 99'))
+    header.write_text(header.read_text().replace('"version": 3', '"version": 99'))
     with pytest.raises(ValueError, match="version 99.*upgrade"):
         ds.load(tmp_path / "r")
 

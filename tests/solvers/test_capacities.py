@@ -56,7 +56,7 @@ def test_bounds_are_finite_and_true(at_most, forbidden):
         found = ds.sinkhorn(a, b, M, 0.003, at_most=at_most)
         lower, upper = found.cost_bounds()
     best = linear_program(a, b, M, at_most)
-    assert 0.9 * best < lower <= best <= upper < 1.2 * best
+    assert 0.9 * best < lower <= best <= upper < best + found.reg
     rounded = found.round()
     plan = rounded.plan.compute()
     assert plan.sum() == pytest.approx(1, rel=1e-12)

@@ -175,7 +175,7 @@ def test_infeasibility_is_proved_with_its_size():
     with pytest.warns(ds.ConvergenceWarning, match=r"infeasible.* 0\.1 of the mass"):
         found = ds.emd(None, None, M)
     assert not found.converged
-    assert found.marginal_error >= 0.2 - 1e-12
+    assert (found.value, found.plan.nnz) == (np.inf, 0)
 
 
 def test_stopped_early_it_has_a_plan_and_true_bounds(tmp_path):

@@ -1,11 +1,11 @@
 """Unregularised transport: a simplex on a few arcs, and passes that price all the others."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...arrays import Array
-from ...engine.memory import Needs
 from ...io.arguments import explains_pot_keywords
 from ...io.arrays import as_array
 from ...io.labels import UNLABELLED, aligned
@@ -22,8 +22,6 @@ from ..loop import Loop, Standing, Take
 from ..settings import Callback, Settings
 from ..sinkhorn.sampling import needs_of
 from .start import begin, state_of_network
-
-SKETCH_BYTES = 2**29  # a start needs no denser sketch than this holds
 
 
 @explains_pot_keywords
@@ -104,9 +102,9 @@ def assignment_problem(M: Any, capacities: Any) -> Problem:
 def exact_task(solver: str, problem: Problem) -> Task:
     """What either solver asks of a job."""
     shape = len(problem.support[0]), len(problem.support[1])
-    least, most = needs_of(problem, True).returned
-    returned = least, max(least, min(most, SKETCH_BYTES))
-    needs = Needs(True, True, width(shape), driver=driver_bytes(shape), returned=returned)
+    needs = replace(
+        needs_of(problem, True, modest=True), width=width(shape), driver=driver_bytes(shape)
+    )
     return Task(solver, needs, reproducible=True)
 
 

@@ -1,7 +1,6 @@
 """The first arcs and duals: all pairs of a small problem, and otherwise an entropic solution."""
 
 import math
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from ...transport.arcs import Arcs
 from ...transport.network import Network
 from ...transport.offsets import restored
 from ...transport.operator import Passes
+from ...transport.statistics import sampled_spread, spread
 from ...transport.summing import check_entries
 from ..checkpoint import State
 from ..feasibility import check_reachable
@@ -19,15 +19,14 @@ from ..job import Job
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.meter import Meter
 from ..sinkhorn.sampling import Sampler
-from ..sinkhorn.scaling import iterates
+from ..sinkhorn.scaling import ROUGH_ERROR, iterates
 from ..sinkhorn.solver import first_iterate, state_of
 
 SMALL = 2**16  # entries
-FIRST_SHARE = 1e-3  # of the costs' spread: the first temperature
+FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 ERROR = 3e-3
-PARTNERS, AIM = 200.0, 100.0  # points that one shares its mass with: few enough, and aimed for
+PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
-RUNS, RUN = 4, 64  # of the lines that are sampled, which lie together so that few blocks are read
 
 
 def begin(job: Job, init: Any) -> Network:
@@ -69,7 +68,7 @@ def _complete(job: Job, init: Any) -> Network:
     costs = passes.entries(np.ones(n, bool), np.ones(m, bool))
     check_entries(costs, passes.names(0), passes.names(1))
     check_reachable(job.problem, (-costs.min(axis=1), -costs.min(axis=0)))
-    guess, temperature = (np.zeros(n), np.zeros(m)), FIRST_SHARE * _spread(costs)
+    guess, temperature = (np.zeros(n), np.zeros(m)), FIRST_SHARE * spread(costs)
     if init is not None:
         warm = job.problem.with_reg(temperature)
         (f, g), (log_a, log_b) = from_init(init, warm, duals=True), warm.log_weights
@@ -82,35 +81,30 @@ def _complete(job: Job, init: Any) -> Network:
 
 def _entropic(job: Job, init: Any) -> Iterate:
     """Cool until each point has few partners, or until that stops helping."""
-    passes, partners = job.passes, math.inf
+    passes, before = job.passes, math.inf
     reg = job.resumed.scalars["reg"] if job.resumed else temperature_of(init)
-    reg = reg or FIRST_SHARE * _spread(passes.entries(*map(_runs, passes.shape)))
+    reg = reg or FIRST_SHARE * sampled_spread(passes)
     potentials = None if init is None else from_init(init, job.given.with_reg(reg), duals=True)
     meter = Meter(passes, Sampler.within(passes), ERROR)
     point = first_iterate(job, meter, job.problem.with_reg(reg), potentials)
-    while True:
-        for _, found in islice(iterates(meter, point, job.problem.with_reg(reg)), MOST_STEPS):
-            point, spent = found, passes.count > MOST_PASSES
-            job.remember(state_of(passes, point), {"reg": point.problem.reg})
-            if spent or (point.error <= ERROR and point.problem.reg == reg):
-                break
-        partners, before = np.exp(-point.sums.mean_log) / max(passes.shape), partners
-        enough = PARTNERS * (4 if passes.count > ENOUGH_PASSES else 1)
-        if spent or point.error > ERROR or partners < enough or partners > before / 1.5:
-            return point
-        reg /= min(partners / AIM, 9.0)
+    steps = iterates(meter, point, job.problem.with_reg(reg))
+    for _ in range(MOST_STEPS):
+        point = next(steps)[1]
+        job.remember(state_of(passes, point), {"reg": point.problem.reg})
+        if passes.count > MOST_PASSES:
+            break
+        if point.problem.reg != reg or point.error > ROUGH_ERROR:
+            continue
+        partners, enough = _partners(point), PARTNERS * (4 if passes.count > ENOUGH_PASSES else 1)
+        if enough < partners < before / 1.5:
+            reg, before = reg / min(2 * partners / PARTNERS, 27.0), partners
+            steps = iterates(meter, point, job.problem.with_reg(reg))
+        elif point.error <= ERROR:
+            break
+    return point
 
 
-def _runs(size: int) -> Array:
-    return np.asarray(np.arange(size) % -(-size // RUNS) < RUN)
-
-
-def _spread(costs: Array) -> float:
-    """The range of the costs that a plan might use, less what duals absorb at once."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        reduced = costs - costs.min(axis=1, keepdims=True).astype(np.float64)
-        reduced -= np.fmin.reduce(reduced, axis=0)
-    if not (values := reduced[(reduced > 0) & (reduced < np.inf)]).size:
-        return float(np.abs(costs[np.isfinite(costs)]).max(initial=0)) or 1.0
-    low, high = np.quantile(values, [0.05, 0.99]).tolist()
-    return min(high, 1e4 * low)
+def _partners(point: Iterate) -> float:
+    """The others that a point shares its mass with. On a much longer side each counts for more."""
+    short, long = sorted(map(len, point.potentials))
+    return (math.exp(-point.sums.mean_log) / long - 1) * max(long / (4 * short), 1)

@@ -149,7 +149,7 @@ def _kernel_sums(job: Job, variables: int) -> tuple[dict[str, Array], bool]:
         return job.resumed.arrays, job.resumed.scalars["forbids"]
     f, g = map(np.zeros, job.passes.shape)
     sums = measure(job.passes, Request(f, g, job.problem.reg, "screening"))
-    check_reachable(job.problem, sums)
+    check_reachable(job.problem, (sums.log_rows, sums.log_cols))
     state = {"log_r": sums.log_rows, "log_c": sums.log_cols, "x": np.zeros(variables)}
     job.remember(state, {"forbids": sums.forbids})
     return state, sums.forbids
@@ -158,7 +158,9 @@ def _kernel_sums(job: Job, variables: int) -> tuple[dict[str, Array], bool]:
 def _solve_unscreened(job: Job, init: tuple[Array, Array] | None) -> Solution:
     sums, stop, figures = converge(job, "screened", init)
     everything = Screen((np.ones(len(sums.f), bool), np.ones(len(sums.g), bool)), -np.inf, 0.0)
-    return job.finish(sums, stop, _describe(job.given, everything, job.outward(sums)), **figures)
+    return job.finish(
+        sums, stop, _describe(job.given, everything, sums.outward(job.passes)), **figures
+    )
 
 
 def _describe(problem: Problem, kept: Screen, sums: Sums) -> Screening:

@@ -1,6 +1,7 @@
 """Solving the transport problem on a sparse model of the plan, by Newton's method.
 
-The rows are always exact, or at the limit of their room, so the dual is a function of the columns' step y alone.
+The rows are always exact, or at the limit of their room, so the dual is a function of the
+columns' step y alone.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,6 +1,7 @@
 """A start from a solve on a sample of the cost."""
 
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,34 +27,50 @@ SAMPLE_STEPS = 40
 PARTNERS = 15.0  # columns that a row of the sample must still spread its mass over
 
 
-def from_sample(
-    passes: Passes, problem: Problem, meter: Meter, whole: Array | None
-) -> tuple[Problem, Array, Array]:
+class Sample(NamedTuple):
+    """A few hundred whole rows of the cost, and as many of its columns."""
+
+    lines: tuple[Array, Array]
+    counts: tuple[Array, Array]  # the points that each stands for
+    costs: Array
+    forbidden: float  # the share of them that was made merely dear
+
+    @classmethod
+    def of(cls, passes: Passes, problem: Problem, whole: Array | None) -> "Sample":
+        """`whole` is the cost, if the driver has it."""
+        (n, m), room = passes.shape, passes.engine.budget.returned // (3 * passes.dtype.itemsize)
+        size, weights = max(min(SAMPLE, room // m, int(np.sqrt(n * m)) // 8), 32), problem.weights
+        (rows, a), (cols, b) = (stratified(own, size, seed) for seed, own in enumerate(weights))
+        wanted, forbidden = np.isin(np.arange(n), rows), 0.0
+        costs = passes.entries(wanted, np.ones(m, bool)) if whole is None else whole[rows]
+        if not float(costs.max()) - float(costs.min()) <= WARM_SPREAD * problem.reg:
+            check_entries(costs, passes.names(0)[rows], passes.names(1))
+            costs, forbidden = _allow_all(costs, problem.reg)
+        with np.errstate(over="ignore"):
+            counts = (
+                np.minimum(a / weights[0][rows], 1e100),
+                np.minimum(b / weights[1][cols], 1e100),
+            )
+        return cls((rows, cols), counts, costs, forbidden)
+
+
+def from_sample(sample: Sample, problem: Problem, meter: Meter) -> tuple[Problem, Array, Array]:
     """The problem at a reg to start from, and potentials for it. Only g is of any use.
 
-    Solve on a few hundred rows and columns, and fit every column to those rows. `whole` is the
-    cost, if the driver has it.
+    Solve on the sampled rows and columns, and fit every column to those rows.
     """
-    (n, m), room = passes.shape, passes.engine.budget.returned // (3 * passes.dtype.itemsize)
-    sampler = meter.sampler
+    sampler, costs, m = meter.sampler, sample.costs, sample.costs.shape[1]
     assert sampler
-    size = max(min(SAMPLE, room // m, int(np.sqrt(n * m)) // 8), 32)
-    (rows, a), (cols, b) = (
-        stratified(weights, size, seed) for seed, weights in enumerate(problem.weights)
-    )
-    wanted = np.isin(np.arange(n), rows)
-    costs = passes.entries(wanted, np.ones(m, bool)) if whole is None else whole[rows]
-    if not float(costs.max()) - float(costs.min()) <= WARM_SPREAD * problem.reg:
-        check_entries(costs, passes.names(0)[rows], passes.names(1))
-        costs, forbidden = _allow_all(costs, problem.reg)
-        if forbidden > PATTERNED and sampler.slots:
-            meter.depth = DEEP
-
-    square = np.ascontiguousarray(costs[:, cols])
+    if sample.forbidden > PATTERNED and sampler.slots:
+        meter.depth = DEEP
+    picked = [problem.weights[k][sample.lines[k]] * sample.counts[k] for k in (0, 1)]
+    a, b = (picked[k] * (problem.weights[k].sum() / picked[k].sum()) for k in (0, 1))
+    square = np.ascontiguousarray(costs[:, sample.lines[1]])
     spread = _spread(square)
     reg = max(problem.reg, spread / WARM_SPREAD)
-    sample = problem.with_weights(a, b).with_reg(reg)
-    small = _solve_small(sample, square, max(reg, spread / COLD_SPREAD))
+    small = _solve_small(
+        problem.with_weights(a, b).with_reg(reg), square, max(reg, spread / COLD_SPREAD)
+    )
 
     log_a, log_b = problem.log_weights
     log_sums = measure(

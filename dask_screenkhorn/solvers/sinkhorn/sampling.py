@@ -17,17 +17,19 @@ from ...transport.sums import SketchRequest
 DENSITY, LEAST_DENSITY = 32, 4
 CROWD = 32  # workers' threads to each of the driver's, from which a pass is cheaper than its sketch
 ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows for two iterates
+MODEST_BYTES = 2**29
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 HIGHEST_RATE = 1e18
 SLOTS, FEWEST_SLOTS = 17, 4  # for each point and slope of a deep sketch
 
 
-def needs_of(problem: Problem, sketching: bool) -> Needs:
+def needs_of(problem: Problem, sketching: bool, *, modest: bool = False) -> Needs:
+    """A `modest` solve takes a thinner sketch where a dense one would be large."""
     size = ENTRY_BYTES * sum(map(len, problem.support)) * sketching
-    return Needs(
-        whole_lines=True, revisits=True, returned=(LEAST_DENSITY * size, 2 * DENSITY * size)
-    )
+    least, most = LEAST_DENSITY * size, 2 * DENSITY * size
+    most = max(least, min(most, MODEST_BYTES)) if modest else most
+    return Needs(whole_lines=True, revisits=True, returned=(least, most))
 
 
 def stratified(weights: Array, size: int, seed: int) -> tuple[Array, Array]:
@@ -62,13 +64,15 @@ class Sampler:
         self.stiff = False  # whether its problem needed the multilevel preconditioner
 
     @classmethod
-    def within(cls, passes: Passes) -> "Sampler":
-        """As dense as is useful, or as the memory budget allows."""
+    def within(cls, passes: Passes, lanes: int = 1) -> "Sampler":
+        """As dense as is useful, or as the memory budget allows when so many solves share it."""
         budget, points = passes.engine.budget, sum(passes.shape)
         crowded = budget.resources.threads > CROWD * local_threads()
         useful = DENSITY * (2 if passes.whole is None and not crowded else 1)
-        density = min(budget.returned // (ENTRY_BYTES * points), useful)
-        slots = min(budget.widest // (LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS)
+        density = min(budget.returned // (ENTRY_BYTES * points * lanes), useful)
+        slots = min(
+            budget.widest // (lanes * LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS
+        )
         return cls(passes.shape, density, slots if slots > FEWEST_SLOTS else 0)
 
     def calibrate(self, log_rows: Array) -> None:

@@ -25,7 +25,6 @@ from .start import begin
 from .verdict import Watch
 
 METHODS = ("screened", "classic")
-POOR_INIT = 0.5  # an error above which a sample gives a better start than `init` does
 
 
 @explains_pot_keywords
@@ -151,9 +150,4 @@ def first_iterate(
     if state := job.resumed:
         f, g = inward(0, state.arrays["f"]), inward(1, state.arrays["g"])
         return meter.at(problem.with_reg(state.scalars["reg"]), f, g)
-    if init:
-        point = meter.at(problem, inward(0, init[0]), inward(1, init[1]))
-        point = point if point.error < POOR_INIT else meter.settled(point)
-        if point.error < POOR_INIT or not meter.sampler:
-            return point
-    return begin(job.passes, meter, problem)
+    return begin(job.passes, meter, problem, init)

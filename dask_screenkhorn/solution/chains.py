@@ -1,0 +1,125 @@
+"""Several plans in a row, as between the time points of an experiment."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..io.arrays import finite_array
+from ..io.labels import carry_labelled, match
+from .groups import Groups, as_table
+from .mapping import features
+from .result import Result
+
+
+class Chain:
+    """A Markov chain from the first plan's sources to the last plan's targets.
+
+    Each method makes one pass for each entropic plan. Mass that reaches a point which the next
+    plan gives none ends there.
+
+    Attributes
+    ----------
+    solutions, shape
+        The plans, and the numbers of the first sources and of the last targets.
+    converged, marginal_error
+        Whether all the solves converged, and the sum of their errors.
+    """
+
+    def __init__(self, solutions: Iterable[Result[Any]]) -> None:
+        self.solutions = tuple(solutions) if isinstance(solutions, Iterable) else ()
+        if not (self.solutions and all(isinstance(own, Result) for own in self.solutions)):
+            raise ValueError("chain takes a list of one or more solutions, in order of time")
+        self._orders = [_meeting(k, *pair) for k, pair in enumerate(pairwise(self.solutions))]
+        self._ends = first, last = [self.solutions[k]._coupling.problem for k in (0, -1)]
+        self._labels, self.shape = (first.labels[0], last.labels[1]), (len(first.a), len(last.b))
+        self.converged = all(own.converged for own in self.solutions)
+        self.marginal_error = sum(own.marginal_error for own in self.solutions)
+
+    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+        """Where the mass x on the first sources ends up: their descendants. Its total is kept.
+
+        With `normalize`, x is instead a quantity, and each last target gets its ancestors' mean.
+        Shapes and labels are as for `Solution.push`.
+        """
+        carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
+        return carry_labelled(carry, x, self._labels, 1)
+
+    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+        """Where the mass y on the last targets came from: their ancestors. Its total is kept.
+
+        With `normalize`, each first source gets the mean of y over its descendants, which for
+        one-hot types is the probability of each fate.
+        """
+        carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
+        return carry_labelled(carry, y, self._labels, 0)
+
+    def transitions(
+        self,
+        source_labels: Any,
+        target_labels: Any,
+        normalize: str | None = "source",
+        *,
+        progress: bool | None = None,
+    ) -> Any:
+        """As `Solution.transitions`, with the mass of the first plan followed to the end."""
+        rows, cols = (
+            Groups.of(source_labels, self._ends[0], 0),
+            Groups.of(target_labels, self._ends[1], 1),
+        )
+
+        def masses() -> Array:
+            members = rows.codes[:, None] == np.arange(len(rows.names))
+            arrived = self._carry(
+                members * self.solutions[0].marginal_a[:, None], 1, False, progress
+            )
+            table = np.zeros((len(cols.names), len(rows.names)))
+            np.add.at(table, cols.codes, arrived)
+            return table.T
+
+        return as_table(masses, rows, cols, normalize)
+
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+        features(self._ends[1 - axis], values := finite_array(values, "yx"[axis]), axis)
+        for k in range(len(self.solutions))[:: 1 if axis else -1]:
+            solution = self.solutions[k]
+            if axis and k:
+                values = values[self._orders[k - 1]]
+            if not normalize:
+                marginal = solution.marginal_a if axis else solution.marginal_b
+                values = (values.T / np.where(marginal > 1e-290, marginal, np.inf)).T
+            values = solution._carry(values, axis, normalize, progress)
+            if k and not axis:
+                values = values[np.argsort(self._orders[k - 1])]
+        return np.asarray(values)
+
+    def __repr__(self) -> str:
+        sizes = " → ".join(
+            f"{n:,}" for n in (self.shape[0], *(own.shape[1] for own in self.solutions))
+        )
+        figures = f"converged={self.converged}, marginal_error={self.marginal_error:.3g}"
+        return f"Chain({sizes} points, {figures})"
+
+
+def chain(solutions: Iterable[Result[Any]]) -> Chain:
+    """Join plans of which each one's targets are the next one's sources, matched by label."""
+    return Chain(solutions)
+
+
+def _meeting(k: int, first: Result[Any], second: Result[Any]) -> Array:
+    """Where each of the second plan's sources is among the first one's targets."""
+    fault = f"plans {k} and {k + 1} do not meet"
+    if first.shape[1] != second.shape[0]:
+        raise ValueError(
+            f"{fault}: the one ends at {first.shape[1]:,} points, and the other starts from "
+            f"{second.shape[0]:,}. Give them in order of time"
+        )
+    ends, starts = first._coupling.problem.labels[1], second._coupling.problem.labels[0]
+    try:
+        order = match(ends, starts, f"plan {k}'s targets", "source") if ends and starts else None
+    except ValueError as error:
+        raise ValueError(f"{fault}: {error}") from None
+    return np.arange(first.shape[1]) if order is None else order

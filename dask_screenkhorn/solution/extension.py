@@ -1,0 +1,91 @@
+"""A plan's map at points that were not in its problem."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from ..arrays import Array
+from ..costs.coordinates import paired
+from ..costs.metrics import POOLED, whitened, whitening
+from ..costs.points import Points, read_points
+from ..engine.memory import Needs
+from ..io.arrays import is_a
+from ..io.labels import aligned
+from ..io.limits import check_rows
+from ..transport.offsets import restored
+from ..transport.operator import Operator
+from ..transport.pointcloud import PointCloud
+from ..transport.products import averages
+from .coupling import Coupling
+from .mapping import features
+
+
+def points_of(coupling: Coupling, purpose: str) -> Mapping[str, Any]:
+    """What the cost's `PointCloud` was made of."""
+    if not (points := coupling.cost.points):
+        raise ValueError(
+            f"{purpose} needs a cost that is computed from points, and this one is a matrix. "
+            "Solve with PointCloud(X, Y) as the cost"
+        )
+    return points
+
+
+def as_dense(points: Any) -> Array:
+    check_rows("a dense copy of the points", points.shape, 8)
+    return np.asarray(points.toarray() if issparse(points) else points, np.float64)
+
+
+def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) -> Any:
+    """A DataFrame of points gives one with the same index."""
+    given, read = points_of(coupling, "transform"), read_points(new, "X_new")
+    fitted = Points(given["X"], "the fitted X", given["columns"])
+    columns = given["columns"] if values is None else getattr(values, "columns", None)
+    values = aligned(values, coupling.problem.labels[1], "values", "target")
+    points = paired(fitted, read, given["metric"])[1].values
+    out = extended(
+        coupling, points, as_dense(given["Y"]) if values is None else values, 0, progress
+    )
+    if not is_a(new, "pandas", "DataFrame"):
+        return out
+    pd = sys.modules["pandas"]
+    return pd.DataFrame(out, new.index, columns) if out.ndim == 2 else pd.Series(out, new.index)
+
+
+def extended(
+    coupling: Coupling,
+    new: Any,
+    values: Any,
+    axis: int,
+    progress: bool | None,
+    like: Array | None = None,
+) -> Array:
+    """The mean of the other side's `values` at new points of side `axis`, in one pass over those.
+
+    Each point gets the entropic plan's row that it would have had with a negligible weight. Where
+    the cost was adjusted point by point, it is treated `like` that point of the problem.
+    """
+    given, problem = points_of(coupling, "transform"), coupling.problem
+    matrix, shape = features(problem, values, axis, "values")
+    sides, metric = [given["X"], given["Y"]], given["metric"]
+    sides[axis] = new
+    if metric in POOLED:  # with the variances that the solve had
+        centre, scaling = whitening(as_dense(given["X"]), as_dense(given["Y"]), metric)
+        sides, metric = [whitened(as_dense(own), centre, scaling) for own in sides], "euclidean"
+    cost = PointCloud(*sides, metric, scale=given["scale"])._cost()  # type: ignore[call-arg, misc]
+    for adjustment in coupling.cost.adjustments:
+        name = ("row_data", "col_data")[axis]
+        data: Any = getattr(adjustment, name)
+        cost = cost.adjusted(
+            adjustment if data is None else replace(adjustment, **{name: data[like]})
+        )
+    support = list(problem.support)
+    support[axis] = np.arange(cost.shape[axis])
+    potential = restored(coupling.potentials, coupling.offsets, problem.reg)[1 - axis]
+    needs = Needs(width=matrix.shape[1] + 1)
+    with Operator(cost, (support[0], support[1])).open(needs, progress, reorder=False) as passes:
+        out = averages(passes, potential, problem.reg, matrix, axis).values
+    return out.reshape(len(out), *shape)

@@ -1,0 +1,78 @@
+"""Gradients of the optimal value. At the optimum they need no derivative of the solver."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array
+from ..costs.metrics import METRICS, embed
+from ..costs.slopes import SLOPES, pulled_back
+from ..engine.memory import Needs
+from ..kernels.tiles import ROOT
+from ..transport.derivatives import point_gradients
+from ..transport.offsets import restored
+from ..transport.operator import Operator
+from ..transport.problem import BALANCED
+from ..transport.products import averages
+from .coupling import Coupling
+from .extension import as_dense, points_of
+
+DIFFERENTIABLE = (*METRICS, "minkowski", *(name for name in SLOPES if name not in METRICS))
+
+
+def of_weights(coupling: Coupling, axis: int, progress: bool | None) -> Array:
+    """At a point of zero weight it is the slope toward having some, which takes a partial pass."""
+    problem = coupling.problem
+    potentials = restored(coupling.potentials, coupling.offsets, reg := problem.reg)
+    (weights, others), rho = (problem.a, problem.b)[:: -1 if axis else 1], problem.rho[axis]
+    dual = problem.spread(axis, reg * (potentials[axis] - problem.log_weights[axis]), 0.0)
+    ratio = coupling.marginal(axis) / np.where(weights > 0, weights, 1)
+    if not weights.all():
+        support = list(problem.support)
+        support[axis] = empty = np.flatnonzero(weights == 0)
+        with Operator(coupling.cost, (support[0], support[1])).open(
+            Needs(), progress, reorder=False
+        ) as passes:
+            nothing = np.empty((len(support[1 - axis]), 0))
+            logs = averages(passes, potentials[1 - axis], reg, nothing, axis).log_sums
+        dual[empty] = np.minimum(
+            -reg * logs / (1 + reg / rho), 0 if axis == problem.capped else np.inf
+        )
+        ratio[empty] = np.exp(-dual[empty] / rho if rho < np.inf else np.minimum(logs, 0))
+    if problem.rho != BALANCED:
+        exact = dual + reg * (others.sum() - 1)
+        return np.asarray(
+            reg * (others.sum() - ratio) + rho * (1 - ratio) if rho < np.inf else exact
+        )
+    if problem.capped is not None:
+        return dual - reg * ratio if axis == problem.capped else dual
+    return np.asarray(dual - dual[np.isfinite(dual)].mean())
+
+
+def check_differentiable(metric: object) -> None:
+    if metric not in DIFFERENTIABLE:
+        which = "a metric that is a function" if callable(metric) else f"the metric {metric!r}"
+        raise ValueError(
+            f"{which} has no derivative here, so there is no gradient for points. Use one of "
+            f"{', '.join(DIFFERENTIABLE)}"
+        )
+
+
+def of_points(coupling: Coupling, progress: bool | None) -> tuple[Array, Array]:
+    """For the sources and for the targets, in one pass. The cost's divisor counts as a constant."""
+    given, problem = points_of(coupling, "a gradient for points"), coupling.problem
+    check_differentiable(metric := given["metric"])
+    X, Y = as_dense(given["X"]), as_dense(given["Y"])
+    kind, factor = METRICS.get(metric, (ROOT, 1.0))
+    x, y = embed(X, Y, metric)
+    if coupling.offsets:  # a tile must hold the distances themselves
+        potentials = restored(coupling.potentials, coupling.offsets, problem.reg)
+        operator = Operator(coupling.cost, problem.support)
+        coupling = replace(coupling, source=operator, potentials=potentials, offsets=None)
+    with coupling.passes(progress, 2 * x.shape[1]) as passes:
+        down, across = point_gradients(
+            passes, coupling.conditional(0), np.exp(coupling.log_marginals[0]),
+            (x[problem.support[0]], y[problem.support[1]]), SLOPES.get(metric, kind),
+            factor / given["scale"],
+        )  # fmt: skip
+    return pulled_back(metric, X, Y, (problem.spread(0, down, 0.0), problem.spread(1, across, 0.0)))

@@ -1,0 +1,1 @@
+"""Many histograms on one cost, which share each pass."""

@@ -1,0 +1,78 @@
+"""Sweeps for many histograms as matrix products, on a small kernel that does not underflow."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...transport.operator import Passes
+from ...transport.sums import Sums
+from ..sinkhorn.sweeps import SMALL
+from .mixing import Anderson
+
+WIDEST = 600.0  # in units of reg: the range of costs within which float64 holds every product
+MOST_SWEEPS, MEMORY = 500, 5
+
+
+def small_costs(passes: Passes) -> Array | None:
+    """All the entries, if the driver may hold them."""
+    if math.prod(passes.shape) > min(SMALL, passes.engine.budget.tile_limit):
+        return None
+    return passes.entries(*(np.ones(size, bool) for size in passes.shape))
+
+
+class Dense(NamedTuple):
+    """exp(-C/reg) = K exp(-shifts), by rows. Potentials have a row for each histogram."""
+
+    costs: Array
+    reg: float
+    K: Array
+    shifts: Array
+
+    @classmethod
+    def of(cls, costs: Array | None, reg: float) -> "Dense | None":
+        if costs is None or not np.isfinite(costs).all():
+            return None
+        logs = (least := costs.min(axis=1).astype(np.float64))[:, None] - costs
+        return (
+            cls(costs, reg, np.exp(logs / reg), least / reg) if logs.min() > -WIDEST * reg else None
+        )
+
+    def sweep(self, log_a: Array, g: Array) -> tuple[Array, Array]:
+        """The f that makes the rows exact, and the logs of the columns' sums without g."""
+        f = log_a - _log_product(g, self.K.T)
+        return f + self.shifts, _log_product(f, self.K)
+
+    def solve(self, log_a: Array, log_b: Array, tol: float) -> tuple[Array, list[Sums]]:
+        """Each problem's marginal error and sums, after as many sweeps as all need or may have."""
+        masses = np.exp(log_a).sum(axis=1, keepdims=True)
+        a, b, g = np.exp(log_a) / masses, np.exp(log_b) / masses, log_b
+        mixer, root, log_masses = Anderson(g, MEMORY), np.sqrt(b), np.log(masses)
+        for left in range(MOST_SWEEPS, -1, -1):
+            f, log_sums = self.sweep(log_a, g)
+            change = log_b - log_sums - g
+            errors = _dots(b, np.abs(np.expm1(np.minimum(-change, 300))))
+            if not left or (done := errors <= tol).all():
+                break
+            mixed = mixer.next(g + change, root * change, _dots(a, f - self.shifts) + _dots(b, g))
+            g = np.where(done[:, None], g, mixed if left > 1 else mixer.safe)
+        log_cols, v = g + log_sums, np.exp(g - g.max(axis=1, keepdims=True))
+        costs = _dots(a, (v @ (self.K * self.costs).T) / (v @ self.K.T))
+        logs = (
+            _dots(a, f)
+            + _dots(np.exp(log_cols - log_masses), g)
+            - costs / self.reg
+            - log_masses[:, 0]
+        )
+        parts = zip(f, g, log_a, log_cols, costs.tolist(), logs.tolist(), strict=True)
+        return errors, [Sums(*own, False) for own in parts]
+
+
+def _log_product(logs: Array, K: Array) -> Array:
+    tops = logs.max(axis=1, keepdims=True)
+    return np.asarray(np.log(np.exp(logs - tops) @ K) + tops)
+
+
+def _dots(x: Array, y: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", x, y))

@@ -1,0 +1,40 @@
+"""Histograms as the columns of a matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...io.arrays import finite_array
+from ...io.labels import SIDES, UNLABELLED, aligned
+
+LIGHTEST = 1e-30  # of the mass: what stands in for a weight of 0 where another histogram has some
+
+
+def read_histograms(value: Any, M: Any, axis: int) -> Array:
+    """One to a row. A vector gives one, and None a uniform one."""
+    name, size, labels = "AB"[axis], M.shape[axis], getattr(M, "_labels", UNLABELLED)[axis]
+    if value is None:
+        return np.full((1, size), 1 / size)
+    array = finite_array(aligned(value, labels, name, SIDES[axis]), name)
+    if array.ndim not in (1, 2) or len(array) != size or not array.size:
+        hint = "; it looks transposed" if array.shape[1:] == (size,) and array.size else ""
+        raise ValueError(
+            f"{name} must have a row for each of the {size} {SIDES[axis]}s and a column for each "
+            f"histogram, but has shape {array.shape}{hint}"
+        )
+    rows = np.array(array.reshape(size, -1).T, np.float64, order="C")
+    if (bad := (rows.min(axis=1) < 0) | ~(rows.sum(axis=1) > 0)).any():
+        raise ValueError(
+            f"column {np.argmax(bad)} of {name} has a negative weight, or none above 0"
+        )
+    return rows
+
+
+def mean_shares(histograms: Array) -> Array:
+    """Weights that are positive wherever any of these is."""
+    return np.asarray((histograms / histograms.sum(axis=1, keepdims=True)).mean(axis=0))
+
+
+def floored(histograms: Array) -> Array:
+    return np.where(histograms > 0, histograms, LIGHTEST * histograms.sum(axis=1, keepdims=True))

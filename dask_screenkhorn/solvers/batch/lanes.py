@@ -1,0 +1,52 @@
+"""One problem of a batch, solved step by step as `sinkhorn` would solve it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...solution.report import Stop
+from ...transport.problem import Problem
+from ..sinkhorn.dual import Iterate
+from ..sinkhorn.meter import Meter
+from ..sinkhorn.scaling import iterates
+from ..sinkhorn.steps import Steps
+from ..sinkhorn.verdict import Watch
+
+
+class Lane:
+    """It makes no pass until its first step. `start` gives its first iterate."""
+
+    def __init__(
+        self, problem: Problem, meter: Meter, start: Callable[[Problem, Meter], Iterate]
+    ) -> None:
+        self.problem, self._meter, self._start = problem, meter, start
+        self.watch = Watch(problem, meter, meter.tol, meter.passes.dtype.itemsize == 4)
+        self.history: list[dict[str, Any]] = []
+        self.best: Iterate | None = None  # at the problem's own reg
+        self.last: Iterate | None = None
+        self.stop: Stop | None = None
+        self._steps: Steps | None = None
+
+    def step(self) -> str:
+        """Take one, and name it."""
+        meter, problem = self._meter, self.problem
+        self._steps = self._steps or iterates(meter, self._start(problem, meter), problem)
+        name, point = next(self._steps)
+        self.last = point = point.without_sketch()
+        if point.problem.reg == problem.reg and not (self.best and self.best.error <= point.error):
+            self.best = point
+        self.stop = self.watch.verdict(point)
+        if not self.stop and self.best and self.best.error <= meter.tol:
+            self.stop = Stop.CONVERGED
+        if self.stop:
+            self._steps = None  # which frees its sketch
+        return name
+
+    def result(self) -> Iterate:
+        """The best iterate, which takes a pass if none has reached the problem's reg."""
+        if self.best:
+            return self.best
+        problem, last = self.problem, self.last
+        guess = (
+            problem.rescaled(*last.potentials, last.problem.reg) if last else problem.log_weights
+        )
+        return self._meter.balanced(problem, *guess, sketch=False)

@@ -1,0 +1,199 @@
+"""`sinkhorn_batch`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...costs.boxes import Boxes
+from ...errors import ConvergenceWarning
+from ...io.arguments import explains_pot_keywords, warn_caller
+from ...io.location import Options, PathLike
+from ...solution.report import Stop
+from ...solution.solution import Solution
+from ...transport.lockstep import Lockstep
+from ...transport.logs import log_sum
+from ...transport.operator import Operator
+from ...transport.problem import MASS_TOLERANCE, Problem, labelled, make_problem
+from ...transport.sums import Sums
+from ..job import Job, Task, running
+from ..loop import Loop, Standing, Take
+from ..settings import Callback, Settings
+from ..sinkhorn.dual import Iterate
+from ..sinkhorn.meter import Meter
+from ..sinkhorn.sample import Sample, from_sample
+from ..sinkhorn.sampling import Sampler, needs_of
+from ..sinkhorn.start import begin
+from .dense import Dense, small_costs
+from .histograms import floored, mean_shares, read_histograms
+from .lanes import Lane
+
+LANES, LANE_WIDTH = 32, 5  # problems that share a pass, and numbers that each holds for a point
+RESULT_BYTES = 96  # for each point of each problem
+
+
+@explains_pot_keywords
+def sinkhorn_batch(
+    A: Any,
+    B: Any,
+    M: Any,
+    reg: float,
+    *,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+    workdir: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+    callback: Callback | None = None,
+    storage_options: Options = None,
+) -> list[Solution]:
+    """`sinkhorn` for each pair of columns of A (n × k) and B (m × k), sharing each pass over M.
+
+    A vector, or None for uniform weights, serves every problem. An iteration is one step of up to
+    32 problems, and the `callback` gets the worst error. Each solution's `passes` are those of the
+    whole batch. The other arguments are as for `sinkhorn`.
+    """
+    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
+    M = settings.open(M)
+    weights = _paired(read_histograms(A, M, 0), read_histograms(B, M, 1))
+    union = labelled(make_problem(mean_shares(weights[0]), mean_shares(weights[1]), M, reg), A, B)
+    lanes, needs = min(count := len(weights[0]), LANES), needs_of(union, True)
+    needs = replace(
+        needs, width=LANE_WIDTH * lanes, driver=RESULT_BYTES * count * sum(M.shape),
+        returned=(lanes * needs.returned[0], lanes * needs.returned[1]),
+    )  # fmt: skip
+    with running(Task("sinkhorn", needs, identity=weights), M, union, settings) as job:
+        solutions = _Batch(job, weights).solve()
+    if failed := [k for k, own in enumerate(solutions) if not own.converged]:
+        warn_caller(
+            f"{len(failed)} of {count} problems did not converge. The first is number {failed[0]}, "
+            f"with the status {solutions[failed[0]].status}",
+            ConvergenceWarning,
+        )
+    return solutions
+
+
+def _paired(a: Array, b: Array) -> tuple[Array, Array]:
+    if len(a) != len(b) and min(len(a), len(b)) > 1:
+        raise ValueError(f"A has {len(a)} columns and B has {len(b)}; they must pair up")
+    totals = np.broadcast_arrays(a.sum(axis=1), b.sum(axis=1))
+    if (apart := ~np.isclose(totals[0], totals[1], MASS_TOLERANCE, 0)).any():
+        k = np.argmax(apart)
+        raise ValueError(
+            f"column {k} sums to {totals[0][k]:.9} in A and to {totals[1][k]:.9} in B, but "
+            "transport needs equal totals. Normalise each column"
+        )
+    return np.broadcast_to(a, (len(apart), a.shape[1])).copy(), b * (totals[0] / totals[1])[:, None]
+
+
+class _Batch:
+    """Every problem is solved on all the points that any of them has weight on."""
+
+    def __init__(self, job: Job, weights: tuple[Array, Array]) -> None:
+        self._job, self._given, self._shared = job, weights, Lockstep(job.passes)
+        self._weights = [floored(weights[k][:, job.passes.names(k)]) for k in (0, 1)]
+        self._swept: Sequence[Sums] = ()
+        self._errors = np.full(len(weights[0]), 4.0)  # the most that a plan can miss by
+        self._lanes: dict[int, Lane] = {}
+        self._sample: Sample | None = None
+        # Tiles that lie between boxes are not read, and each problem can skip other ones.
+        self._alone = isinstance(job.passes.bounds, Boxes)
+
+    def solve(self) -> list[Solution]:
+        job, lanes = self._job, self._lanes
+        stop = Loop(job, self._standing).run(self._iterate)
+        calls = [lane.result for lane in lanes.values()]
+        results = [x for k in range(0, len(calls), LANES) for x in self._each(calls[k : k + LANES])]
+        points, solutions = dict(zip(lanes, results, strict=True)), []
+        problems = [replace(job.given, a=a, b=b) for a, b in zip(*self._given, strict=True)]
+        operators = job.passes.within([own.support for own in problems])
+        for k, (problem, operator) in enumerate(zip(problems, operators, strict=True)):
+            if lane := lanes.get(k):
+                sums, error, history = points[k].sums, points[k].error, lane.history
+                own, deficit = lane.stop or stop, lane.watch.deficit
+            else:
+                sums, error, own, deficit = (
+                    self._swept[k],
+                    float(self._errors[k]),
+                    Stop.CONVERGED,
+                    0.0,
+                )
+                history = [job.history[-1] | {"iteration": 1, "step": "sweeps", "error": error}]
+            sums = _restricted(sums.outward(job.passes), job.operator, operator)
+            figures = {"measure": "marginal error", "error": error, "deficit": deficit}
+            solutions.append(job.solution(problem, operator, sums, own, history, None, figures))
+        return solutions
+
+    def _iterate(self, take: Take[None]) -> Stop:
+        job, passes, tol = self._job, self._job.passes, self._job.settings.tol
+        if dense := Dense.of(costs := small_costs(passes), job.problem.reg):
+            self._errors, self._swept = dense.solve(
+                np.log(self._weights[0]), np.log(self._weights[1]), tol
+            )
+        left = np.flatnonzero(~(self._errors <= tol)).tolist()
+        if left and not (dense or self._alone or job.resumed):
+            self._sample = Sample.of(passes, job.problem, costs)
+        for k in left:
+            sampler = Sampler.within(passes, min(len(left), LANES))
+            meter = Meter(passes if self._alone else self._shared, sampler, tol)
+            problem = job.problem.with_weights(*(own[k] for own in self._weights))
+            self._lanes[k] = Lane(problem, meter, partial(self._start, k))
+        if dense:
+            take("sweeps", None)
+        while active := [k for k in left if not self._lanes[k].stop][:LANES]:
+            names = self._each([self._lanes[k].step for k in active])
+            for k, name in zip(active, names, strict=True):
+                lane = self._lanes[k]
+                assert lane.last
+                self._errors[k] = lane.best.error if lane.best else 4.0
+                lane.history.append(
+                    job.entry(len(lane.history), name, lane.last.error, lane.last.problem.reg)
+                )
+            take(max(names, key=names.count), None)
+        return Stop.STALLED  # each lane has its own reason
+
+    def _each(self, calls: list[Callable[[], Any]]) -> list[Any]:
+        return [call() for call in calls] if self._alone else self._shared.together(calls)
+
+    def _start(self, k: int, problem: Problem, meter: Meter) -> Iterate:
+        passes, state = self._job.passes, self._job.resumed
+        if state and (reg := float(state.arrays["regs"][k])):
+            f, g = (passes.inward(axis, state.arrays[name][k]) for axis, name in enumerate("fg"))
+            return meter.at(problem.with_reg(reg), f, g)
+        if self._swept:
+            return meter.balanced(problem, self._swept[k].f, self._swept[k].g)
+        if self._alone:
+            return begin(passes, meter, problem)
+        if self._sample:
+            return meter.balanced(*from_sample(self._sample, problem, meter))
+        return meter.balanced(problem, *problem.log_weights)
+
+    def _standing(self, _: None) -> Standing:
+        job, state = self._job, dict[str, Array]()
+        if job.checkpoint:
+            state = {"f": np.zeros(self._weights[0].shape), "g": np.zeros(self._weights[1].shape)}
+            state["regs"] = np.zeros(len(self._errors))
+            for k, lane in self._lanes.items():
+                if lane.last:
+                    sums = lane.last.sums.outward(job.passes)
+                    state["f"][k], state["g"][k], state["regs"][k] = (
+                        sums.f,
+                        sums.g,
+                        lane.last.problem.reg,
+                    )
+        return Standing(float(self._errors.max()), job.problem.reg, state, {})
+
+
+def _restricted(sums: Sums, whole: Operator, part: Operator) -> Sums:
+    """The sums without the points that stood in for none. Their mass counts as skipped."""
+    if part is whole:
+        return sums
+    rows, cols = (np.isin(whole.support[k], part.support[k], kind="table") for k in (0, 1))
+    lost = log_sum(np.r_[sums.log_skipped, sums.log_rows[~rows], sums.log_cols[~cols]])
+    return replace(
+        sums, f=sums.f[rows], g=sums.g[cols], log_rows=sums.log_rows[rows],
+        log_cols=sums.log_cols[cols], log_skipped=lost,
+    )  # fmt: skip

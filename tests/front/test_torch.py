@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+
+import dask_screenkhorn as ds
+from dask_screenkhorn.torch import sinkhorn_loss
+
+
+def tensors(*shapes, dtype=torch.float64):
+    rng = np.random.default_rng(0)
+    return [
+        torch.tensor(rng.random(shape) + 0.2, dtype=dtype, requires_grad=True) for shape in shapes
+    ]
+
+
+@pytest.mark.parametrize("debias", [False, True])
+@pytest.mark.parametrize("unbalanced", [None, 0.5])
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean", "mahalanobis"])
+def test_gradients_match_finite_differences(metric, unbalanced, debias):
+    def loss(X, Y, a, b):
+        a, b = (a, b) if unbalanced else (a / a.sum(), b / b.sum())
+        options = {"metric": metric, "debias": debias, "unbalanced": unbalanced, "tol": 1e-12}
+        return 3 * sinkhorn_loss(X, Y, 0.3, a, b, **options)
+
+    given = tensors((5, 2), (4, 2), 5, 4)
+    assert torch.autograd.gradcheck(loss, given, eps=1e-5, atol=1e-7, rtol=1e-5, fast_mode=True)
+
+
+def test_its_values_are_the_library_s():
+    X, Y = tensors((30, 3), (20, 3))
+    x, y = X.detach().numpy(), Y.detach().numpy()
+    assert sinkhorn_loss(X, y, 0.1).item() == ds.sinkhorn_divergence(x, y, 0.1)
+    plain = ds.sinkhorn(None, None, ds.PointCloud(x, y), 0.1).value
+    assert sinkhorn_loss(x, Y, 0.1, debias=False).item() == plain
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_trains_in_the_type_given(dtype):
+    X, Y = tensors(40, 40, dtype=dtype)
+    Y, losses = Y.detach() + 1, []
+    optimiser = torch.optim.SGD([X], lr=10)
+    for _ in range(3):
+        optimiser.zero_grad()
+        (loss := sinkhorn_loss(X, Y, 0.05)).backward()
+        optimiser.step()
+        losses.append(loss.item())
+    assert loss.dtype == X.grad.dtype == dtype
+    assert losses[-1] < losses[0] / 10
+
+
+def test_a_function_needs_a_derivative_only_to_train_points():
+    X, Y = tensors((5, 2), (4, 2))
+    metric = lambda x, y: np.abs(x[:, None] - y).sum(-1)  # noqa: E731
+    with torch.no_grad():
+        assert sinkhorn_loss(X, Y, 0.3, metric=metric) > 0
+    with pytest.raises(ValueError, match="no derivative"):
+        sinkhorn_loss(X, Y, 0.3, metric=metric)

@@ -1,0 +1,158 @@
+"""`sinkhorn_batch` and `barycenter`."""
+
+import threading
+from unittest.mock import patch
+
+import numpy as np
+import ot
+import pandas as pd
+import pytest
+import zarr
+from scipy.spatial.distance import cdist
+
+import dask_screenkhorn as ds
+from dask_screenkhorn.engine.kept import Kept
+
+from .. import reference
+from ..reference import l1, marginal_error, plan_of, problem
+from ..support import counted, store, tiles
+
+
+def histograms(size, count, seed=0, empty=0.0):
+    rng = np.random.default_rng(seed)
+    weights = rng.lognormal(size=(size, count)) * (rng.random((size, count)) >= empty)
+    return weights / weights.sum(axis=0)
+
+
+@pytest.mark.parametrize(
+    ("reg", "entries"), [(0.05, 10**6), (0.002, 10**6), (0.001, 10**6), (0.02, 500)]
+)
+@pytest.mark.parametrize("empty", [0, 0.4])
+def test_each_solution_is_that_of_its_own_problem(reg, entries, empty, tmp_path):
+    M, A, B = problem(50, 40)[2], 3 * histograms(50, 4, 0, empty), 3 * histograms(40, 4, 1, empty)
+    with tiles(entries):
+        found = ds.sinkhorn_batch(A, B, path := store(tmp_path / "M", M, (20, 20)), reg, tol=1e-9)
+    for own, a, b in zip(found, A.T, B.T, strict=True):
+        plan, alone = plan_of(own, M), ds.sinkhorn(a, b, M, reg, tol=1e-10)
+        assert own.converged
+        assert marginal_error(plan, a, b) <= own.marginal_error + 1e-12 <= 1.01e-9
+        assert l1(plan, plan_of(alone, M)) < 1e-6
+        assert (own.value, own.entropy) == pytest.approx((alone.value, alone.entropy), rel=1e-6)
+    found[2].save(tmp_path / "r")
+    np.testing.assert_allclose(
+        ds.load(tmp_path / "r").pull(B), plan_of(found[2], M) @ B, atol=1e-12
+    )
+    zarr.open_array(path, mode="r+")[...] = 2 * M
+    with pytest.raises(ValueError, match="fingerprint"):
+        found[1].pull(B)
+
+
+def test_problems_share_their_reads(tmp_path):
+    M, A = problem(1500, 1500)[2].astype(np.float32), histograms(1500, 8)
+    array, reads = counted(store(tmp_path / "M", M, (500, 500), compressors=None))
+    alone = ds.sinkhorn(A[:, 0], None, array, 0.01)
+    reads.clear()
+    found = ds.sinkhorn_batch(A, None, array, 0.01)
+    assert len(reads) / 9 <= found[0].passes <= 2 * alone.passes
+    assert all(marginal_error(plan_of(x, M), x.a, x.b) < 1.01e-4 for x in found)
+
+
+@pytest.mark.parametrize("width", [2, 8])
+def test_many_problems_on_points(width, scheduler):
+    X, Y = np.random.default_rng(0).random((2, 1500, width))
+    found = ds.sinkhorn_batch(None, histograms(1500, 3, empty=0.3), ds.PointCloud(X, Y), 0.02)
+    M = cdist(X, Y, "sqeuclidean")
+    assert all(marginal_error(plan_of(x, M), x.a, x.b) < 1.01e-4 for x in found)
+
+
+def test_more_problems_than_share_a_pass_stop_and_resume(tmp_path):
+    M, A, state = problem(30, 30)[2], histograms(30, 40), tmp_path / "state"
+    M[0, 0] = np.inf
+    with pytest.warns(ds.ConvergenceWarning, match="40 of 40.*max_iter"):
+        early = ds.sinkhorn_batch(A, None, M, 0.02, max_iter=1, tol=1e-10, checkpoint=state)
+    for own in (early[0], early[-1]):
+        assert own.marginal_error == pytest.approx(marginal_error(plan_of(own, M), own.a, own.b))
+    found = ds.sinkhorn_batch(A, None, M, 0.02, tol=1e-10, checkpoint=state)
+    assert l1(plan_of(found[-1], M), reference.sinkhorn(A[:, -1], found[-1].b, M, 0.02)) < 1e-8
+    with pytest.raises(ValueError, match="another problem"):
+        ds.sinkhorn_batch(A[:, ::-1], None, M, 0.02, checkpoint=state)
+
+
+def test_a_failed_pass_leaves_no_thread_waiting():
+    def lanes():
+        return [own for own in threading.enumerate() if "lane" in own.name]
+
+    def metric(x, y):
+        if lanes():
+            raise KeyError("in a pass")
+        return cdist(x, y)
+
+    X = np.random.default_rng(0).random((60, 2))
+    cloud = ds.PointCloud(X, X, metric)
+    with tiles(400), patch.object(Kept, "choose"), pytest.raises(KeyError, match="in a pass"):
+        ds.sinkhorn_batch(histograms(60, 8), None, cloud, 0.1)
+    assert not lanes()
+
+
+def test_histograms_are_matched_by_label():
+    M, A = pd.DataFrame(problem(3, 2)[2], [*"xyz"]), pd.DataFrame(histograms(3, 2), [*"zyx"])
+    found = ds.sinkhorn_batch(A, None, M, 0.1)
+    assert found[1].a.tolist() == A[1][::-1].tolist()
+    assert found[1].labels[0].tolist() == [*"xyz"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda A, M: ds.sinkhorn_batch(A.T, None, M, 1), "transposed"),
+        (lambda A, M: ds.sinkhorn_batch(A, A[:, :2], M, 1), "pair up"),
+        (lambda A, M: ds.sinkhorn_batch(A * [1, 2, 1], None, M, 1), "column 1 sums to 2"),
+        (lambda A, M: ds.sinkhorn_batch(A * [1, 1, 0], None, M, 1), "column 2 of A"),
+        (lambda A, M: ds.sinkhorn_batch(A, None, M * np.nan, 1), "is NaN"),
+        (lambda A, M: ds.barycenter(A * [1, 2, 1], M, 1), "equal totals"),
+        (lambda A, M: ds.barycenter(A, M, 1, [1, 1]), "weights must be 3 numbers"),
+        (lambda A, M: ds.barycenter(A, M * np.inf, 1), "forbidden"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(histograms(5, 3), np.ones((5, 5)))
+
+
+def bumps(size, centres, width=0.04):
+    x = np.linspace(0, 1, size)
+    A = np.exp(-(((x[:, None] - centres) / width) ** 2) / 2)
+    return x, A / A.sum(axis=0), (x[:, None] - x) ** 2
+
+
+@pytest.mark.parametrize("weights", [None, [0.2, 0.5, 0.3]])
+@pytest.mark.parametrize("form", ["matrix", "rows", "tiles"])
+def test_the_barycentre_is_pot_s(weights, form, tmp_path):
+    _, A, M = bumps(60, [0.2, 0.5, 0.9], 0.1)
+    shares = None if weights is None else np.array(weights)
+    expected = ot.barycenter(A, M, 0.01, shares, "sinkhorn_log", stopThr=1e-12)
+    with tiles(10**6 if form == "matrix" else 1800):
+        cost = store(tmp_path / "M", M, (30, 30)) if form == "tiles" else M
+        found = ds.barycenter(2 * A, cost, 0.01, weights, tol=1e-8)
+    assert found.converged
+    assert l1(found.weights, 2 * expected) < 1e-6
+
+
+def test_a_barycentre_at_a_small_reg_is_the_bump_between():
+    x, A, M = bumps(200, [0.2, 0.8])
+    A[A < 1e-9] = 0
+    found = ds.barycenter(A / A.sum(axis=0), M, 2e-5, [3, 1])
+    assert l1(found.weights, bumps(200, [0.35])[1][:, 0]) < 0.02
+    assert found.weights @ x == pytest.approx(0.35, abs=1e-3)
+
+
+def test_a_barycentre_on_other_points_stops_and_resumes(scheduler, tmp_path):
+    x, A, _ = bumps(1500, [0.3, 0.7])
+    y = np.random.default_rng(0).permutation(np.linspace(0, 1, 1450))
+    cost, options = ds.PointCloud(x, y), {"checkpoint": tmp_path / "state"}
+    with pytest.warns(ds.ConvergenceWarning, match="max_iter"):
+        early = ds.barycenter(A, cost, 0.02, max_iter=2, **options)
+    found = ds.barycenter(A, cost, 0.02, **options)
+    assert early.marginal_error > 1e-4 >= found.marginal_error
+    assert found.history[:2] == early.history
+    assert found.weights @ y == pytest.approx(0.5, abs=1e-3)

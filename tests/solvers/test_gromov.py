@@ -1,0 +1,108 @@
+"""`gromov_wasserstein`, against POT and the definition."""
+
+import numpy as np
+import ot
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+
+import dask_screenkhorn as ds
+
+from ..reference import l1
+from ..support import store, tiles
+
+rng = np.random.default_rng(0)
+X, Y = rng.random((30, 2)) ** 2 + 5, rng.random((24, 3)) ** 2
+A, B, M = rng.dirichlet(np.full(30, 5)), rng.dirichlet(np.full(24, 5)), rng.random((30, 24))
+C1, C2 = cdist(X, X, "sqeuclidean"), cdist(Y, Y, "sqeuclidean")
+
+
+def energy(plan):
+    return np.einsum("ikjl,ij,kl", (C1[:, :, None, None] - C2) ** 2, plan, plan)
+
+
+@pytest.mark.parametrize("alpha", [1, 0.6])
+@pytest.mark.parametrize("start", [None, "dense", "result"])
+def test_it_agrees_with_pot_from_the_same_start(alpha, start):
+    first = start and ds.emd(A, B, np.random.default_rng(1).random((30, 24)))
+    G0 = first and first.plan.toarray()
+    expected = ot.gromov.entropic_fused_gromov_wasserstein(
+        M,
+        C1,
+        C2,
+        A,
+        B,
+        epsilon=0.03,
+        alpha=alpha,
+        G0=G0,
+        tol=1e-11,
+        stopThr=1e-13,
+        numItermax=10**5,
+    )
+    found = ds.gromov_wasserstein(
+        X, Y, 0.03, A, B, M=M if alpha < 1 else None, alpha=alpha, tol=1e-9,
+        init=G0 if start == "dense" else first,
+    )  # fmt: skip
+    plan = found.plan.compute()
+    assert l1(plan, expected) < 1e-6
+    linear = alpha * energy(plan) + (1 - alpha) * (plan * M).sum()
+    assert found.value_linear == pytest.approx(linear, rel=1e-9)
+    assert found.value == pytest.approx(
+        linear + 0.03 * (plan * np.log(plan / np.outer(A, B))).sum()
+    )
+    assert found.status.startswith("converged")
+    assert "local" in found.status
+
+
+def test_it_finds_a_cloud_again_in_more_dimensions(scheduler):
+    rng = np.random.default_rng(0)
+    x = (rng.random((1600, 2)) ** 2 * [2, 1]).astype(np.float32)
+    order, turn = rng.permutation(1600), np.linalg.qr(rng.normal(size=(5, 2)))[0]
+    found = ds.gromov_wasserstein(x, (x @ turn.T + 3)[order].astype(np.float32), 0.02, tol=1e-3)
+    assert np.median(np.linalg.norm(found.pull(x[order], normalize=True) - x, axis=1)) < 0.03
+
+
+@pytest.mark.parametrize("alpha", [1, 0.5])
+def test_it_stops_resumes_and_is_saved(alpha, tmp_path):
+    a, names = np.r_[0, A[1:]] / A[1:].sum(), [f"x{k}" for k in range(30)]
+    cost = store(tmp_path / "M", M, (8, 8)) if alpha < 1 else None
+    options = {"M": cost, "alpha": alpha, "tol": 1e-8}
+    with tiles(200), pytest.warns(ds.ConvergenceWarning, match="max_iter.*local"):
+        ds.gromov_wasserstein(
+            X, Y, 0.03, a, B, max_iter=2, checkpoint=tmp_path / "state", **options
+        )
+    found = ds.gromov_wasserstein(
+        pd.DataFrame(X, names), Y, 0.03, a, B, checkpoint=tmp_path / "state", **options
+    )
+    whole = ds.gromov_wasserstein(X[1:], Y, 0.03, a[1:], B, **options | {"M": cost and M[1:]})
+    found.save(tmp_path / "r")
+    loaded = ds.load(tmp_path / "r")
+    assert l1(loaded.plan[1:], whole.plan) < 1e-5
+    assert (loaded.value, loaded.labels[0].tolist()) == (found.value, names)
+    for use in (loaded.cost_bounds, lambda: loaded.gradient("X"), lambda: loaded.transform(X)):
+        with pytest.raises(ValueError, match="depends on the plan"):
+            use()
+    with pytest.raises(ValueError, match="another problem"):
+        ds.gromov_wasserstein(2 * X, Y, 0.03, a, B, checkpoint=tmp_path / "state", **options)
+
+
+def test_forbidden_pairs_that_allow_no_plan():
+    forbidden = np.where(np.arange(30)[:, None] < 20, np.where(np.arange(24) < 3, M, np.inf), M)
+    with pytest.warns(ds.ConvergenceWarning, match="infeasible"):
+        assert not ds.gromov_wasserstein(X, Y, 0.1, M=forbidden, alpha=0.5).converged
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"M": M}, "go together"),
+        ({"alpha": 0.5}, "go together"),
+        ({"M": M, "alpha": 2}, "from 0 to 1"),
+        ({"M": M.T, "alpha": 0.5}, "M has shape"),
+        ({"init": M.T}, "init must be a plan of shape"),
+        ({"a": B}, "a has shape"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(ValueError, match=message):
+        ds.gromov_wasserstein(X, Y, 0.1, **options)
