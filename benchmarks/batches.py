@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from bisect import bisect_left
 
 import numpy as np
 import ot
@@ -18,14 +19,19 @@ def histograms(size, count):
 
 
 def pot(a, B, M, reg):
-    """Its time for the fewest sweeps, in tens, that bring every error within `TOL`."""
+    """Its time for the fewest sweeps that bring every error within `TOL`."""
     K = np.exp(-M / reg)
-    for sweeps in range(10, 10_000, 10):
-        options = {"numItermax": sweeps, "stopThr": 0, "warn": False, "log": True}
-        u, v = (ot.sinkhorn(a, B, M, reg, **options)[1][name] for name in "uv")
-        if np.abs(v * (K.T @ u) - B).sum(axis=0).max() <= TOL:
-            return timed(lambda options=options: ot.sinkhorn(a, B, M, reg, **options), 10)[0]
-    raise AssertionError("POT did not converge")
+
+    def solve(sweeps):
+        return ot.sinkhorn(a, B, M, reg, numItermax=sweeps, stopThr=0, warn=False, log=True)[1]
+
+    def suffice(sweeps):
+        log = solve(sweeps)
+        return np.abs(log["v"] * (K.T @ log["u"]) - B).sum(axis=0).max() <= TOL
+
+    sweeps = bisect_left(range(2048), True, 1, key=suffice)
+    assert suffice(sweeps)
+    return timed(lambda: solve(sweeps), 10)[0]
 
 
 def small():

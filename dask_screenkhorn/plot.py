@@ -1,4 +1,4 @@
-"""Pictures of a `Solution`. They need matplotlib: the `plot` extra."""
+"""Pictures of a result. They need matplotlib: the `plot` extra."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from .arrays import Array
 from .io.arguments import count
 from .solution.result import Result
 
-__all__ = ["convergence", "marginals", "plan"]
+__all__ = ["convergence", "marginals", "plan", "transitions"]
 
-MOST_MARKERS = 20_000
+MOST_MARKERS, MOST_NUMBERS = 20_000, 150
 
 
 def convergence(solution: Result[Any], ax: Axes | None = None, **style: Any) -> Axes:
@@ -84,6 +84,21 @@ def plan(
     shown = ax.imshow(image, colours, norm, aspect="auto", extent=extent, interpolation="nearest")
     ax.figure.colorbar(shown, ax=ax, label="mass in a pixel")
     ax.set(xlabel="target", ylabel="source", xlim=(0, m), ylim=(n, 0))
+    return ax
+
+
+def transitions(table: Any, ax: Axes | None = None) -> Axes:
+    """A table from `transitions` as a heat map, with its numbers if it is small."""
+    ax, values = ax or plt.subplots(layout="constrained")[1], np.asarray(table, np.float64)
+    shown = ax.imshow(values, "Blues", vmin=0, aspect="auto")
+    ax.figure.colorbar(shown, ax=ax)
+    for (i, j), value in np.ndenumerate(values if values.size <= MOST_NUMBERS else []):
+        colour = "white" if value > values.max() / 2 else "black"
+        ax.text(j, i, f"{value:.2f}", ha="center", va="center", color=colour)
+    for axis, names in ((ax.yaxis, table.index), (ax.xaxis, table.columns)):
+        axis.set_ticks(range(len(names)), [str(name) for name in names], parse_math=False)
+        axis.set_label_text(str(names.name or ""), parse_math=False)
+    ax.tick_params("x", labelrotation=90 * (values.shape[1] > 6))
     return ax
 
 

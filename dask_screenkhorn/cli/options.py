@@ -134,6 +134,8 @@ def print_json(values: dict[str, Any]) -> None:
     def strict(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: strict(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return [strict(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     click.echo(json.dumps(strict(values), indent=2))

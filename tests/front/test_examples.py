@@ -80,9 +80,9 @@ def test_digits_sweeps_all_of_a_file(run, tmp_path):
 
 def test_cells_recovers_simulated_growth(run):
     (rows,) = run("cells.py")
-    assert all(int(row[row["Day 0 → 1"]].rstrip("%")) > 80 for row in rows)
-    dwindling, growing, steady = (float(row["Relative growth"]) for row in rows)
-    np.testing.assert_allclose([dwindling / steady, growing / steady], [0.3, 3], rtol=0.2)
+    assert all(int(row[row["Day 0 → 2"]].rstrip("%")) > 80 for row in rows)
+    dwindling, growing, steady = (float(row["Share of descendants"].rstrip("%")) for row in rows)
+    np.testing.assert_allclose([dwindling / steady, growing / steady], [0.25, 4], rtol=0.2)
 
 
 def test_cells_takes_the_days_asked_for(run, tmp_path):
@@ -90,6 +90,24 @@ def test_cells_takes_the_days_asked_for(run, tmp_path):
     days, types = np.repeat([1, 2, 3], 10), np.repeat(["stem", "skin", "nerve"], 10)
     np.savez(path, wot_pca=points, wot_day=days, wot_cell_type=types)
     ((row,),) = run("cells.py", path, "--days", 1, 2)
-    assert row == {"Day 1 → 2": "stem", "Cells": "10", "Relative growth": "1.00", "skin": "100%"}
+    assert row == {"Day 1 → 2": "stem", "Share of descendants": "100%", "skin": "100%"}
     with pytest.raises(SystemExit):
         run("cells.py", path, "--days", 1, 4)
+
+
+def test_two_views_are_aligned(run):
+    (rows,) = run("two_views.py")
+    assert float(rows[-1]["Closer than the true partner"].rstrip("%")) < 5
+
+
+def test_airports_are_assigned_by_name(run, tmp_path):
+    cities, airports = tmp_path / "cities.csv", tmp_path / "airports.csv"
+    cities.write_text("name,pop,lat,lon\nAda ,5,40,-100\nBly,9,40,-101\n=Cy,2,40,-109\n")
+    airports.write_text("iata,lat,long\nEEE,40,-100\nWWW,40,-110\nFAR,20,-80\n")
+    (rows,) = run("airports.py", cities, airports, "--capacity", 2)
+    assert [(row["City"], row["Airport"]) for row in rows] == [
+        ("Bly", "EEE"),
+        ("Ada", "EEE"),
+        ("=Cy", "WWW"),
+    ]
+    assert [row["km"] for row in rows] == ["85", "0", "85"]

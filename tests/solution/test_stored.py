@@ -151,3 +151,42 @@ def test_stores_of_format_version_1_still_open(tmp_path, solver):
     resumed = SOLVERS[solver](None, None, cost, 0.25, tol=1e-10, checkpoint=state)
     assert resumed.history[:1] == earlier
     assert l1(resumed.plan, plan) < 1e-8
+
+
+@pytest.mark.parametrize("form", ["memory", "zarr", "cloud"])
+def test_a_sparse_result_needs_no_cost_but_knows_its_own(form, tmp_path):
+    cost = {"memory": M, "zarr": store(tmp_path / "m", M, (8, 8)), "cloud": ds.PointCloud(A, B)}[
+        form
+    ]
+    (found := ds.emd(A, 2 * B, cost, at_most="target")).save(tmp_path / "r")
+    ds.load(tmp_path / "r", cost)
+    with pytest.raises(ValueError, match="fingerprint"):
+        ds.load(tmp_path / "r", M + 1)
+    shutil.rmtree(tmp_path / "m")
+    loaded = ds.load(tmp_path / "r")
+    assert (loaded.summary(), repr(loaded)) == (found.summary(), repr(found))
+    assert loaded.pairs().equals(found.pairs())
+    np.testing.assert_array_equal(np.r_[loaded.duals], np.r_[found.duals])
+
+
+def test_results_of_format_version_3_still_open(tmp_path):
+    """The fixtures are as that version wrote them. Never write them again."""
+    folder = Path(shutil.copytree(FIXTURES / "v3", tmp_path / "v3"))
+    x, y = np.array([0.0, 1, 2, 6]), np.array([0.0, 3, 9])
+    cost, a, b = (x[:, None] - y) ** 2, np.ones(4), np.array([1.0, 2, 2])
+    found = ds.load(folder / "assign-result")
+    assert found.pairs().values.tolist() == [
+        ["w", 0, 1, 0],
+        ["x", 1, 1, 4],
+        ["y", 1, 1, 1],
+        ["z", 2, 1, 9],
+    ]
+    assert (found.assignment.tolist(), found.converged) == ([0, 1, 1, 2], True)
+    assert found.cost_bounds() == pytest.approx((14, 14))
+    found = ds.load(folder / "capped-result")
+    assert l1(found.plan, reference.capped_sinkhorn(a, b, cost, 2.0)) < 1e-8
+    assert found.marginal_error < 1e-9
+    fused = ds.gromov_wasserstein(x, y, 500.0, M=cost, alpha=0.5, tol=1e-10)
+    assert l1(ds.load(folder / "fused-result", cost).plan, fused.plan) < 1e-8
+    resumed = ds.emd(a, b, cost, at_most="target", checkpoint=folder / "emd-checkpoint")
+    assert (resumed.value, resumed.n_iter > 1) == (14, True)

@@ -65,8 +65,10 @@ class Dense(NamedTuple):
             - costs / self.reg
             - log_masses[:, 0]
         )
-        parts = zip(f, g, log_a, log_cols, costs.tolist(), logs.tolist(), strict=True)
-        return errors, [Sums(*own, False) for own in parts]
+        parts = zip(
+            f, g, log_a, log_cols, costs.tolist(), logs.tolist(), [False] * len(f), strict=True
+        )
+        return errors, [Sums(*own) for own in parts]
 
 
 def _log_product(logs: Array, K: Array) -> Array:
