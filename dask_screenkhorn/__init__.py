@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .solvers.batch.solver import sinkhorn_batch
     from .solvers.divergence import sinkhorn_divergence
     from .solvers.exact.solver import assign, emd
-    from .solvers.gromov import gromov_wasserstein
+    from .solvers.gromov.solver import gromov_wasserstein
     from .solvers.screenkhorn.solver import screenkhorn
     from .solvers.sinkhorn.solver import sinkhorn
     from .transport.gibbs import gibbs_kernel
@@ -67,7 +67,7 @@ _HOMES = {
     "chain": "solution.chains",
     "emd": "solvers.exact.solver",
     "gibbs_kernel": "transport.gibbs",
-    "gromov_wasserstein": "solvers.gromov",
+    "gromov_wasserstein": "solvers.gromov.solver",
     "load": "solution.loading",
     "open_cost": "costs.opening",
     "screenkhorn": "solvers.screenkhorn.solver",

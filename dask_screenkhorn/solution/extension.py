@@ -75,7 +75,7 @@ def extended(
     if metric in POOLED:  # with the variances that the solve had
         centre, scaling = whitening(as_dense(given["X"]), as_dense(given["Y"]), metric)
         sides, metric = [whitened(as_dense(own), centre, scaling) for own in sides], "euclidean"
-    cost = PointCloud(*sides, metric, scale=given["scale"])._cost()  # type: ignore[call-arg, misc]
+    cost = PointCloud(sides[0], sides[1], metric, scale=given["scale"])._cost()
     for adjustment in coupling.cost.adjustments:
         name = ("row_data", "col_data")[axis]
         data: Any = getattr(adjustment, name)

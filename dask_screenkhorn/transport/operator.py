@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,9 @@ from ..engine.fingerprints import Fingerprint
 from ..engine.gathered import Gathered
 from ..engine.kept import Kept
 from ..engine.memory import MemoryBudget, Needs
-from ..engine.passes import WHOLE, Pass, Results, Side, summed
+from ..engine.passes import Pass, Results, Side
 from ..engine.runner import LocalRunner, Runner
-from ..kernels.hashing import digest
-from ..kernels.tiles import Tile, dense, subtile
+from ..kernels.tiles import Tile
 from .offsets import Offsets
 from .problem import Problem
 from .skipping import Negligible, Skipped, choose
@@ -142,19 +141,6 @@ def _nothing(tile: Tile, rows: Side, cols: Side) -> Results:
     return {}
 
 
-def _digests(supports: list[tuple[Array, Array]], tile: Tile, rows: Side, cols: Side) -> Results:
-    """They add up modulo 2**64, as these integers do."""
-    found, values = np.zeros(len(supports), np.uint64), dense(tile)
-    for k, (down, across) in enumerate(supports):
-        i, j = (
-            np.flatnonzero(np.isin(rows.index, down)),
-            np.flatnonzero(np.isin(cols.index, across)),
-        )
-        corner = down.searchsorted(rows.index[0]), across.searchsorted(cols.index[0])
-        found[k] = digest(dense(subtile(values, i, j)), *corner) % 2**64  # type: ignore[arg-type]
-    return {"own": found}
-
-
 class Passes:
     """An operator at work on one scheduler. Its vectors are in its own order of the points."""
 
@@ -258,20 +244,6 @@ class Passes:
         """Take or check the cost's fingerprint, with a pass if nothing else can tell."""
         if self.engine.fingerprint.pending:
             self.run(Pass("verify", _nothing, {}))
-
-    def within(self, supports: list[tuple[Array, Array]]) -> list[Operator]:
-        """An operator on each of these parts of the support. Their fingerprints share one pass."""
-        whole, cost = self.operator, self.operator.cost
-        parts = [k for k, own in enumerate(supports) if tuple(map(len, own)) != self.shape]
-        digests = [0] * len(parts)
-        if parts and not cost.source.identity:
-            visit = partial(_digests, [supports[k] for k in parts])
-            with self.beside(whole.support, Cost(cost.source)) as raw:
-                digests = raw.run(Pass("verify", visit, {"own": summed(WHOLE)}))["own"].tolist()
-        operators = [whole] * len(supports)
-        for k, own in zip(parts, digests, strict=True):
-            operators[k] = Operator(cost, supports[k], cost.fingerprint(own))
-        return operators
 
     def entries(self, rows: Array, cols: Array) -> Array:
         """The costs at two masks, on the driver. If it holds the source, it asks no worker.

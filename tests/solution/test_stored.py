@@ -184,7 +184,7 @@ def test_results_of_format_version_3_still_open(tmp_path):
     assert (found.assignment.tolist(), found.converged) == ([0, 1, 1, 2], True)
     assert found.cost_bounds() == pytest.approx((14, 14))
     found = ds.load(folder / "capped-result")
-    assert l1(found.plan, reference.capped_sinkhorn(a, b, cost, 2.0)) < 1e-8
+    assert l1(found.plan, ds.sinkhorn(a, b, cost, 2.0, at_most="target", tol=1e-11).plan) < 1e-8
     assert found.marginal_error < 1e-9
     fused = ds.gromov_wasserstein(x, y, 500.0, M=cost, alpha=0.5, tol=1e-10)
     assert l1(ds.load(folder / "fused-result", cost).plan, fused.plan) < 1e-8

@@ -17,6 +17,7 @@ from ...solution.solution import Solution
 from ...transport.lockstep import Lockstep
 from ...transport.logs import log_sum
 from ...transport.operator import Operator
+from ...transport.parts import operators_within
 from ...transport.problem import MASS_TOLERANCE, Problem, labelled, make_problem
 from ...transport.sums import Sums
 from ..job import Job, Task, running
@@ -109,7 +110,7 @@ class _Batch:
         results = [x for k in range(0, len(calls), LANES) for x in self._each(calls[k : k + LANES])]
         points, solutions = dict(zip(lanes, results, strict=True)), []
         problems = [replace(job.given, a=a, b=b) for a, b in zip(*self._given, strict=True)]
-        operators = job.passes.within([own.support for own in problems])
+        operators = operators_within(job.passes, [own.support for own in problems])
         for k, (problem, operator) in enumerate(zip(problems, operators, strict=True)):
             if lane := lanes.get(k):
                 sums, error, history = points[k].sums, points[k].error, lane.history

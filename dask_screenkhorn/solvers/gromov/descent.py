@@ -1,122 +1,36 @@
-"""Entropic Gromov-Wasserstein: warm-started solves, each on the cost that the last implies."""
+"""Warm-started entropic solves, each on the cost that the last plan implies."""
 
 from dataclasses import replace
 from itertools import islice
-from numbers import Real
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
-from ..arrays import Array
-from ..costs.cost import Cost
-from ..costs.points import read_points
-from ..io.arguments import explains_pot_keywords
-from ..io.arrays import finite_array
-from ..io.labels import UNLABELLED, Labels, are_named
-from ..io.location import Options, PathLike
-from ..solution.extension import as_dense
-from ..solution.report import GROMOV, Stop
-from ..solution.result import Result
-from ..solution.solution import Solution
-from ..transport.offsets import restored
-from ..transport.operator import Operator, Passes
-from ..transport.pointcloud import PointCloud
-from ..transport.problem import make_problem
-from ..transport.products import Conditional, product
-from ..transport.quadratic import Linear, Space, energy, gradient_factors
-from ..transport.sums import Sums
-from .job import Job, Task, running, warn_unconverged
-from .loop import Loop, Standing, Take
-from .settings import Callback, Settings
-from .sinkhorn.meter import Meter
-from .sinkhorn.sampling import Sampler, needs_of
-from .sinkhorn.scaling import iterates
-from .sinkhorn.start import begin
-from .sinkhorn.verdict import Watch
+from ...arrays import Array
+from ...costs.cost import Cost
+from ...io.arrays import finite_array
+from ...solution.report import Stop
+from ...solution.result import Result
+from ...solution.solution import Solution
+from ...transport.offsets import restored
+from ...transport.operator import Operator, Passes
+from ...transport.pointcloud import PointCloud
+from ...transport.products import Conditional, product
+from ...transport.quadratic import Linear, Space, energy, gradient_factors
+from ...transport.sums import Sums
+from ..job import Job
+from ..loop import Loop, Standing, Take
+from ..sinkhorn.meter import Meter
+from ..sinkhorn.sampling import Sampler
+from ..sinkhorn.scaling import iterates
+from ..sinkhorn.start import begin
+from ..sinkhorn.verdict import Watch
 
 INNER_STEPS, LOOSEST, FORCING = 100, 1e-3, 0.03  # an inner solve's error follows the outer one
 FAINT = 0.01  # of its largest possible size: changes in a smaller W are relative to this
 PATIENCE = 200  # iterations without progress
 LOCAL = ". The optimum is local: another init may lead to a better one"
-
-
-@explains_pot_keywords
-def gromov_wasserstein(
-    X: Any,
-    Y: Any,
-    reg: float,
-    a: Any = None,
-    b: Any = None,
-    *,
-    M: Any = None,
-    alpha: float = 1.0,
-    init: Any = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
-) -> Solution:
-    """Match two clouds, which may differ in dimension, by the distances within each::
-
-        minimise α Σ (|x_i - x_k|² - |y_j - y_l|²)² P_ij P_kl + (1 - α) ⟨P, M⟩ + reg KL(P | abᵀ)
-
-    The problem is not convex, so **the optimum is local**. The first two terms are `value_linear`.
-
-    Parameters
-    ----------
-    X, Y
-        Points, as for `PointCloud`. `reg` is in units of their distance to the fourth power.
-    M, alpha
-        For the fused problem, a cost between the clouds in any form, and α below 1.
-    init
-        The plan to start from: an earlier result, or an n × m array. By default it is abᵀ.
-    tol
-        It stops once an iteration changes Xᵀ P Y by less than this share, and the marginal error
-        is within it too.
-
-    The other arguments are as for `sinkhorn`, and an iteration is one whole entropic solve.
-    """
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
-        raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
-    if (M is None) != (alpha == 1):
-        raise ValueError("M and an alpha below 1 go together: alpha=1 gives M no weight")
-    x, y = read_points(X, "X"), read_points(Y, "Y")
-    single, shape = (
-        x.values.dtype == y.values.dtype == np.float32,
-        (x.values.shape[0], y.values.shape[0]),
-    )
-    base = settings.open(PointCloud(*map(np.zeros, shape)) if M is None else M)
-    if base.shape != shape:
-        raise ValueError(f"M has shape {base.shape}, but X has {shape[0]} points and Y {shape[1]}")
-    labels = map(_same_order, (x.labels, y.labels), getattr(base, "_labels", UNLABELLED), "XY")
-    problem = make_problem(a, b, SimpleNamespace(shape=shape, _labels=tuple(labels)), reg)
-    spaces = Space.of(as_dense(x.values), problem.a), Space.of(as_dense(y.values), problem.b)
-    width = max(space.A.shape[1] for space in spaces)
-    needs = replace(needs_of(problem, True, modest=True), revisits=False, width=width)
-    identity = spaces[0].A, spaces[1].A, float(alpha)
-    with running(
-        Task(GROMOV, needs, identity=identity, in_order=True), base, problem, settings
-    ) as job:
-        dtype = (
-            job.passes.dtype if M is not None else np.dtype(np.float32 if single else np.float64)
-        )
-        solution = _Descent(job, spaces, float(alpha), dtype).solve(init)
-    warn_unconverged(solution)
-    return solution
-
-
-def _same_order(own: Labels | None, of_cost: Labels | None, name: str) -> Labels | None:
-    if not (own and of_cost and are_named(own) and are_named(of_cost)):
-        return own if are_named(own) else of_cost or own
-    if not own.index.equals(of_cost.index):
-        raise ValueError(f"{name} and M label their points differently; put them in one order")
-    return own
 
 
 class _Point(NamedTuple):
@@ -130,7 +44,7 @@ class _Point(NamedTuple):
     deficit: float
 
 
-class _Descent:
+class Descent:
     def __init__(
         self, job: Job, spaces: tuple[Space, Space], alpha: float, dtype: np.dtype[Any]
     ) -> None:

@@ -1,0 +1,1 @@
+"""Entropic Gromov-Wasserstein."""
