@@ -38,17 +38,11 @@ class _Loss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, X: Any, Y: Any, a: Any, b: Any, options: Any) -> torch.Tensor:
-        (reg, metric, debias, unbalanced, tol, training), given = (
-            options,
-            {"X": X, "Y": Y, "a": a, "b": b},
-        )
+        reg, metric, debias, unbalanced, tol, training = options
         if torch.is_tensor(reg) and reg.requires_grad:
             raise ValueError("there is no gradient for reg; pass it as a number")
-        wanted = [
-            name
-            for name, needed in zip(given, ctx.needs_input_grad, strict=False)
-            if needed and training
-        ]
+        given = {"X": X, "Y": Y, "a": a, "b": b}
+        wanted = [name for k, name in enumerate(given) if training and ctx.needs_input_grad[k]]
         x, y, a, b, reg = map(_as_numpy, (X, Y, a, b, reg))
         value, found = loss(PointCloud(x, y, metric), reg, a, b, debias, unbalanced, tol, wanted)
         ctx.gradients = [

@@ -12,8 +12,8 @@ from ..arrays import Array
 from ..costs.cost import Adjustment, Cost
 from ..costs.metrics import Metric
 from ..costs.points import Points
-from ..errors import AccuracyWarning
-from ..io.arguments import count, positive
+from ..errors import AccuracyWarning, ConvergenceWarning
+from ..io.arguments import count, positive, warn_caller
 from ..solution.extension import extended
 from ..solution.solution import Solution
 from ..transport.forms import as_cost
@@ -57,7 +57,7 @@ class Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         """Couple the source points `Xs` to the target points `Xt`, with uniform weights.
 
         The class penalty needs the source labels `ys`. With `yt` too, in which -1 or a missing
-        value is unknown, a labelled target takes mass only from its own class.
+        value is unknown, pairs of different known classes are forbidden, or cost `limit_max`.
         """
         if Xs is None or Xt is None:
             raise ValueError("fit needs both Xs and Xt")
@@ -87,6 +87,12 @@ class Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
             cloud, known_codes(yt, sides[1], classes) if classes and yt is not None else None
         )
         self.solution_ = self._rounds(cost, strength, rounds, classes)._with_labels(cloud._labels)
+        if yt is not None and self.solution_.status.startswith("infeasible"):
+            warn_caller(
+                "some class has more weight among the labelled targets than its sources can "
+                "supply. Give limit_max a finite value, or use UnbalancedSinkhornTransport",
+                ConvergenceWarning,
+            )
         self._domains, self._classes = sides, classes
         self.xs_, self.xt_ = (side.as_given(side.points) for side in sides)
         self.classes_ = classes.names if classes else None

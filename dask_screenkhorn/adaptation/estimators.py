@@ -123,13 +123,8 @@ class UnbalancedSinkhornTransport(Transport):
         out_of_sample_map: str = "continuous",
         limit_max: float = 10.0,
     ) -> None:
-        self.reg_e, self.reg_m, self.reg_cl, self.metric, self.norm = (
-            reg_e,
-            reg_m,
-            reg_cl,
-            metric,
-            norm,
-        )
+        self.reg_e, self.reg_m, self.reg_cl = reg_e, reg_m, reg_cl
+        self.metric, self.norm = metric, norm
         self.tol, self.max_iter, self.n_rounds, self.progress = tol, max_iter, n_rounds, progress
         self.out_of_sample_map, self.limit_max = out_of_sample_map, limit_max
 

@@ -7,9 +7,6 @@ import click
 import numpy as np
 
 from ..arrays import Array
-from ..errors import AccuracyWarning
-from ..io.arguments import warn_caller
-from ..io.labels import SIDES
 from ..solvers.exact.solver import assign, assignment_problem, emd, exact_task
 from ..solvers.job import Task
 from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_task
@@ -32,7 +29,9 @@ def completed(given: dict[str, Any]) -> dict[str, Any]:
     method = given["method"]
     if exact := method in EXACT_METHODS:
         refuse(given, f"cannot go with --method {method}, which has no regularisation", "reg")
-    elif given["reg"] is None:
+    if method != "assign":
+        refuse(given, "is for --method assign", "capacity")
+    if given["reg"] is None and not exact:
         raise click.UsageError("Missing option '--reg'. Only --method emd and assign need none.")
     if method != "screenkhorn":
         refuse(given, "is for --method screenkhorn", "budget", "ns_budget", "nt_budget")
@@ -43,8 +42,6 @@ def completed(given: dict[str, Any]) -> dict[str, Any]:
     if method == "assign":
         sources = "source_weights", "source_weight_column", "normalize"
         refuse(given, "cannot go with --method assign, which counts; use --method emd", *sources)
-    else:
-        refuse(given, "is for --method assign", "capacity")
     if given["at_most"]:
         refuse(given, "would make the totals equal, and leave --at-most nothing to do", "normalize")
     return given | ({"tol": 1e-9 if exact else 1e-4} if given["tol"] is None else {})
@@ -54,8 +51,6 @@ def choose(given: dict[str, Any], a: Array | None, b: Array | None, M: Any) -> C
     method, reg, at_most = given["method"], given["reg"], given["at_most"]
     if method == "assign":
         return _assignment(given, b, M)
-    if at_most:
-        _check_units(SIDES.index(at_most), (a, b))
     if method == "emd":
         problem = make_exact_problem(a, b, M, at_most)
         return Choice(partial(emd, a, b, M, at_most=at_most), problem, exact_task(method, problem))
@@ -82,13 +77,3 @@ def _assignment(given: dict[str, Any], weights: Array | None, M: Any) -> Choice:
     if given["at_most"]:  # all of the other side must be served, or it is an error
         make_exact_problem(problem.a, capacities, M, given["at_most"])
     return Choice(partial(assign, M, capacities), problem, exact_task("assign", problem))
-
-
-def _check_units(capped: int, weights: tuple[Array | None, Array | None]) -> None:
-    if weights[1 - capped] is None and (own := weights[capped]) is not None and own.max() >= 1:
-        warn_caller(
-            f"the {SIDES[1 - capped]}s have no weights, so together they weigh 1, and a capacity "
-            "of 1 or more limits nothing. To count them, give each a weight of 1, or use "
-            "--method assign",
-            AccuracyWarning,
-        )

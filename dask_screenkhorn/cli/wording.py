@@ -21,7 +21,7 @@ _PHRASES = (
     (r"(open_cost\([^,()]*, )?missing_chunks=.fill.\)?,? or (?=--)", ""),
     (r"pass it without Kernel", "leave out --kernel"),
     (r"pass it with load\(path, M\)", "give it with --cost"),
-    (r"\b([Uu]se) sinkhorn\b", r"\1 --method sinkhorn"),
+    (r"\b([Uu]se) (sinkhorn|emd|assign)\b", r"\1 --method \2"),
     (r"Pass a workdir", "Pass a --workdir"),
     (r"a number as scale", "a number as --scale"),
     (r"^k is\b", "--top-k is"),

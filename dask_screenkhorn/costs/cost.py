@@ -93,7 +93,7 @@ class Cost:
     adjustments: tuple[Adjustment, ...] = ()
     #: What `load` needs to open this cost again, where that is possible: JSON, and arrays.
     recipe: Mapping[str, Any] | None = field(default=None, repr=False)
-    #: If its source is computed from points: `X`, `Y`, `metric`, `scale` and names of `columns`.
+    #: If its source is computed from points: `X`, `Y`, `metric`, `scale`, and how to read more.
     points: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property

@@ -20,9 +20,13 @@ _POT_KEYWORDS = {
     "maxfun": ("max_iter", "use max_iter"),
     "stopThr": ("tol", "use tol, which bounds an L1 error"),
     "pgtol": ("tol", "use tol, which bounds an L1 error"),
-    "log": ("init", "the Solution always has its history and potentials; or use callback"),
+    "log": ("init", "the Solution has its history and its potentials or duals; or use callback"),
     "warmstart": ("init", "use init=(log_u, log_v), or init= an earlier Solution"),
     "potentials_init": ("init", "use init=(log_u, log_v), or init= an earlier Solution"),
+    "epsilon": ("reg", "use reg"),
+    "G0": ("alpha", "use init"),
+    "p": ("alpha", "use a"),
+    "q": ("alpha", "use b"),
     "verbose": ("progress", "use progress=True, or callback"),
     "reg_m": ("unbalanced", "use unbalanced"),
     "warn": ("tol", "filter ConvergenceWarning with the warnings module"),
@@ -72,7 +76,8 @@ def positive(value: Any, name: str, *, finite: bool = True) -> float:
         or not number > 0
         or (finite and number == np.inf)
     ):
-        raise ValueError(f"{name} must be a {'finite ' * finite}number above 0, not {value!r}")
+        shown = f"an array of shape {number.shape}" if number.size > 4 else repr(value)
+        raise ValueError(f"{name} must be a {'finite ' * finite}number above 0, not {shown}")
     return float(number)
 
 

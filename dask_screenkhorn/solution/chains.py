@@ -18,15 +18,16 @@ from .result import Result
 class Chain:
     """A Markov chain from the first plan's sources to the last plan's targets.
 
-    Each method makes one pass for each entropic plan. Mass that reaches a point which the next
-    plan gives none ends there.
+    Each method makes one pass for each entropic plan. A solution's `push` scales x by its plan's
+    marginal, but a chain's keeps the total of x, apart from what reaches a point with no mass.
 
     Attributes
     ----------
     solutions, shape
         The plans, and the numbers of the first sources and of the last targets.
     converged, marginal_error
-        Whether all the solves converged, and the sum of their errors.
+        Whether all the solves converged, and the sum of their errors, which is not small if they
+        are unbalanced.
     """
 
     def __init__(self, solutions: Iterable[Result[Any]]) -> None:
@@ -40,7 +41,7 @@ class Chain:
         self.marginal_error = sum(own.marginal_error for own in self.solutions)
 
     def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
-        """Where the mass x on the first sources ends up: their descendants. Its total is kept.
+        """Where the mass x on the first sources ends up: their descendants.
 
         With `normalize`, x is instead a quantity, and each last target gets its ancestors' mean.
         Shapes and labels are as for `Solution.push`.
@@ -49,7 +50,7 @@ class Chain:
         return carry_labelled(carry, x, self._labels, 1)
 
     def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
-        """Where the mass y on the last targets came from: their ancestors. Its total is kept.
+        """Where the mass y on the last targets came from: their ancestors.
 
         With `normalize`, each first source gets the mean of y over its descendants, which for
         one-hot types is the probability of each fate.
@@ -100,8 +101,7 @@ class Chain:
         sizes = " → ".join(
             f"{n:,}" for n in (self.shape[0], *(own.shape[1] for own in self.solutions))
         )
-        figures = f"converged={self.converged}, marginal_error={self.marginal_error:.3g}"
-        return f"Chain({sizes} points, {figures})"
+        return f"Chain({sizes} points, converged={self.converged})"
 
 
 def chain(solutions: Iterable[Result[Any]]) -> Chain:

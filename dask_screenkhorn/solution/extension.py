@@ -13,7 +13,7 @@ from ..costs.coordinates import paired
 from ..costs.metrics import POOLED, whitened, whitening
 from ..costs.points import Points, read_points
 from ..engine.memory import Needs
-from ..io.arrays import is_a
+from ..io.arrays import is_a, is_path
 from ..io.labels import aligned
 from ..io.limits import check_rows
 from ..transport.offsets import restored
@@ -41,7 +41,13 @@ def as_dense(points: Any) -> Array:
 
 def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) -> Any:
     """A DataFrame of points gives one with the same index."""
-    given, read = points_of(coupling, "transform"), read_points(new, "X_new")
+    given = points_of(coupling, "transform")
+    picked = given["picked"] and (is_path(new) or is_a(new, "pandas", "DataFrame"))
+    read = read_points(new, "X_new", given["columns"] if picked else None, given["obsm"])
+    if (width := given["X"].shape[1]) > 1 and read.values.shape == (width, 1):
+        raise ValueError(
+            f"X_new must hold points as rows; give a single one the shape (1, {width})"
+        )
     fitted = Points(given["X"], "the fitted X", given["columns"])
     columns = given["columns"] if values is None else getattr(values, "columns", None)
     values = aligned(values, coupling.problem.labels[1], "values", "target")

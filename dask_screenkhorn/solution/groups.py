@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.arrays import is_a
-from ..io.labels import SIDES, aligned
+from ..io.labels import SIDES, aligned, are_named
 from ..io.tables import require_tables
 from ..transport.problem import Problem
 
@@ -25,7 +25,10 @@ class Groups(NamedTuple):
         import pandas as pd
 
         side, size = SIDES[axis], len((problem.a, problem.b)[axis])
-        labels = aligned(labels, problem.labels[axis], f"{side}_labels", side)
+        own = problem.labels[axis]
+        if own and are_named(own) and is_a(labels, "pandas", "Series") and len(labels) > size:
+            labels = labels[labels.index.isin(own.index)]  # such as a column for all time points
+        labels = aligned(labels, own, f"{side}_labels", side)
         if np.shape(labels) != (size,):
             raise ValueError(
                 f"{side}_labels must have one label for each of the {size} {side}s, but has shape "

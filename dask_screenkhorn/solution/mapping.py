@@ -40,7 +40,7 @@ def carry(
     return out.reshape(len(out), *shape)
 
 
-def coarsen(coupling: Coupling, bins: tuple[Array, Array], progress: bool | None) -> Array:
+def between(coupling: Coupling, bins: tuple[Array, Array], progress: bool | None) -> Array:
     """The plan's mass between groups of points, given each point's group as a number from 0."""
     shape = (int(bins[0].max()) + 1, int(bins[1].max()) + 1)
     (rows, cols), masses = coupling.problem.support, np.exp(coupling.log_marginals[0])

@@ -58,6 +58,9 @@ def _lines(solution: Any) -> dict[str, str]:
         lines["problem"] = lines["problem"].replace(", reg=0", "")
         lines["value"] = f"{lower:.12g} to {upper:.12g}, a gap of {solution.gap:.2g}"
         lines["pairs"] = f"{len(solution._coupling.masses):,} carry mass"
+    if solution.solver == "assign" and (left := int((solution.assignment < 0).sum())):
+        cause = "the capacities total too little" if solution.gap < np.inf else "no plan exists"
+        lines["unassigned"] = f"{left:,} of {solution.shape[0]:,} sources, since {cause}"
     if kept := solution.screening:
         lines["screening"] = (
             f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "

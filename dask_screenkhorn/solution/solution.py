@@ -85,7 +85,7 @@ class Solution(Result[Coupling]):
         return mapping.carry(self._coupling, values, axis, normalize, progress)
 
     def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
-        return mapping.coarsen(self._coupling, groups, progress)
+        return mapping.between(self._coupling, groups, progress)
 
     def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
         coupling, logs = self._coupling.reproducible(), self._coupling.log_marginals[0]

@@ -11,7 +11,6 @@ from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
 from ..costs.opening import open_cost
-from ..costs.points import Points
 from ..io.labels import SIDES, Labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
@@ -114,8 +113,9 @@ def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:
     if not recipe:
         return "the cost was an object in memory, which a result does not hold"
     if "metric" in recipe:
-        X = Points(recipe["X"], "X", recipe.get("columns"))
-        return PointCloud(X, recipe["Y"], recipe["metric"], scale=recipe["scale"])
+        cloud = PointCloud(recipe["X"], recipe["Y"], recipe["metric"], scale=recipe["scale"])
+        cloud._reading |= {key: recipe[key] for key in cloud._reading if key in recipe}
+        return cloud
     recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
     path, opener = recipe.pop("path"), Kernel if recipe.pop("kernel", False) else open_cost
     try:

@@ -13,7 +13,8 @@ def check_reachable(problem: Problem, log_marginals: tuple[Array, Array]) -> Non
             index = problem.support[axis][np.argmin(log_sums)]
             raise ValueError(
                 f"{('row', 'column')[axis]} {index} of M has weight, but every pair that it could "
-                "use is forbidden, so no plan is feasible. Allow a pair, or set its weight to 0"
+                "use is forbidden, so no plan is feasible. Allow a pair, or drop it or "
+                "set its weight to 0"
             )
 
 

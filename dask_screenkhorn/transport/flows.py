@@ -73,8 +73,8 @@ def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: 
             before = left
             continue
         used = np.flatnonzero(step.amounts)
-        size = 2**10 * np.abs(arcs.costs[used]) + 4 * np.abs(beta[arcs.cols[used]])
-        if not refinements or step.amounts[used] @ (reduced[used] - EPS * size) <= 0:
+        noise = 2**10 * EPS * np.abs(arcs.costs[used]) + 4 * EPS * np.abs(beta[arcs.cols[used]])
+        if not refinements or (step.amounts[used] / supply.sum()) @ (reduced[used] - noise) <= 0:
             return Flow(step.amounts, beta)
         limit, before, refinements = 2**10 * float(reduced[used].max()), np.inf, refinements - 1
     raise ValueError("the costs are too large to be added up; use inf for a forbidden pair")

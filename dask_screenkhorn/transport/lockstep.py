@@ -15,6 +15,8 @@ from ..engine.passes import Pass, Results, Side
 from ..kernels.tiles import Tile
 from .operator import Passes
 
+LANES, LANE_WIDTH = 32, 5  # computations that share a pass, and numbers that each holds for a point
+
 T = TypeVar("T")
 
 
@@ -41,6 +43,10 @@ class Lockstep:
 
     def together(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         """The result of each call. After a failure it cannot be used again."""
+        groups = (calls[k : k + LANES] for k in range(0, len(calls), LANES))
+        return [result for group in groups for result in self._join(group)]
+
+    def _join(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         self.whole, running = self._passes.whole, len(calls)
         with ThreadPoolExecutor(running, "screenkhorn-lane") as pool:
             try:

@@ -245,6 +245,9 @@ class Passes:
         if self.engine.fingerprint.pending:
             self.run(Pass("verify", _nothing, {}))
 
+    def all_entries(self) -> Array:
+        return self.entries(np.ones(self.shape[0], bool), np.ones(self.shape[1], bool))
+
     def entries(self, rows: Array, cols: Array) -> Array:
         """The costs at two masks, on the driver. If it holds the source, it asks no worker.
 

@@ -64,7 +64,9 @@ class PointCloud:
         self._x, self._y, self._labels = x.values, y.values, (x.labels, y.labels)
         self._metric, self._scale = metric, scale
         named = x.columns and all(isinstance(name, str) for name in x.columns)
-        self._columns = list(x.columns or ()) if named else None
+        names = list(x.columns or ()) if named else None
+        #: How to read more points like these: their columns' names, and whether those were picked.
+        self._reading = {"columns": names, "picked": columns is not None, "obsm": obsm}
         source = SparseCloud if issparse(x.values) or issparse(y.values) else Cloud
         self._source = source(self._x, self._y, resolve(metric, self._x, self._y))
         self.shape, self.dtype = self._source.shape, self._source.dtype
@@ -136,7 +138,7 @@ class PointCloud:
 
     def _cost(self) -> Cost:
         recipe = {"X": self._x, "Y": self._y, "metric": self.metric, "scale": self.divisor}
-        source, recipe = self._source.divided(self.divisor), recipe | {"columns": self._columns}
+        source, recipe = self._source.divided(self.divisor), recipe | self._reading
         return Cost(source, recipe=None if callable(self.metric) else recipe, points=recipe)
 
     def __repr__(self) -> str:

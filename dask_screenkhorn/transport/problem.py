@@ -83,6 +83,8 @@ def make_problem(
     a: Any, b: Any, M: Any, reg: Any, unbalanced: Any = None, at_most: Any = None
 ) -> Problem:
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
+    if isinstance(reg, int | float) and reg == 0:
+        raise ValueError(f"reg must be a finite number above 0, not {reg!r}; for none, use emd")
     return _checked(a, b, M, positive(reg, "reg"), _penalties(unbalanced), at_most)
 
 
@@ -101,10 +103,17 @@ def _checked(a: Any, b: Any, M: Any, reg: float, rho: tuple[float, float], at_mo
     rows, cols = getattr(M, "_labels", UNLABELLED)
     a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
     labels = _best_labels(rows, a), _best_labels(cols, b)
+    uniform = capped is not None and (a, b)[1 - capped] is None
     a, b = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
     if (len(a), len(b)) != shape:
         hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but M has shape {shape}{hint}")
+    if capped is not None and uniform and not ((a, b)[capped] % 1).any():
+        warn_caller(
+            f"the {SIDES[1 - capped]}s have no weights, so together they weigh 1, and a capacity "
+            "of 1 or more limits nothing. To count them, give each a weight of 1, or use assign",
+            AccuracyWarning,
+        )
     if rho == BALANCED:
         b, capped = _meeting(a, b, capped, not reg)
     if (statistic := getattr(M, "_statistic", None)) and not (a.all() and b.all()):
@@ -166,7 +175,8 @@ def _penalties(unbalanced: Any) -> tuple[float, float]:
 def _weights(value: Any, name: str, size: int) -> Array:
     weights = np.empty(0) if value is None else finite_array(value, name).astype(np.float64)
     if weights.ndim != 1:
-        raise ValueError(f"{name} must be a vector, but has shape {weights.shape}")
+        hint = "; for several histograms, use sinkhorn_batch" * (weights.shape[1:] > (1,))
+        raise ValueError(f"{name} must be a vector, but has shape {weights.shape}{hint}")
     if not weights.size:  # POT spells uniform weights as []
         return np.full(size, 1 / size)
     if (weights < 0).any():

@@ -12,6 +12,9 @@ import numpy as np
 from ..arrays import Array
 from ..costs.cost import Adjustment, Cost
 
+POINTS = slice(2, None)  # among the columns of A
+UNRELATED, NUDGE = 0.01, 0.05  # correlations
+
 
 class Linear(NamedTuple):
     """The cost |u_i - v_j|² + share × M_ij."""
@@ -25,12 +28,15 @@ class Linear(NamedTuple):
             Adjustment(f"linear {self.share}", partial(_blend, self.share), self.u, self.v)
         )
 
+    @property
+    def norms(self) -> tuple[Array, Array]:
+        """|u_i|² and |v_j|²."""
+        return np.square(self.u, dtype=float).sum(1), np.square(self.v, dtype=float).sum(1)
+
     def own_cost(self, rows: Array, cols: Array, pulled_v: Array) -> float:
         """Without M, of a plan with these marginals and this P v."""
-        u, v = self.u.astype(np.float64), self.v.astype(np.float64)
-        return float(
-            rows @ (u * u).sum(axis=1) + cols @ (v * v).sum(axis=1) - 2 * (u * pulled_v).sum()
-        )
+        down, across = self.norms
+        return float(rows @ down + cols @ across - 2 * (self.u * pulled_v).sum())
 
 
 def _blend(share: float, tile: Array, u: Array, v: Array) -> Array:
@@ -54,9 +60,21 @@ class Space(NamedTuple):
         mean = float(np.average(squares, 0, weights))
         return cls(np.column_stack([squares - mean, np.ones(len(points)), points]), mean)
 
+    @property
+    def points(self) -> Array:
+        return self.A[:, POINTS]
+
+    def axes(self, weights: Array) -> Array:
+        """The principal axes that it has, longest first, as columns times their deviations."""
+        variances, axes = np.linalg.eigh((self.points.T * weights) @ self.points)
+        used = np.flatnonzero(variances > 1e-10 * variances[-1])[::-1]
+        return np.asarray(axes[:, used] * np.sqrt(variances[used]))
+
     def times_j(self, matrix: Array) -> Array:
         """J times a matrix."""
-        return np.vstack([matrix[1], matrix[0] + 2 * self.mean_square * matrix[1], -2 * matrix[2:]])
+        return np.vstack(
+            [matrix[1], matrix[0] + 2 * self.mean_square * matrix[1], -2 * matrix[POINTS]]
+        )
 
     def own_energy(self, marginal: Array) -> float:
         moments = self.times_j((self.A.T * marginal) @ self.A)
@@ -85,9 +103,30 @@ def gradient_factors(
     factors = []
     for axes, ratio in ((left, sizes[1] / sizes[0]), (right.T, sizes[0] / sizes[1])):
         factor = np.zeros((len(axes) + 2, len(values) + 1))
-        factor[0, 0], factor[2:, 1:] = (
+        factor[0, 0], factor[POINTS, 1:] = (
             np.sqrt(2 * weight * mass * ratio),
             axes * np.sqrt(8 * weight * values),
         )
         factors.append(factor)
     return factors[0], factors[1]
+
+
+def nudged(spaces: tuple[Space, Space], weights: tuple[Array, Array], W: Array) -> Array:
+    """W with a little correlation along the axes that have none.
+
+    A cloud's symmetry keeps that at 0 in every iteration, even where any would lower the energy.
+    """
+    first, second = map(Space.axes, spaces, weights)
+    if not (first.size and second.size):
+        return W
+    correlations = np.linalg.pinv(first) @ W @ np.linalg.pinv(second).T
+    left, values, right = np.linalg.svd(correlations)
+    if (related := int((values >= UNRELATED).sum())) == len(values):
+        return W
+    # Within what is left, the longest axes are paired.
+    left, right = left[:, related:], right[related:].T
+    left, right = (
+        own @ np.linalg.svd(axes @ own)[2][: len(values) - related].T
+        for own, axes in ((left, first), (right, second))
+    )
+    return np.asarray(W + NUDGE * (first @ left) @ (second @ right).T)

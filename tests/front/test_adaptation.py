@@ -298,3 +298,9 @@ def test_known_target_labels_may_be_text_with_gaps():
     shares = SinkhornTransport(30.0).fit(Xs, names[ys], Xt, known).transform_labels()
     np.testing.assert_allclose(shares[::4], np.eye(3)[yt[::4]])
     assert shares[1::4].max() < 0.99
+
+
+def test_target_labels_that_allow_no_plan_name_the_mend():
+    with pytest.warns(ds.ConvergenceWarning) as warned:
+        SinkhornTransport().fit(Xs, ys, Xt, np.zeros(47, int) - (np.arange(47) < 5))
+    assert "limit_max" in str(warned[-1].message)

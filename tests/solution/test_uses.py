@@ -1,5 +1,6 @@
 """New points, samples, transitions and chains, against the dense plan."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,3 +152,16 @@ def test_a_chain_is_the_product_of_its_steps():
     ]:
         with pytest.raises(ValueError, match=message):
             ds.chain(bad)
+
+
+def test_new_points_and_groups_are_read_as_the_fitted_ones_were(tmp_path):
+    obs = pd.DataFrame({"kind": np.arange(60) % 2}, [f"cell {k}" for k in range(60)])
+    cells = anndata.AnnData(rng.random((60, 3)), obs, obsm={"pca": X})
+    found = ds.sinkhorn(None, None, ds.PointCloud(cells[:40], cells[40:], obsm="pca"), 0.1)
+    found.save(tmp_path / "r")
+    np.testing.assert_allclose(ds.load(tmp_path / "r").transform(cells), found.transform(X))
+    kinds = obs["kind"]
+    assert found.transitions(kinds, kinds).equals(found.transitions(kinds[:40], kinds[40:]))
+    table = pd.DataFrame(X, columns=[*"uvw"])
+    found = ds.sinkhorn(None, None, ds.PointCloud(table, table, columns=["w", "u"]), 0.1)
+    np.testing.assert_allclose(found.transform(table), found.transform(X[:, [2, 0]]))

@@ -99,6 +99,10 @@ def test_histograms_are_matched_by_label():
     found = ds.sinkhorn_batch(A, None, M, 0.1)
     assert found[1].a.tolist() == A[1][::-1].tolist()
     assert found[1].labels[0].tolist() == [*"xyz"]
+    A.columns, B = ["p", "q"], pd.DataFrame(histograms(2, 2), columns=["q", "p"])
+    np.testing.assert_allclose(ds.sinkhorn_batch(A, B, M, 0.1)[0].b, B["p"])
+    by_name = ds.barycenter(A, M, 0.1, pd.Series({"q": 0, "p": 1}))
+    np.testing.assert_allclose(by_name.weights, ds.barycenter(A["p"], M, 0.1).weights)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +148,12 @@ def test_a_barycentre_at_a_small_reg_is_the_bump_between():
     found = ds.barycenter(A / A.sum(axis=0), M, 2e-5, [3, 1])
     assert l1(found.weights, bumps(200, [0.35])[1][:, 0]) < 0.02
     assert found.weights @ x == pytest.approx(0.35, abs=1e-3)
+
+
+def test_a_barycentre_pays_a_penalty_that_it_cannot_avoid():
+    _, A, M = bumps(60, [0.2, 0.8])
+    A[A < 1e-3] = 0
+    assert ds.barycenter(A / A.sum(axis=0), np.where(M > 0.02, 1e3, M), 0.01).converged
 
 
 def test_a_barycentre_on_other_points_stops_and_resumes(scheduler, tmp_path):

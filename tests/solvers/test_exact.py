@@ -23,7 +23,7 @@ from ..support import store, tiles
 
 def by_pricing():
     """Treat even the smallest problem as one whose pairs cannot all be held."""
-    return patch.object(start, "SMALL", 0)
+    return patch.object(start, "ALL_PAIRS", 0)
 
 
 def check(found, a, b, M, at_most=None, tol=1e-9, rounding=0):
@@ -138,6 +138,7 @@ def awkward():
     yield "tiny costs", a, b, M * 1e-200
     yield "negative costs", a, b, -1e6 * M
     yield "large in place of inf", a, b, np.where(rng.random(M.shape) < 0.6, 1e30, M)
+    yield "the largest float", a, b, np.where(rng.random(M.shape) < 0.3, np.finfo(float).max, M)
     yield "a dear row", a, b, M + 1e15 * (i == 3)
     yield "weights of every size", *(w**12 / (w**12).sum() for w in (a, b)), M
     yield "vast weights", a * 1e40, b * 1e40, M
@@ -149,7 +150,7 @@ def awkward():
 @pytest.mark.parametrize("case", list(awkward()), ids=lambda case: case[0])
 @pytest.mark.parametrize("small", [0, 10**6])
 def test_awkward_problems(case, small):
-    with patch.object(start, "SMALL", small):
+    with patch.object(start, "ALL_PAIRS", small):
         check(ds.emd(*case[1:]), *case[1:])
 
 
@@ -240,6 +241,9 @@ def test_labels_go_in_and_come_out():
     assert found.top_k(2, axis=0)[0].tolist() == [[1, -1], [0, 2]]
     assert found.transitions([0, 0, 1], ["n", "f"], None).values.tolist() == [[1, 1], [1, 0]]
     assert "3 carry mass" in repr(found)
+    assert "1 of 3 sources, since the capacities" in repr(ds.assign(M))
+    with pytest.warns(ds.AccuracyWarning, match="limits nothing"):
+        ds.emd(None, [2, 1], M, at_most="target")
 
 
 @pytest.mark.parametrize(

@@ -106,3 +106,18 @@ def test_forbidden_pairs_that_allow_no_plan():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         ds.gromov_wasserstein(X, Y, 0.1, **options)
+
+
+@pytest.mark.parametrize("second", [np.arange(4) / 6, np.array([0, 0.1, 0.2, 0.5])])
+def test_symmetry_does_not_hold_it_at_a_saddle(second):
+    grid = np.stack(np.meshgrid(np.arange(7) / 6, second), axis=-1).reshape(-1, 2)
+    found = ds.gromov_wasserstein(grid, grid, 0.002)
+    best = ds.gromov_wasserstein(grid, grid, 0.002, init=np.eye(28))
+    assert found.value == pytest.approx(best.value, rel=1e-3)
+
+
+def test_pot_s_ways_of_calling_it_are_named():
+    with pytest.warns(ds.AccuracyWarning, match="matrices of distances"):
+        ds.gromov_wasserstein(C1, C2, 100.0)
+    with pytest.raises(TypeError, match=r"epsilon \(use reg\)"):
+        ds.gromov_wasserstein(X, Y, epsilon=0.1)

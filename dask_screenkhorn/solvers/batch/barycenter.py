@@ -10,9 +10,10 @@ from ...arrays import Array
 from ...engine.passes import ROWS
 from ...io.arguments import explains_pot_keywords
 from ...io.arrays import finite_array
+from ...io.labels import aligned, labels_of
 from ...io.location import Options, PathLike
 from ...solution.report import Stop
-from ...transport.lockstep import Lockstep
+from ...transport.lockstep import LANE_WIDTH, LANES, Lockstep
 from ...transport.logs import capped_exp, log_sum
 from ...transport.problem import MASS_TOLERANCE, make_problem
 from ...transport.statistics import sampled_spread, spread
@@ -23,13 +24,13 @@ from ..job import Job, Task, running, warn_unconverged
 from ..loop import Loop, Standing, Take
 from ..settings import Callback, Settings
 from ..sinkhorn.sampling import needs_of
+from ..sinkhorn.scaling import RAISES, RAISING
 from .dense import Dense, small_costs
 from .histograms import floored, mean_shares, read_histograms
 from .mixing import Anderson
-from .solver import LANE_WIDTH, LANES
 
 MEMORY = 12
-COLD_SPREAD, FACTOR, ROUGH_ERROR = 100.0, 2.0, 3e-3  # of the ε-scaling
+COLD_SPREAD, FACTOR, STAGE_ERROR = 100.0, 2.0, 3e-3  # of the ε-scaling
 PATIENCE = 2000  # sweeps without progress
 NOWHERE = 1e3  # nats below the faintest: the sum at a point that a histogram cannot reach
 
@@ -75,6 +76,7 @@ def barycenter(
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     M = settings.open(M)
     histograms = read_histograms(A, M, 0)
+    weights = aligned(weights, labels_of(A, 1), "weights", "histogram")
     totals, shares = histograms.sum(axis=1), _shares(weights, len(histograms))
     if totals.min() < totals.max() * (1 - MASS_TOLERANCE):
         raise ValueError(
@@ -139,43 +141,42 @@ class _Sweeps:
         self._costs = costs
 
     def iterate(self, take: Take[_Point]) -> Stop:
-        job, passes = self._job, self._job.passes
-        if job.resumed:
-            g, reg = passes.inward(1, job.resumed.arrays["g"]).T, job.resumed.scalars["reg"]
-        else:
-            size = sampled_spread(passes) if self._costs is None else spread(self._costs)
-            g = np.zeros((len(self._shares), passes.shape[1]))
-            reg = (
-                size / COLD_SPREAD
-                if size > FACTOR * COLD_SPREAD * job.problem.reg
-                else job.problem.reg
-            )
+        """Step reg down to the problem's own, and up again if the error stays high."""
+        final, (g, reg), raises = self._job.problem.reg, self._start(), RAISES
+        highest = reg
         while True:
             mixer, least, idle = Anderson(g.reshape(1, -1), MEMORY), np.inf, 0
             self._dense = Dense.of(self._costs, reg)
-            while least > ROUGH_ERROR or reg == job.problem.reg:
+            while least > STAGE_ERROR or reg == final:
                 take("sweep", point := self.at(g, reg))
                 least, idle = (point.error, 0) if point.error < 0.99 * least else (least, idle + 1)
                 if idle > PATIENCE:
                     return Stop.STALLED
+                if stuck := idle > PATIENCE // 10 and least > STAGE_ERROR and raises > 0:
+                    break
                 residual = point.step * np.sqrt(self._shares[:, None] * np.exp(point.logs))
                 image, dual = (g + point.step).reshape(1, -1), np.array([point.dual])
                 g = mixer.next(image, residual.reshape(1, -1), dual).reshape(g.shape)
                 g -= self._shares @ g
-            lower = max(reg / FACTOR, job.problem.reg)
-            g, reg = mixer.safe.reshape(g.shape) * (reg / lower), lower
+            new = (highest := highest * RAISING) if stuck else max(reg / FACTOR, final)
+            g, reg, raises = mixer.safe.reshape(g.shape) * (reg / new), new, raises - stuck
+
+    def _start(self) -> tuple[Array, float]:
+        job, passes = self._job, self._job.passes
+        if job.resumed:
+            return passes.inward(1, job.resumed.arrays["g"]).T, job.resumed.scalars["reg"]
+        warm = (
+            sampled_spread(passes) if self._costs is None else spread(self._costs)
+        ) / COLD_SPREAD
+        reg = warm if warm > FACTOR * job.problem.reg else job.problem.reg
+        return np.zeros((len(self._shares), passes.shape[1])), reg
 
     def at(self, g: Array, reg: float) -> _Point:
         if self._dense and self._dense.reg == reg:
             f, log_sums = self._dense.sweep(self._log_a, g)
         else:
             calls = [partial(self._sweep, *own, reg) for own in zip(self._log_a, g, strict=True)]
-            found = [
-                x
-                for k in range(0, len(calls), LANES)
-                for x in self._shared.together(calls[k : k + LANES])
-            ]
-            f, log_sums = map(np.array, zip(*found, strict=True))
+            f, log_sums = map(np.array, zip(*self._shared.together(calls), strict=True))
         logs = self._shares @ log_sums
         missed = np.abs(capped_exp(g + log_sums) - np.exp(logs - log_sum(logs))).sum(axis=1)
         dual = float(self._shares @ (np.exp(self._log_a) * f).sum(axis=1))

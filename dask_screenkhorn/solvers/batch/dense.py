@@ -19,7 +19,7 @@ def small_costs(passes: Passes) -> Array | None:
     """All the entries, if the driver may hold them."""
     if math.prod(passes.shape) > min(SMALL, passes.engine.budget.tile_limit):
         return None
-    return passes.entries(*(np.ones(size, bool) for size in passes.shape))
+    return passes.all_entries()
 
 
 class Dense(NamedTuple):

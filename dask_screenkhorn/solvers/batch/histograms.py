@@ -6,7 +6,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...io.arrays import finite_array
-from ...io.labels import SIDES, UNLABELLED, aligned
+from ...io.labels import SIDES, UNLABELLED, aligned, labels_of
 
 LIGHTEST = 1e-30  # of the mass: what stands in for a weight of 0 where another histogram has some
 
@@ -29,6 +29,14 @@ def read_histograms(value: Any, M: Any, axis: int) -> Array:
             f"column {np.argmax(bad)} of {name} has a negative weight, or none above 0"
         )
     return rows
+
+
+def by_columns(B: Any, A: Any) -> Any:
+    """B in the order of A's columns if they have the same names."""
+    own, wanted = labels_of(B, 1), labels_of(A, 1)
+    if not (own and wanted and own.index.is_unique and set(own.index) == set(wanted.index)):
+        return B
+    return aligned(B.T, wanted, "B", "histogram").T
 
 
 def mean_shares(histograms: Array) -> Array:

@@ -26,8 +26,8 @@ class Lane:
         self.stop: Stop | None = None
         self._steps: Steps | None = None
 
-    def step(self) -> str:
-        """Take one, and name it."""
+    def step(self) -> tuple[str, Iterate]:
+        """Take one: its name, and where it led."""
         meter, problem = self._meter, self.problem
         self._steps = self._steps or iterates(meter, self._start(problem, meter), problem)
         name, point = next(self._steps)
@@ -39,14 +39,12 @@ class Lane:
             self.stop = Stop.CONVERGED
         if self.stop:
             self._steps = None  # which frees its sketch
-        return name
+        return name, point
 
     def result(self) -> Iterate:
         """The best iterate, which takes a pass if none has reached the problem's reg."""
         if self.best:
             return self.best
-        problem, last = self.problem, self.last
-        guess = (
-            problem.rescaled(*last.potentials, last.problem.reg) if last else problem.log_weights
-        )
-        return self._meter.balanced(problem, *guess, sketch=False)
+        if self.last:
+            return self._meter.final(self.problem, self.last)
+        return self._meter.balanced(self.problem, *self.problem.log_weights, sketch=False)

@@ -14,7 +14,7 @@ from ...io.arguments import explains_pot_keywords, warn_caller
 from ...io.location import Options, PathLike
 from ...solution.report import Stop
 from ...solution.solution import Solution
-from ...transport.lockstep import Lockstep
+from ...transport.lockstep import LANE_WIDTH, LANES, Lockstep
 from ...transport.logs import log_sum
 from ...transport.operator import Operator
 from ...transport.parts import operators_within
@@ -29,10 +29,10 @@ from ..sinkhorn.sample import Sample, from_sample
 from ..sinkhorn.sampling import Sampler, needs_of
 from ..sinkhorn.start import begin
 from .dense import Dense, small_costs
-from .histograms import floored, mean_shares, read_histograms
+from .histograms import by_columns, floored, mean_shares, read_histograms
 from .lanes import Lane
 
-LANES, LANE_WIDTH = 32, 5  # problems that share a pass, and numbers that each holds for a point
+WORST = 4.0  # the largest marginal error that a plan can have
 RESULT_BYTES = 96  # for each point of each problem
 
 
@@ -59,6 +59,7 @@ def sinkhorn_batch(
     """
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     M = settings.open(M)
+    B = by_columns(B, A)
     weights = _paired(read_histograms(A, M, 0), read_histograms(B, M, 1))
     union = labelled(make_problem(mean_shares(weights[0]), mean_shares(weights[1]), M, reg), A, B)
     lanes, needs = min(count := len(weights[0]), LANES), needs_of(union, True)
@@ -97,67 +98,59 @@ class _Batch:
         self._job, self._given, self._shared = job, weights, Lockstep(job.passes)
         self._weights = [floored(weights[k][:, job.passes.names(k)]) for k in (0, 1)]
         self._swept: Sequence[Sums] = ()
-        self._errors = np.full(len(weights[0]), 4.0)  # the most that a plan can miss by
+        self._errors = np.full(len(weights[0]), WORST)
         self._lanes: dict[int, Lane] = {}
         self._sample: Sample | None = None
         # Tiles that lie between boxes are not read, and each problem can skip other ones.
-        self._alone = isinstance(job.passes.bounds, Boxes)
+        self._in_turn = isinstance(job.passes.bounds, Boxes)
 
     def solve(self) -> list[Solution]:
-        job, lanes = self._job, self._lanes
+        job = self._job
         stop = Loop(job, self._standing).run(self._iterate)
-        calls = [lane.result for lane in lanes.values()]
-        results = [x for k in range(0, len(calls), LANES) for x in self._each(calls[k : k + LANES])]
-        points, solutions = dict(zip(lanes, results, strict=True)), []
+        results = self._each([lane.result for lane in self._lanes.values()])
+        points = dict(zip(self._lanes, results, strict=True))
         problems = [replace(job.given, a=a, b=b) for a, b in zip(*self._given, strict=True)]
         operators = operators_within(job.passes, [own.support for own in problems])
+        solutions = []
         for k, (problem, operator) in enumerate(zip(problems, operators, strict=True)):
-            if lane := lanes.get(k):
-                sums, error, history = points[k].sums, points[k].error, lane.history
-                own, deficit = lane.stop or stop, lane.watch.deficit
+            figures: dict[str, Any] = {"measure": "marginal error", "error": self._errors[k]}
+            if lane := self._lanes.get(k):
+                sums, own, history = points[k].sums, lane.stop or stop, lane.history
+                figures |= {"error": points[k].error, "deficit": lane.watch.deficit}
             else:
-                sums, error, own, deficit = (
-                    self._swept[k],
-                    float(self._errors[k]),
-                    Stop.CONVERGED,
-                    0.0,
-                )
-                history = [job.history[-1] | {"iteration": 1, "step": "sweeps", "error": error}]
+                sums, own = self._swept[k], Stop.CONVERGED
+                history = [job.entry(0, "sweeps", float(self._errors[k]), problem.reg)]
             sums = _restricted(sums.outward(job.passes), job.operator, operator)
-            figures = {"measure": "marginal error", "error": error, "deficit": deficit}
             solutions.append(job.solution(problem, operator, sums, own, history, None, figures))
         return solutions
 
     def _iterate(self, take: Take[None]) -> Stop:
+        """The loop ends this once all have converged. Otherwise each lane has its own reason."""
         job, passes, tol = self._job, self._job.passes, self._job.settings.tol
         if dense := Dense.of(costs := small_costs(passes), job.problem.reg):
-            self._errors, self._swept = dense.solve(
-                np.log(self._weights[0]), np.log(self._weights[1]), tol
-            )
+            log_a, log_b = map(np.log, self._weights)
+            self._errors, self._swept = dense.solve(log_a, log_b, tol)
         left = np.flatnonzero(~(self._errors <= tol)).tolist()
-        if left and not (dense or self._alone or job.resumed):
+        if left and not (dense or self._in_turn or job.resumed):
             self._sample = Sample.of(passes, job.problem, costs)
         for k in left:
             sampler = Sampler.within(passes, min(len(left), LANES))
-            meter = Meter(passes if self._alone else self._shared, sampler, tol)
+            meter = Meter(passes if self._in_turn else self._shared, sampler, tol)
             problem = job.problem.with_weights(*(own[k] for own in self._weights))
             self._lanes[k] = Lane(problem, meter, partial(self._start, k))
         if dense:
             take("sweeps", None)
         while active := [k for k in left if not self._lanes[k].stop][:LANES]:
-            names = self._each([self._lanes[k].step for k in active])
-            for k, name in zip(active, names, strict=True):
-                lane = self._lanes[k]
-                assert lane.last
-                self._errors[k] = lane.best.error if lane.best else 4.0
-                lane.history.append(
-                    job.entry(len(lane.history), name, lane.last.error, lane.last.problem.reg)
-                )
-            take(max(names, key=names.count), None)
-        return Stop.STALLED  # each lane has its own reason
+            steps = self._each([self._lanes[k].step for k in active])
+            for k, (name, point) in zip(active, steps, strict=True):
+                lane, reg = self._lanes[k], point.problem.reg
+                self._errors[k] = lane.best.error if lane.best else WORST
+                lane.history.append(job.entry(len(lane.history), name, point.error, reg))
+            take(steps[0][0], None)
+        return Stop.STALLED
 
     def _each(self, calls: list[Callable[[], Any]]) -> list[Any]:
-        return [call() for call in calls] if self._alone else self._shared.together(calls)
+        return [call() for call in calls] if self._in_turn else self._shared.together(calls)
 
     def _start(self, k: int, problem: Problem, meter: Meter) -> Iterate:
         passes, state = self._job.passes, self._job.resumed
@@ -166,7 +159,7 @@ class _Batch:
             return meter.at(problem.with_reg(reg), f, g)
         if self._swept:
             return meter.balanced(problem, self._swept[k].f, self._swept[k].g)
-        if self._alone:
+        if self._in_turn:
             return begin(passes, meter, problem)
         if self._sample:
             return meter.balanced(*from_sample(self._sample, problem, meter))
@@ -180,11 +173,8 @@ class _Batch:
             for k, lane in self._lanes.items():
                 if lane.last:
                     sums = lane.last.sums.outward(job.passes)
-                    state["f"][k], state["g"][k], state["regs"][k] = (
-                        sums.f,
-                        sums.g,
-                        lane.last.problem.reg,
-                    )
+                    state["f"][k], state["g"][k] = sums.f, sums.g
+                    state["regs"][k] = lane.last.problem.reg
         return Standing(float(self._errors.max()), job.problem.reg, state, {})
 
 

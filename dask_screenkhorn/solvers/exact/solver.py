@@ -85,6 +85,8 @@ def assignment_problem(M: Any, capacities: Any) -> Problem:
     (n, m), labels = M.shape, getattr(M, "_labels", UNLABELLED)[1]
     capacities = aligned(capacities, labels, "capacities", "target")
     counts = as_array(capacities, "capacities").astype(np.float64)
+    if capacities is None:
+        raise ValueError("capacities must be whole numbers, not None; leave them out for 1 each")
     if counts.shape not in ((), (m,)):
         raise ValueError(
             f"capacities must be a number, or one for each of the {m} targets, but has shape "
@@ -152,7 +154,7 @@ def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> Spar
         rows=passes.names(0)[plan.arcs.rows], cols=passes.names(1)[plan.arcs.cols]
     )
     order, gap = np.lexsort((arcs.cols, arcs.rows)), plan.gap(duals)
-    everywhere = _extended(job, passes.outward(0, duals.alpha), passes.outward(1, duals.beta))
+    everywhere = _at_all_points(job, passes.outward(0, duals.alpha), passes.outward(1, duals.beta))
     coupling = SparseCoupling(
         job.given, job.operator, str(job.operator.fingerprint.value), job.operator.cost.recipe,
         arcs.pick(order), plan.masses[order], everywhere, duals.value, gap, temperature,
@@ -167,7 +169,7 @@ def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> Spar
     return SparseSolution(coupling, report)
 
 
-def _extended(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
+def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
     """Duals that are also feasible at the points of zero weight."""
     problem = job.given
     duals, known = (

@@ -22,7 +22,7 @@ from ..sinkhorn.sampling import Sampler
 from ..sinkhorn.scaling import ROUGH_ERROR, iterates
 from ..sinkhorn.solver import first_iterate, state_of
 
-SMALL = 2**16  # entries
+ALL_PAIRS = 2**16  # entries that go into the pool whole
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 ERROR = 3e-3
 PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
@@ -32,7 +32,7 @@ ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
 def begin(job: Job, init: Any) -> Network:
     if job.resumed and "costs" in job.resumed.arrays:
         return _resumed(job, job.resumed)
-    if math.prod(job.passes.shape) <= SMALL:
+    if math.prod(job.passes.shape) <= ALL_PAIRS:
         return _complete(job, init)
     point = _entropic(job, init)
     reg, logs = point.problem.reg, job.problem.log_weights
@@ -65,7 +65,7 @@ def _resumed(job: Job, state: State) -> Network:
 
 def _complete(job: Job, init: Any) -> Network:
     passes, (n, m) = job.passes, job.passes.shape
-    costs = passes.entries(np.ones(n, bool), np.ones(m, bool))
+    costs = passes.all_entries()
     check_entries(costs, passes.names(0), passes.names(1))
     check_reachable(job.problem, (-costs.min(axis=1), -costs.min(axis=0)))
     guess, temperature = (np.zeros(n), np.zeros(m)), FIRST_SHARE * spread(costs)

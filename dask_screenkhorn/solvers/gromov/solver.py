@@ -1,14 +1,16 @@
 """`gromov_wasserstein`."""
 
+import copy
 from dataclasses import replace
 from numbers import Real
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
-from ...costs.points import read_points
-from ...io.arguments import explains_pot_keywords
+from ...costs.points import Points, read_points
+from ...errors import AccuracyWarning
+from ...io.arguments import explains_pot_keywords, warn_caller
 from ...io.labels import UNLABELLED, Labels, are_named
 from ...io.location import Options, PathLike
 from ...solution.extension import as_dense
@@ -51,7 +53,8 @@ def gromov_wasserstein(
     Parameters
     ----------
     X, Y
-        Points, as for `PointCloud`. `reg` is in units of their distance to the fourth power.
+        Points, as for `PointCloud`, and not matrices of distances as in POT. `reg` is in units of
+        their distance to the fourth power.
     M, alpha
         For the fused problem, a cost between the clouds in any form, and α below 1.
     init
@@ -68,28 +71,40 @@ def gromov_wasserstein(
     if (M is None) != (alpha == 1):
         raise ValueError("M and an alpha below 1 go together: alpha=1 gives M no weight")
     x, y = read_points(X, "X"), read_points(Y, "Y")
-    single, shape = (
-        x.values.dtype == y.values.dtype == np.float32,
-        (x.values.shape[0], y.values.shape[0]),
-    )
-    base = settings.open(PointCloud(*map(np.zeros, shape)) if M is None else M)
-    if base.shape != shape:
-        raise ValueError(f"M has shape {base.shape}, but X has {shape[0]} points and Y {shape[1]}")
-    labels = map(_same_order, (x.labels, y.labels), getattr(base, "_labels", UNLABELLED), "XY")
-    problem = make_problem(a, b, SimpleNamespace(shape=shape, _labels=tuple(labels)), reg)
+    if all(map(_could_be_distances, (x.values, y.values))):
+        warn_caller(
+            "X and Y look like matrices of distances, as POT takes, but each row is read as a "
+            "point. Pass the points themselves",
+            AccuracyWarning,
+        )
+    base = _between(x, y, M, settings)
+    problem = make_problem(a, b, base, reg)
     spaces = Space.of(as_dense(x.values), problem.a), Space.of(as_dense(y.values), problem.b)
     width = max(space.A.shape[1] for space in spaces)
     needs = replace(needs_of(problem, True, modest=True), revisits=False, width=width)
-    identity = spaces[0].A, spaces[1].A, float(alpha)
-    with running(
-        Task(GROMOV, needs, identity=identity, in_order=True), base, problem, settings
-    ) as job:
-        dtype = (
-            job.passes.dtype if M is not None else np.dtype(np.float32 if single else np.float64)
-        )
-        solution = Descent(job, spaces, float(alpha), dtype).solve(init)
+    task = Task(GROMOV, needs, identity=(spaces[0].A, spaces[1].A, float(alpha)), in_order=True)
+    with running(task, base, problem, settings) as job:
+        solution = Descent(job, spaces, float(alpha)).solve(init)
     warn_unconverged(solution)
     return solution
+
+
+def _could_be_distances(points: Any) -> bool:
+    square = not issparse(points) and 3 < len(points) == points.shape[1]
+    return square and not points.diagonal().any() and np.allclose(points, points.T)
+
+
+def _between(x: Points, y: Points, M: Any, settings: Settings) -> Any:
+    """M with the points' labels. Without M it is a cost of zeros, in the points' precision."""
+    shape = x.values.shape[0], y.values.shape[0]
+    if M is None:
+        M = PointCloud(np.zeros(shape[0], x.values.dtype), np.zeros(shape[1], y.values.dtype))
+    base = copy.copy(settings.open(M))
+    if base.shape != shape:
+        raise ValueError(f"M has shape {base.shape}, but X has {shape[0]} points and Y {shape[1]}")
+    labels = map(_same_order, (x.labels, y.labels), getattr(base, "_labels", UNLABELLED), "XY")
+    vars(base)["_labels"] = tuple(labels)
+    return base
 
 
 def _same_order(own: Labels | None, of_cost: Labels | None, name: str) -> Labels | None:

@@ -18,6 +18,7 @@ from .newton import TINY, Scaled, SparseDual, Trial, corrected, meeting
 FIRST_FACTOR, FACTOR = 1.5, 4.0  # by which the model's own ε-scaling lowers its temperature
 DIRECT_STEPS, STAGE_STEPS, PLATEAU = 8, 40, 4  # Newton steps; the last, without progress
 SMOOTH = 10.0  # nats: a model whose entries lie within this range is solved from anywhere
+HOTTEST = 1e40  # from a higher temperature, cooling would take too many stages
 RETAINED = 0.03  # of the flow along each link, where the links allow no plan
 DEEP, SHORT = 600.0, 30.0  # nats: how far a first deep sketch reaches, and a step that needs none
 DEPTHS = 4.0  # where the links allow no plan, the next sketch reaches this many temperatures down
@@ -76,7 +77,7 @@ def leap(point: Iterate, goal: float) -> Leap:
         model, offsets = _corrected(model, point)
     trial = model.solve(model.at_rest(), goal, DIRECT_STEPS, 1)
     if trial.error > 2 * goal:
-        warm = replace(model, temperature=max(_range(links) / SMOOTH, 1.0))
+        warm = replace(model, temperature=min(max(_range(links) / SMOOTH, 1.0), HOTTEST))
         trial = warm.solve(first := warm.at_rest(), goal, STAGE_STEPS, PLATEAU)
         if trial.error > 2 * goal and not model.soft[1]:
             scale = min(warm.temperature, BLIND)

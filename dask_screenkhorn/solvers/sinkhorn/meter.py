@@ -81,6 +81,11 @@ class Meter:
         point = self.at(problem, f, g, sketch=sketch and free)
         return self.settled(point, sketch=sketch)
 
+    def final(self, problem: Problem, last: Iterate) -> Iterate:
+        """A plan for the problem, from an iterate at a higher reg that cannot go on."""
+        f, g = problem.rescaled(*last.potentials, last.problem.reg)
+        return self.balanced(problem, f, g, sketch=False)
+
     def settled(self, point: Iterate, *, sketch: bool = True) -> Iterate:
         if point.sums.fitted is not None or point.sums.links:
             return point

@@ -93,7 +93,7 @@ def _allow_all(costs: Array, reg: float) -> tuple[Array, float]:
     least = costs.min(axis=1, keepdims=True)
     least[least - np.min(least, initial=np.finfo(costs.dtype).max) > UNREACHABLE * reg] = -np.inf
     some = np.sort((costs - least)[:, :: -(-costs.size // 2**16)], axis=None).astype(np.float64)
-    gaps = np.flatnonzero(some[1:] > np.maximum(GAP * some[:-1], WARM_SPREAD * reg))
+    gaps = np.flatnonzero(some[1:] / GAP > np.maximum(some[:-1], WARM_SPREAD * reg / GAP))
     limit = min(some[gaps[0] + 1] / 2 if gaps.size else np.inf, UNREACHABLE * reg)
     allowed = costs <= least + limit
     dear = float(costs[allowed].max() if allowed.any() else 0) + 5 * reg

@@ -126,9 +126,7 @@ def converge(
 
     loop = Loop(job, standing)
     stop, last = loop.run(iterate), loop.last
-    best = loop.best or meter.balanced(
-        problem, *problem.rescaled(*last.potentials, last.problem.reg), sketch=False
-    )
+    best = loop.best or meter.final(problem, last)
     passes.operator.offset(best.offsets)
     measure = (
         "marginal error" if problem.is_exact(0) and problem.is_exact(1) else "optimality residual"
