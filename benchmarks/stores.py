@@ -26,7 +26,7 @@ def run(folder, limit, name, budget):
     task, arguments = {
         "screenkhorn": (screenkhorn_task(cost, problem, budget, budget), (reg, budget, budget)),
         "sinkhorn": (sinkhorn_task(problem, "screened"), (reg,)),
-        "emd": (exact_task("emd", problem), ()),
+        "emd": (exact_task("emd", problem, cost), ()),
     }[name]
     solver = partial(getattr(ds, name), None, None, cost, *arguments, workdir=folder)
     with workers(2, limit) as client:

@@ -40,12 +40,14 @@ def rows(name, X, Y):
 
     fast, error = run(lambda x, y: sinkhorn_loss(x, y, REG))
     yield [name, "`sinkhorn_loss`", f"{error:.1e}", f"{fast:.1f} s", ""]
+    seconds, rough = run(lambda x, y: sinkhorn_loss(x, y, REG, tol=0.01))
+    yield [name, "`sinkhorn_loss`, tol 0.01", f"{rough:.1e}", f"{seconds:.1f} s", ""]
     for backend in ("multiscale", "online")[X.shape[1] > 3 :]:
-        for scaling in (0.5, 0.9, 0.99):
+        for scaling in (0.5, 0.9, 0.99, 0.999, 0.9999):
             seconds, theirs = run(geomloss(scaling, backend))
             solver = f"GeomLoss, {backend}, scaling {scaling}"
             yield (
-                row := [name, solver, f"{theirs:.1e}", f"{seconds:.0f} s", f"{seconds / fast:.0f}×"]
+                row := [name, solver, f"{theirs:.1e}", f"{seconds:.1f} s", f"{seconds / fast:.1f}×"]
             )
             print(row, file=sys.stderr, flush=True)
             if theirs <= error or seconds > 10 * fast:

@@ -53,7 +53,9 @@ def choose(given: dict[str, Any], a: Array | None, b: Array | None, M: Any) -> C
         return _assignment(given, b, M)
     if method == "emd":
         problem = make_exact_problem(a, b, M, at_most)
-        return Choice(partial(emd, a, b, M, at_most=at_most), problem, exact_task(method, problem))
+        return Choice(
+            partial(emd, a, b, M, at_most=at_most), problem, exact_task(method, problem, M)
+        )
     problem = make_problem(a, b, M, reg, given["unbalanced"], at_most)
     if own := SINKHORN_METHODS.get(method):
         options = {"method": own, "unbalanced": given["unbalanced"], "at_most": at_most}
@@ -76,4 +78,4 @@ def _assignment(given: dict[str, Any], weights: Array | None, M: Any) -> Choice:
     problem = assignment_problem(M, capacities)
     if given["at_most"]:  # all of the other side must be served, or it is an error
         make_exact_problem(problem.a, capacities, M, given["at_most"])
-    return Choice(partial(assign, M, capacities), problem, exact_task("assign", problem))
+    return Choice(partial(assign, M, capacities), problem, exact_task("assign", problem, M))

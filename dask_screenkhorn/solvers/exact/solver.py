@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...arrays import Array
+from ...costs.metrics import METRICS
 from ...io.arguments import explains_pot_keywords
 from ...io.arrays import as_array
 from ...io.labels import UNLABELLED, aligned
@@ -15,6 +16,7 @@ from ...solution.sparse import SparseCoupling, SparseSolution
 from ...transport.arcs import width
 from ...transport.flows import EPS
 from ...transport.network import Duals, Network, Plan, driver_bytes
+from ...transport.pointcloud import PointCloud
 from ...transport.pricing import c_transform
 from ...transport.problem import Problem, make_exact_problem
 from ..job import Job, Task, running, warn_unconverged
@@ -22,6 +24,8 @@ from ..loop import Loop, Standing, Take
 from ..settings import Callback, Settings
 from ..sinkhorn.sampling import needs_of
 from .start import begin, state_of_network
+
+CHEAP_DIMENSIONS = 64  # up to which keeping tiles saves too little of an exact solve for its memory
 
 
 @explains_pot_keywords
@@ -101,12 +105,14 @@ def assignment_problem(M: Any, capacities: Any) -> Problem:
     return make_exact_problem(np.ones(n), b, M, at_most)
 
 
-def exact_task(solver: str, problem: Problem) -> Task:
+def exact_task(solver: str, problem: Problem, M: Any) -> Task:
     """What either solver asks of a job."""
     shape = len(problem.support[0]), len(problem.support[1])
     needs = replace(
         needs_of(problem, True, modest=True), width=width(shape), driver=driver_bytes(shape)
     )
+    if isinstance(M, PointCloud) and str(M.metric) in METRICS and M.X.shape[1] <= CHEAP_DIMENSIONS:
+        needs = replace(needs, revisits=False)
     return Task(solver, needs, reproducible=True)
 
 
@@ -117,7 +123,7 @@ class _Certified(NamedTuple):
 
 
 def _solve(solver: str, problem: Problem, M: Any, init: Any, settings: Settings) -> SparseSolution:
-    with running(exact_task(solver, problem), M, problem, settings) as job:
+    with running(exact_task(solver, problem, M), M, problem, settings) as job:
         network = begin(job, init)
 
         def standing(point: _Certified) -> Standing:
