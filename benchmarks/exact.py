@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from .measure import apart, gigabytes, table, timed
 from .problems import colours, mixtures
 
-N = 16_000
+N, LIMIT = 16_000, 120  # seconds that SciPy gets
 
 
 def points(name):
@@ -53,21 +53,33 @@ def depots():
     return seconds, found.passes, found.gap
 
 
-def rows():
-    for solver, theirs in (("emd", "`ot.emd`"), ("assign", "SciPy")):
-        for name in ("colours", "50-D"):
-            (slow, best), large = apart(peer, solver, name)
-            for form in ("points", "matrix"):
-                (seconds, value, passes), size = apart(ours, solver, name, form)
-                assert abs(value / best - 1) < 1e-9, (value, best)
-                row = [f"`{solver}`, {name}, from the {form}", f"{passes:.0f}", f"{seconds:.1f} s"]
-                row += [gigabytes(size), theirs, f"{slow:.0f} s", gigabytes(large)]
-                print(row, file=sys.stderr, flush=True)
-                yield [*row, f"{slow / seconds:.1f}×"]
+def rows(solver, name, run, best):
+    """`run` is the peer's, or None if it did not finish."""
+    slow, over = (run[0][0], "") if run else (LIMIT, "over ")
+    theirs = ["`ot.emd`" if solver == "emd" else "SciPy", f"{over}{slow:.0f} s"]
+    theirs.append(gigabytes(run[1]) if run else "")
+    assert not run or abs(run[0][1] / best - 1) < 1e-9
+    for form in ("points", "matrix"):
+        (seconds, value, passes), size = apart(ours, solver, name, form)
+        assert abs(value / best - 1) < 1e-9, (value, best)
+        row = [f"`{solver}`, {name}, from the {form}", f"{passes:.0f}", f"{seconds:.1f} s"]
+        row += [gigabytes(size), *theirs, f"{over}{slow / seconds:.0f}×"]
+        print(row, file=sys.stderr, flush=True)
+        yield row
+
+
+def compared(name):
+    """With uniform weights, the best assignment costs N times the best plan."""
+    run = apart(peer, "emd", name)
+    yield from rows("emd", name, run, run[0][1])
+    yield from rows("assign", name, apart(peer, "assign", name, limit=LIMIT + 10), N * run[0][1])
 
 
 if __name__ == "__main__":
-    table([f"{N:,}²", "Passes", "Time", "Memory", "Peer", "Time", "Memory", "Gain"], list(rows()))
+    table(
+        [f"{N:,}²", "Passes", "Time", "Memory", "Peer", "Time", "Memory", "Gain"],
+        [*compared("colours"), *compared("50-D")],
+    )
     (seconds, passes, gap), size = apart(depots)
     print(
         "`assign` of 1,000,000 points in a plane to 500 depots, with a tenth of their capacity to",

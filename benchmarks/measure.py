@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing import TimeoutError, get_context
 from pathlib import Path
 
 import numpy as np
@@ -79,10 +79,11 @@ def peak_memory(pids=(None,)):
         thread.join()
 
 
-def apart(function, *arguments):
-    """A call's result, and the peak memory of the fresh process that it ran in."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_with_peak, function, arguments).result()
+def apart(function, *arguments, limit=None):
+    """A call's result, and the peak memory of its fresh process. None after `limit` seconds."""
+    with get_context("spawn").Pool(1) as pool, suppress(TimeoutError):
+        return pool.apply_async(_with_peak, (function, arguments)).get(limit)
+    return None
 
 
 def _with_peak(function, arguments):
