@@ -36,8 +36,9 @@ def test_every_requirement_has_a_lower_bound():
 
 
 def test_every_module_imports():
+    """But for the one that needs torch, which is too large to install twice."""
     for module in pkgutil.walk_packages(ds.__path__, "dask_screenkhorn."):
-        if not module.name.endswith("__main__"):
+        if not module.name.endswith(("__main__", ".torch")):
             importlib.import_module(module.name)
 
 
