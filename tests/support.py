@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import dask
 import zarr
@@ -53,7 +53,10 @@ def processes(workers=2, **options):
         "memory_limit": "2GB",
         "silence_logs": logging.CRITICAL,
     } | options
+    # A worker in this process is charged with all that earlier tests have imported and left.
+    shared = {f"distributed.worker.memory.{action}": False for action in ("spill", "pause")}
     with (
+        nullcontext() if options.get("processes", True) else dask.config.set(shared),
         LocalCluster(
             n_workers=workers, host="127.0.0.1", dashboard_address=loopback,
             worker_dashboard_address=loopback, **options,

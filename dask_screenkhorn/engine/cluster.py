@@ -20,7 +20,7 @@ from .graph import Graph
 from .progress import Progress
 from .resources import Resources
 from .runner import Runner
-from .workers import await_workers, say_waiting, survey
+from .workers import await_workers, say_paused, say_waiting, survey
 
 log = logging.getLogger("dask_screenkhorn")
 T = TypeVar("T")
@@ -169,17 +169,18 @@ class ClusterRunner(Runner):
     def _watching(
         self, graph: Graph, owned: list[Future[Any]], marks: list[Future[Any]]
     ) -> Iterator[None]:
-        """While the driver waits, show progress, and say so if the last worker has gone."""
+        """While the driver waits, show progress, and say so if workers have gone or paused."""
         stop = threading.Event()
 
         def watch() -> None:
-            said, ticks = False, 0
+            said, paused, ticks = False, frozenset[str](), 0
             while not stop.wait(0.2):
                 self.progress.advance(sum(mark.done() for mark in marks))
                 if (ticks := ticks + 1) % 5 == 0:
                     with suppress(OSError, RuntimeError, AttributeError):  # the client is closing
                         workers = self.client.nthreads()
                         said = not workers and (said or say_waiting(self.client))
+                        paused = paused if ticks % 25 else say_paused(self.client, paused)
                         # A task that was pinned, even loosely, and then found no worker at all is
                         # never given to a new one. Cancelling makes the step start again.
                         if workers and self._pinned and self._pinned.isdisjoint(workers):

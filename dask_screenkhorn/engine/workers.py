@@ -37,6 +37,19 @@ def say_waiting(client: Client, missing: int = 1) -> bool:
     return True
 
 
+def say_paused(client: Client, said: frozenset[str]) -> frozenset[str]:
+    """The workers that Dask has paused. A pass may never end, so new ones are logged."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    paused = frozenset(address for address, own in workers.items() if own["status"] == "paused")
+    if new := sorted(paused - said):
+        log.warning(
+            "Dask has paused %s for lack of memory, and the job may wait until it is freed. Give "
+            "workers more, or restart them",
+            ", ".join(new),
+        )
+    return paused | said
+
+
 def _threads(client: Client) -> dict[str, int]:
     """Asks the scheduler itself, where `scheduler_info` would answer from its cache."""
     if client.status != "running" or client.scheduler is None:

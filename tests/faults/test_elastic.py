@@ -12,7 +12,7 @@ import dask
 import numpy as np
 import pytest
 import s3fs
-from distributed import Client
+from distributed import Client, Status
 from distributed.system import MEMORY_LIMIT
 from moto.server import ThreadedMotoServer
 
@@ -75,6 +75,24 @@ def test_a_worker_that_joins_gets_work_and_tiles_and_a_place_in_the_plan(empty, 
     for worker in empty.cluster.workers.values():
         assert any("sweep" in str(event) for event in worker.state.log)
         assert any(key[0].startswith("keep") for key in worker.data)
+
+
+def test_a_paused_worker_is_named_and_waited_for(empty, caplog):
+    empty.cluster.scale(1)
+    empty.wait_for_workers(1)
+    (worker,) = empty.cluster.workers.values()
+
+    def resume():
+        try:
+            eventually(lambda: f"paused {worker.address}" in caplog.text)
+        finally:
+            worker.loop.add_callback(setattr, worker, "status", Status.running)
+
+    worker.loop.add_callback(setattr, worker, "status", Status.paused)
+    with ThreadPoolExecutor() as pool:
+        resumed = pool.submit(resume)
+        assert ds.sinkhorn(None, None, M[:50, :50], 0.1).converged
+        resumed.result()
 
 
 def test_workers_are_surveyed_one_by_one(empty):
