@@ -30,7 +30,7 @@ def known_codes(labels: Any, domain: Domain, sources: Classes) -> tuple[Array, A
 
     As in POT, the label -1 is unknown on either side. So is a missing one among the targets.
     """
-    cells, missing = _cells(labels, domain, "yt")
+    cells, missing = _cells(aligned(labels, domain.labels, "yt", domain.side), domain, "yt")
     places = {name: k for k, name in enumerate(sources.names.tolist())} | {-1: -1}
     names = [-1 if absent else cell for cell, absent in zip(cells.tolist(), missing, strict=True)]
     if foreign := [name for name in names if name not in places]:
@@ -42,17 +42,17 @@ def known_codes(labels: Any, domain: Domain, sources: Classes) -> tuple[Array, A
 
 
 def _cells(labels: Any, domain: Domain, name: str) -> tuple[Array, Array]:
-    """The labels in the order of the points, and which of them are missing."""
-    labels, size = aligned(labels, domain.labels, name, domain.side), len(domain.points)
+    """Labels that are in the order of the points as a vector, and which of them are missing."""
+    size = len(domain.points)
     # NumPy would spell a NaN in a list of strings as the class "nan".
     cells = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
     if cells.shape not in ((size,), (size, 1)):
         raise ValueError(f"{name} must hold {size} labels, but has shape {cells.shape}")
     cells = cells.ravel()
     missing = np.array([*map(_is_missing, cells)]) if cells.dtype == object else cells != cells
-    return cells, missing | np.ma.getmaskarray(labels).ravel() if np.ma.is_masked(
-        labels
-    ) else missing
+    if np.ma.is_masked(labels):
+        missing |= np.ma.getmaskarray(labels).ravel()
+    return cells, missing
 
 
 def encode(labels: Any, domain: Domain, name: str) -> Classes:

@@ -11,7 +11,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from ..arrays import Array
 from ..costs.coordinates import latitude_column, order_by_name, reordered
 from ..costs.metrics import on_sphere
-from ..costs.points import Points, read_points
+from ..costs.points import Points, are_text, read_points
 from ..costs.sphere import mean_places, moved_like, unit_vectors
 from ..io.labels import SIDES, Labels
 from ..transport.pointcloud import PointCloud
@@ -49,7 +49,7 @@ class Domain:
         orders = (order_by_name(new, names) for names in self.namings if new.columns)
         if order := next(filter(None, orders), None):
             return order
-        if _are_text(new.columns) and (expected := [*filter(_are_text, self.namings)]):
+        if are_text(new.columns) and (expected := [*filter(are_text, self.namings)]):
             raise ValueError(
                 f"The feature names should match those that were passed during fit: {new.name} "
                 f"has {list(new.columns or ())}, and fit saw {list(expected[0])}"
@@ -104,7 +104,3 @@ def domains(given: tuple[Points, Points], cloud: PointCloud) -> tuple[Domain, Do
         for k, points in enumerate((cloud.X, cloud.Y))
     )
     return source, target
-
-
-def _are_text(names: Sequence[Any] | None) -> bool:
-    return names is not None and all(isinstance(name, str) for name in names)

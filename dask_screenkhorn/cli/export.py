@@ -18,7 +18,6 @@ from ..io.labels import SIDES
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..solution.loading import load
-from ..solution.report import GROMOV
 from ..solution.solution import Solution
 from ..solution.sparse import SparseSolution
 from . import files, ids, options
@@ -110,9 +109,8 @@ def _matches(solution: Solution | SparseSolution, given: dict[str, Any]) -> dict
     if given["with_cost"] and isinstance(solution, SparseSolution):
         arcs = solution._coupling.arcs
         table["cost"] = csr_array((arcs.costs, arcs[:2]), solution.shape)[ends]
-    elif given[
-        "with_cost"
-    ]:  # read again, since a weight that has underflowed does not give it back
+    elif given["with_cost"]:
+        # It is read again, since a weight that has underflowed does not give it back.
         table["cost"] = lazy_matrix(solution._coupling.cost).vindex[ends].compute()
     return table
 
@@ -127,7 +125,7 @@ def _destinations(solution: Solution | SparseSolution, given: dict[str, Any]) ->
             others = "targets" if by_source else "sources"
             raise ValueError(f"--values has {len(values):,} rows, but there are {size:,} {others}")
         mapped = average(values.reshape(size, -1))
-    elif "metric" in recipe and solution.solver != GROMOV:
+    elif "metric" in recipe and not solution._report.linearised:
         points = recipe["Y" if by_source else "X"]
         if issparse(points):
             raise click.UsageError("this result's points are sparse; give --values")

@@ -21,6 +21,10 @@ class Points(NamedTuple):
     labels: Labels | None = None
 
 
+def are_text(names: Sequence[Any] | None) -> bool:
+    return names is not None and all(isinstance(name, str) for name in names)
+
+
 def read_both(X: Any, Y: Any, columns: Any, obsm: str | None) -> tuple[Points, Points]:
     if obsm is not None and not (is_a(X, "anndata", "AnnData") or is_a(Y, "anndata", "AnnData")):
         raise ValueError("obsm is for AnnData, and neither X nor Y is one")

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..arrays import Array
-from .metrics import POOLED, embed, whitening
+from .metrics import POOLED, whitened, whitening
 
 # The gradient in x of a symmetric metric, for points that broadcast against each other.
 Slope: TypeAlias = Callable[[Array, Array], Array]
@@ -63,7 +63,8 @@ def pulled_back(
 ) -> tuple[Array, Array]:
     """Gradients in the embedded points, made gradients in the given ones."""
     if metric in POOLED:  # each point also moves the variances
-        matrix, points = whitening(X, Y, metric)[1], np.concatenate(embed(X, Y, metric))
+        centre, matrix = whitening(X, Y, metric)
+        points = whitened(np.concatenate([X, Y]), centre, matrix)
         moments = points.T @ (both := np.concatenate(gradients)) / (len(points) - 1)
         if matrix.ndim == 1:
             both = (both - points * moments.diagonal()) * matrix

@@ -24,12 +24,8 @@ def offer_arcs(
     bars, priorities, flags = np.empty(BLOCK), np.empty(BLOCK), np.zeros(BLOCK, np.uint8)
     words = flags.view(np.uint64)
     for start in range(0, beta.size, BLOCK):
-        size, betas, qs, hashes = (
-            min(BLOCK, beta.size - start),
-            beta[start:],
-            q[start:],
-            col_hash[start:],
-        )
+        size = min(BLOCK, beta.size - start)
+        betas, qs, hashes = beta[start:], q[start:], col_hash[start:]
         for j in range(BLOCK):
             bars[j], flags[j] = col_heaps[start + min(j, size - 1), PRIORITY, 0], 0
         for i in range(p.size):

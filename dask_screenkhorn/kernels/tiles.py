@@ -62,6 +62,11 @@ def transposed(tile: Tile) -> Tile:
     return tile._replace(x=tile.y, y=tile.x) if isinstance(tile, Points) else _transpose(tile)
 
 
+def plain(vector: Array) -> Array:
+    """Vectors arrive read-only over a network, and numba would compile for those apart."""
+    return np.require(vector, requirements=["C", "W", "A"])
+
+
 def readonly(tile: Tile) -> Tile:
     """numba compiles apart for writable arrays; kernels are given the read-only kind alone."""
     if isinstance(tile, Points):

@@ -67,10 +67,8 @@ class Chain:
         progress: bool | None = None,
     ) -> Any:
         """As `Solution.transitions`, with the mass of the first plan followed to the end."""
-        rows, cols = (
-            Groups.of(source_labels, self._ends[0], 0),
-            Groups.of(target_labels, self._ends[1], 1),
-        )
+        rows = Groups.of(source_labels, self._ends[0], 0)
+        cols = Groups.of(target_labels, self._ends[1], 1)
 
         def masses() -> Array:
             members = rows.codes[:, None] == np.arange(len(rows.names))

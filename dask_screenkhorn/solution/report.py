@@ -90,3 +90,8 @@ class Report:
     history: list[dict[str, Any]]
     #: An upper bound on the mass of the plan's entries that the last pass left out.
     skipped: float = 0.0
+
+    @property
+    def linearised(self) -> bool:
+        """Whether the cost is one that the solver made from its own plan, not the user's."""
+        return self.solver == GROMOV

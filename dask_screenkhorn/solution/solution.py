@@ -17,7 +17,7 @@ from ..transport.offsets import restored
 from ..transport.problem import BALANCED
 from . import bounds, extension, gradients, mapping, matches, printing, rounding
 from .coupling import Coupling
-from .report import GROMOV, Report, Screening
+from .report import Report, Screening
 from .result import Result
 
 if TYPE_CHECKING:
@@ -122,9 +122,9 @@ class Solution(Result[Coupling]):
         return extension.transform(self._coupling, X_new, values, progress)
 
     def _need_own_cost(self, method: str) -> None:
-        if self.solver == GROMOV:
+        if self._report.linearised:
             raise ValueError(
-                f"{method} needs a fixed cost, and that of {GROMOV} depends on the plan"
+                f"{method} needs a fixed cost, and that of {self.solver} depends on the plan"
             )
 
     def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
@@ -152,7 +152,7 @@ class Solution(Result[Coupling]):
     def round(self, *, progress: bool | None = None) -> rounding.RoundedPlan:
         """A plan with exact marginals, within twice the marginals' L1 error of this one."""
         rounded = rounding.round_plan(self._coupling, progress)
-        return replace(rounded, value_linear=np.nan) if self.solver == GROMOV else rounded
+        return replace(rounded, value_linear=np.nan) if self._report.linearised else rounded
 
     def cost_bounds(self, *, progress: bool | None = None) -> tuple[float, float]:
         """(lower, upper) around the unregularised cost of moving `a` to `b`.

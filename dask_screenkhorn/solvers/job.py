@@ -93,7 +93,7 @@ class Job:
         stack.push(lambda failure, *_: operator.release() if failure else None)
         needs = replace(task.needs, prefers_store=settings.workdir is not None)
         self.passes = operator.on(
-            runner, needs, reorder=not (task.in_order or task.budgets), copy=copy, budget=budget
+            runner, needs, reorder=not task.in_order, copy=copy, budget=budget
         )
         self.problem = self.passes.reordered(self.given)
 

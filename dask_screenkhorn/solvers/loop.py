@@ -26,15 +26,27 @@ class _StoppedError(Exception):
     """Carries the reason for stopping out through the algorithm, which may be SciPy's."""
 
 
-class Loop(Generic[Point]):
+class Best(Generic[Point]):
     """`best` has the least error at the problem's own reg, if any iterate got there."""
 
+    def __init__(self, reg: float, tol: float) -> None:
+        self._reg, self._tol, self._least = reg, tol, math.inf
+        self.best: Point | None = None
+
+    def judge(self, point: Point, error: float, reg: float, verdict: Stop | None) -> Stop | None:
+        """Keep an iterate if it is the best so far, and give any reason to stop."""
+        if reg == self._reg and error < self._least:
+            self.best, self._least = point, error
+        return verdict or (Stop.CONVERGED if self._least <= self._tol else None)
+
+
+class Loop(Best[Point]):
     last: Point
 
     def __init__(self, job: Job, standing: Callable[[Point], Standing]) -> None:
-        self._job, self._standing, self._least = job, standing, math.inf
+        super().__init__(job.problem.reg, job.settings.tol)
+        self._job, self._standing = job, standing
         self._limit = len(job.history) + job.settings.max_iter
-        self.best: Point | None = None
 
     def run(self, algorithm: Callable[[Take[Point]], Stop]) -> Stop:
         """The algorithm calls its argument with the name of each step and where that led."""
@@ -44,14 +56,8 @@ class Loop(Generic[Point]):
             return Stop(stopped.args[0])
 
     def _take(self, step: str, point: Point) -> None:
-        job, standing = self._job, self._standing(point)
-        final, self.last = standing.reg == job.problem.reg, point
-        if final and standing.error < self._least:
-            self.best, self._least = point, standing.error
-        job.record(step, standing.error, standing.reg, standing.arrays, standing.scalars)
-        if standing.verdict:
-            raise _StoppedError(standing.verdict)
-        if self._least <= job.settings.tol:
-            raise _StoppedError(Stop.CONVERGED)
-        if len(job.history) >= self._limit:
-            raise _StoppedError(Stop.MAX_ITER)
+        error, reg, arrays, scalars, verdict = self._standing(point)
+        self.last, stop = point, self.judge(point, error, reg, verdict)
+        self._job.record(step, error, reg, arrays, scalars)
+        if stop or len(self._job.history) >= self._limit:
+            raise _StoppedError(stop or Stop.MAX_ITER)

@@ -13,7 +13,7 @@ from .divergence import divergence_of
 from .settings import Settings
 from .sinkhorn.solver import sinkhorn
 
-SIDES = {"X": "xx", "a": "xx", "Y": "yy", "b": "yy"}  # the other term that each one is in
+OWN_TERMS = {"X": "xx", "a": "xx", "Y": "yy", "b": "yy"}  # which each is in, beside "xy"
 
 
 def loss(
@@ -30,7 +30,7 @@ def loss(
     pooled = bool(points) and cloud.metric in POOLED  # the terms are then between whitened points
     gradients = {}
     for name in {*wanted, *"XY" * pooled}:
-        twice = map(terms[SIDES[name]].gradient, "XY" if name in "XY" else "ab")
+        twice = map(terms[OWN_TERMS[name]].gradient, "XY" if name in "XY" else "ab")
         gradients[name] = terms["xy"].gradient(name) - sum(twice) / 2
     for name, sign in (("a", 1), ("b", -1)):
         if name in wanted:

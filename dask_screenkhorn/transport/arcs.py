@@ -11,7 +11,7 @@ from ..kernels.arcs import merge_heaps, offer_arcs
 from ..kernels.cover import Cover
 from ..kernels.hashing import position_hashes
 from ..kernels.links import COST, OTHER, PRIORITY
-from ..kernels.tiles import BLOCK, Tile
+from ..kernels.tiles import BLOCK, Tile, plain
 from .operator import Passes
 from .skipping import WORTHWHILE
 
@@ -123,7 +123,7 @@ def _heaps(bars: Array, size: int) -> Array:
 
 
 def _merged(x: Array, y: Array) -> Array:
-    merge_heaps(out := x.copy(), np.require(y, requirements=["C", "W", "A"]))
+    merge_heaps(out := x.copy(), plain(y))
     return out
 
 

@@ -67,11 +67,8 @@ def _straight(
 def _any_slope(reg: float, slope: Slope, _: float, tile: Tile, rows: Side, cols: Side) -> Results:
     plan, x, y = plan_tile(reg, tile, rows, cols, np.float64), rows["x"], cols["y"]
     plan *= rows["mass"][:, None]
-    down, across, side = (
-        np.zeros(x.shape),
-        np.zeros(y.shape),
-        int((SCRATCH / x.shape[1]) ** 0.5) + 1,
-    )
+    down, across = np.zeros(x.shape), np.zeros(y.shape)
+    side = int((SCRATCH / x.shape[1]) ** 0.5) + 1
     for i in (slice(start, start + side) for start in range(0, len(x), side)):
         for j in (slice(start, start + side) for start in range(0, len(y), side)):
             down[i] += np.einsum("ij,ijk->ik", plan[i, j], slope(x[i, None], y[None, j]))

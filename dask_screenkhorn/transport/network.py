@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from .arcs import Arcs, Search, price, slots
 from .flows import EPS, cheapest_flow
+from .logs import middle
 from .operator import Passes
 from .problem import Problem
 from .units import Units
@@ -168,7 +169,7 @@ class Network:
         """β such that the dummy's dual is 0, and so is that of each point with capacity left."""
         pool = self._pool
         if self._capped is None:
-            return np.asarray(beta - np.partition(beta, len(beta) // 2)[len(beta) // 2])
+            return beta - middle(beta)
         idle = used & ~self._real
         beta = beta - (beta.max() if self._capped else beta[-1])
         if self._capped:

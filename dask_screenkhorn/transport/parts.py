@@ -33,10 +33,8 @@ def _digests(supports: list[tuple[Array, Array]], tile: Tile, rows: Side, cols: 
     """They add up modulo 2**64, as these integers do."""
     found, values = np.zeros(len(supports), np.uint64), dense(tile)
     for k, (down, across) in enumerate(supports):
-        i, j = (
-            np.flatnonzero(np.isin(rows.index, down)),
-            np.flatnonzero(np.isin(cols.index, across)),
-        )
+        i = np.flatnonzero(np.isin(rows.index, down))
+        j = np.flatnonzero(np.isin(cols.index, across))
         row, col = int(down.searchsorted(rows.index[0])), int(across.searchsorted(cols.index[0]))
         found[k] = digest(dense(subtile(values, i, j)), row, col) % 2**64
     return {"own": found}

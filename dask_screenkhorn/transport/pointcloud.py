@@ -10,7 +10,7 @@ from ..costs.clouds import Cloud
 from ..costs.coordinates import paired
 from ..costs.cost import Cost
 from ..costs.metrics import POOLED, Metric, resolve
-from ..costs.points import read_both
+from ..costs.points import are_text, read_both
 from ..costs.sparse import SparseCloud
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
@@ -63,8 +63,7 @@ class PointCloud:
         x, y = paired(*read_both(X, Y, columns, obsm), metric)
         self._x, self._y, self._labels = x.values, y.values, (x.labels, y.labels)
         self._metric, self._scale = metric, scale
-        named = x.columns and all(isinstance(name, str) for name in x.columns)
-        names = list(x.columns or ()) if named else None
+        names = list(x.columns) if x.columns and are_text(x.columns) else None
         #: How to read more points like these: their columns' names, and whether those were picked.
         self._reading = {"columns": names, "picked": columns is not None, "obsm": obsm}
         source = SparseCloud if issparse(x.values) or issparse(y.values) else Cloud

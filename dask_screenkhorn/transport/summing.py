@@ -12,7 +12,7 @@ from ..kernels.hashing import position_hashes
 from ..kernels.scalar import LN2
 from ..kernels.select import reach
 from ..kernels.sweep import ENTRY, LIFT, NO_SAMPLING, STRIP, Sampling, Swept, sweep
-from ..kernels.tiles import BLOCK, Tile, dense, readonly, subtile, transposed
+from ..kernels.tiles import BLOCK, Tile, dense, plain, readonly, subtile, transposed
 from .links import LinkRequest, draw
 from .logs import finite_or_zero, log_sum
 
@@ -113,7 +113,7 @@ class SumTile:
             results |= draw(tile, given, rows, cols, f, self.reg, self.links)
         if "rank" in rows.vectors:
             results["reach"] = np.full(len(g), -np.inf)
-            reach(tile, np.empty(BLOCK, tile.dtype), _plain(rows["rank"]), results["reach"])
+            reach(tile, np.empty(BLOCK, tile.dtype), plain(rows["rank"]), results["reach"])
         if cells:
             results["peaks"] = [(*_cells_of(runs, rows, cols), swept.peaks)]
         return results
@@ -141,7 +141,7 @@ class SumTile:
         log_unit, seed = self.sketch
         room = min(len(rows) * len(cols), int(rows["quota"].sum())) + STRIP
         return Sampling(
-            _plain(rows["rate"]), _plain(cols["rate"]),
+            plain(rows["rate"]), plain(cols["rate"]),
             position_hashes(rows["place"], 2 * seed + 3),
             position_hashes(cols["place"], 2 * seed + 4), log_unit, np.empty(room, ENTRY),
         )  # fmt: skip
@@ -160,8 +160,3 @@ def _changes(cells: Array) -> Array:
 
 def _cells_of(runs: Runs, rows: Side, cols: Side) -> tuple[Array, Array]:
     return np.repeat(rows["cell"][runs.rows[:-1]], np.diff(runs.first)), cols["cell"][runs.starts]
-
-
-def _plain(vector: Array) -> Array:
-    """Vectors arrive read-only over a network, and numba would compile for those apart."""
-    return np.require(vector, requirements=["C", "W", "A"])

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.solvers.sinkhorn import steps
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of
@@ -104,3 +105,23 @@ def test_a_solution_with_offsets_is_like_any_other(scheduler, tmp_path):
         assert solution.potentials[0][3] == pytest.approx(1e15 / 0.05)
         lower, upper = solution.cost_bounds()
         assert lower <= 1e15 / 39 + ot.emd2(a, resumed.b, plain) <= upper < lower * (1 + 1e-12)
+
+
+def test_a_sketch_that_overflows_only_shrinks(monkeypatch):
+    learn, sizes = Sampler.learn, []
+
+    def watched(sampler, request, sketch):
+        if sketch.shape == (N, N):
+            sizes.append(sketch.size / (sampler.density * 2 * N))
+        learn(sampler, request, sketch)
+
+    def eager(sampler, log_rows):
+        sampler._rates = [np.full(len(rates), 1e6) for rates in sampler._rates]
+
+    monkeypatch.setattr(Sampler, "learn", watched)
+    monkeypatch.setattr(Sampler, "calibrate", eager)
+    with tiles(300 * 300):
+        solution = ds.sinkhorn(None, None, da.from_array(hard("plain"), 300), 0.01, tol=1e-9)
+    assert solution.converged
+    assert sizes[0] > sizes[1] > 2
+    assert max(sizes[2:]) < 1.2

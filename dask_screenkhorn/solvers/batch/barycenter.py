@@ -89,24 +89,16 @@ def barycenter(
         needs_of(problem, False), width=LANE_WIDTH * min(len(shares), LANES),
         driver=8 * (2 * MEMORY + 10) * len(shares) * sum(M.shape),
     )  # fmt: skip
-    with running(
-        Task("barycenter", needs, identity=(histograms, shares)), M, problem, settings
-    ) as job:
+    task = Task("barycenter", needs, identity=(histograms, shares))
+    with running(task, M, problem, settings) as job:
         sweeps = _Sweeps(job, np.log(floored(histograms[:, job.passes.names(0)])), shares)
         loop = Loop(job, sweeps.standing)
         stop, last = loop.run(sweeps.iterate), loop.last
         best = loop.best or sweeps.at(last.g * (last.reg / problem.reg), problem.reg)
         found = job.passes.outward(1, np.exp(best.logs - log_sum(best.logs))) * totals.mean()
         status = stop.status(measure="marginal error", error=best.error, tol=tol, max_iter=max_iter)
-        result = Barycenter(
-            found,
-            stop is Stop.CONVERGED,
-            status,
-            job.passes_made,
-            best.error,
-            len(job.history),
-            job.history,
-        )
+        figures = job.passes_made, best.error, len(job.history), job.history
+        result = Barycenter(found, stop is Stop.CONVERGED, status, *figures)
     warn_unconverged(result)
     return result
 
@@ -165,9 +157,8 @@ class _Sweeps:
         job, passes = self._job, self._job.passes
         if job.resumed:
             return passes.inward(1, job.resumed.arrays["g"]).T, job.resumed.scalars["reg"]
-        warm = (
-            sampled_spread(passes) if self._costs is None else spread(self._costs)
-        ) / COLD_SPREAD
+        width = sampled_spread(passes) if self._costs is None else spread(self._costs)
+        warm = width / COLD_SPREAD
         reg = warm if warm > FACTOR * job.problem.reg else job.problem.reg
         return np.zeros((len(self._shares), passes.shape[1])), reg
 

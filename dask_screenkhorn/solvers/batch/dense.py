@@ -59,12 +59,8 @@ class Dense(NamedTuple):
             g = np.where(done[:, None], g, mixed if left > 1 else mixer.safe)
         log_cols, v = g + log_sums, np.exp(g - g.max(axis=1, keepdims=True))
         costs = _dots(a, (v @ (self.K * self.costs).T) / (v @ self.K.T))
-        logs = (
-            _dots(a, f)
-            + _dots(np.exp(log_cols - log_masses), g)
-            - costs / self.reg
-            - log_masses[:, 0]
-        )
+        gains = _dots(a, f) + _dots(np.exp(log_cols - log_masses), g)
+        logs = gains - costs / self.reg - log_masses[:, 0]
         parts = zip(
             f, g, log_a, log_cols, costs.tolist(), logs.tolist(), [False] * len(f), strict=True
         )

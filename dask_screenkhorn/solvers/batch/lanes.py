@@ -5,6 +5,7 @@ from typing import Any
 
 from ...solution.report import Stop
 from ...transport.problem import Problem
+from ..loop import Best
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.meter import Meter
 from ..sinkhorn.scaling import iterates
@@ -12,16 +13,16 @@ from ..sinkhorn.steps import Steps
 from ..sinkhorn.verdict import Watch
 
 
-class Lane:
+class Lane(Best[Iterate]):
     """It makes no pass until its first step. `start` gives its first iterate."""
 
     def __init__(
         self, problem: Problem, meter: Meter, start: Callable[[Problem, Meter], Iterate]
     ) -> None:
+        super().__init__(problem.reg, meter.tol)
         self.problem, self._meter, self._start = problem, meter, start
         self.watch = Watch(problem, meter, meter.tol, meter.passes.dtype.itemsize == 4)
         self.history: list[dict[str, Any]] = []
-        self.best: Iterate | None = None  # at the problem's own reg
         self.last: Iterate | None = None
         self.stop: Stop | None = None
         self._steps: Steps | None = None
@@ -32,11 +33,7 @@ class Lane:
         self._steps = self._steps or iterates(meter, self._start(problem, meter), problem)
         name, point = next(self._steps)
         self.last = point = point.without_sketch()
-        if point.problem.reg == problem.reg and not (self.best and self.best.error <= point.error):
-            self.best = point
-        self.stop = self.watch.verdict(point)
-        if not self.stop and self.best and self.best.error <= meter.tol:
-            self.stop = Stop.CONVERGED
+        self.stop = self.judge(point, point.error, point.problem.reg, self.watch.verdict(point))
         if self.stop:
             self._steps = None  # which frees its sketch
         return name, point

@@ -19,10 +19,8 @@ class Anderson:
         good = (dual >= self._best - 1e-14 * np.abs(self._best)) | ~self._held.any(axis=1)
         slot, self._turn = self._turn % self._held.shape[1], self._turn + 1
         if not good.all():
-            image, residual = (
-                np.where(good[:, None], image, self.safe),
-                np.where(good[:, None], residual, 0),
-            )
+            image = np.where(good[:, None], image, self.safe)
+            residual = np.where(good[:, None], residual, 0)
         self.safe, self._best = image, np.where(good, dual, self._best)
         self._images[:, slot], self._residuals[:, slot] = image, residual
         self._held[:, slot], self._held[~good] = True, False
@@ -32,11 +30,7 @@ class Anderson:
         sizes = np.sqrt(np.where(held, self._gram[:, diagonal, diagonal], 1) + 1e-300)
         gram = self._gram * (held / sizes)[:, :, None] * (held / sizes)[:, None]
         gram[:, diagonal, diagonal] = 1 + 1e-9
-        mix = (
-            np.linalg.solve(gram, (held * sizes.min(axis=1, keepdims=True) / sizes)[..., None])[
-                ..., 0
-            ]
-            / sizes
-        )
+        ones = held * sizes.min(axis=1, keepdims=True) / sizes  # in the units of that matrix
+        mix = np.linalg.solve(gram, ones[..., None])[..., 0] / sizes
         mix[~good, slot] = 1
         return np.asarray(((mix / mix.sum(axis=1, keepdims=True))[:, None] @ self._images)[:, 0])

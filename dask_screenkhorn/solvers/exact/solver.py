@@ -15,6 +15,7 @@ from ...solution.report import Report, Stop
 from ...solution.sparse import SparseCoupling, SparseSolution
 from ...transport.arcs import width
 from ...transport.flows import EPS
+from ...transport.logs import finite_or_zero
 from ...transport.network import Duals, Network, Plan, driver_bytes
 from ...transport.pointcloud import PointCloud
 from ...transport.pricing import c_transform
@@ -178,16 +179,13 @@ def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> Spar
 def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
     """Duals that are also feasible at the points of zero weight."""
     problem = job.given
-    duals, known = (
-        [problem.spread(0, alpha, 0.0), problem.spread(1, beta, 0.0)],
-        list(problem.support),
-    )
+    duals = [problem.spread(0, alpha, 0.0), problem.spread(1, beta, 0.0)]
+    known = list(problem.support)
     for axis, weights in enumerate((problem.a, problem.b)):
         if not weights.all():
             known[axis] = empty = np.flatnonzero(weights == 0)
             with job.passes.beside((known[0], known[1])) as passes:
-                least = c_transform(passes, duals[1 - axis][known[1 - axis]], axis)
-            least = np.where(np.isfinite(least), least, 0)
+                least = finite_or_zero(c_transform(passes, duals[1 - axis][known[1 - axis]], axis))
             duals[axis][empty] = np.minimum(
                 least - EPS * np.abs(least), 0 if axis == problem.capped else np.inf
             )

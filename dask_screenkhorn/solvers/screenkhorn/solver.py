@@ -109,7 +109,7 @@ def screenkhorn_task(M: Any, problem: Problem, ns_budget: Any, nt_budget: Any) -
             f"{cols:,}"
         )
     needs = Needs(revisits=True, gathered=rows * cols, driver=OPTIMISER_BYTES * (rows + cols))
-    return Task("screenkhorn", needs, (rows, cols))
+    return Task("screenkhorn", needs, (rows, cols), in_order=True)
 
 
 def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None) -> Solution:

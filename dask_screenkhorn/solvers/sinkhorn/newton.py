@@ -88,7 +88,8 @@ class SparseDual:
         rows, cols = trip.u * trip.sums, model.v * trip.back + model.right * (model.left @ trip.u)
         targets = capped_exp(log_b - second * y)
         value = rows.sum() - reward(log_a, first, x) - reward(log_b, second, y)
-        noise = 1 + np.maximum(rows, idle * np.exp(log_a)) @ np.abs(x) + targets @ np.abs(y)
+        owed = np.maximum(rows, idle * np.exp(log_a)) if idle.any() else rows
+        noise = 1 + owed @ np.abs(x) + targets @ np.abs(y)
         noise = 1e-14 * noise + 1e-7 * self._changing  # whose entries are rounded afresh
         spare = (y >= self.rooms[1]) & (cols < targets)
         return Trial(model, x, y, trip.u, rows, cols, targets, value, noise, (idle, spare))
@@ -121,10 +122,8 @@ class SparseDual:
                     break
             else:
                 break
-            trial, reach = (
-                new,
-                min(reach * 4, LONGEST_REACH) if length == 1 else max(reach * length, 1.0),
-            )
+            trial = new
+            reach = min(reach * 4, LONGEST_REACH) if length == 1 else max(reach * length, 1.0)
 
     def _direction(self, trial: Trial, free: Array, reach: float, goal: float) -> Array:
         """A Newton direction on the free columns, by preconditioned conjugate gradients.

@@ -47,10 +47,8 @@ class Sample(NamedTuple):
             check_entries(costs, passes.names(0)[rows], passes.names(1))
             costs, forbidden = _allow_all(costs, problem.reg)
         with np.errstate(over="ignore"):
-            counts = (
-                np.minimum(a / weights[0][rows], 1e100),
-                np.minimum(b / weights[1][cols], 1e100),
-            )
+            down, across = a / weights[0][rows], b / weights[1][cols]
+        counts = np.minimum(down, 1e100), np.minimum(across, 1e100)
         return cls((rows, cols), counts, costs, forbidden)
 
 

@@ -20,6 +20,7 @@ ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows
 MODEST_BYTES = 2**29
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
+FULL = 1.5  # times that size, from which some of its rows may have been cut off
 HIGHEST_RATE = 1e18
 SLOTS, FEWEST_SLOTS = 17, 4  # for each point and slope of a deep sketch
 
@@ -102,10 +103,16 @@ class Sampler:
         return SketchRequest((rows, cols), (down, across), log_sum(log_targets[1]), self._seed)
 
     def learn(self, request: SketchRequest, sketch: Sketch) -> None:
-        """Move each point's rate toward the number of entries that it should have."""
+        """Move each point's rate toward the number of entries that it should have.
+
+        A sketch that is too large may have been cut off at its quotas. The points that it then
+        lacks need no higher rates, which would only make the next one overflow too.
+        """
         if not self._keeps_all:
             counts = sketch.census(*request.rates)
-            self._rates = list(map(self._adjusted, self._rates, counts, self._wanted))
+            rates = list(map(self._adjusted, self._rates, counts, self._wanted))
+            full = sketch.size > FULL * self._wanted[0].sum()
+            self._rates = list(map(np.minimum, rates, self._rates)) if full else rates
 
     def request_links(self, depth: float) -> LinkRequest:
         """A deep sketch that reaches about this many nats below the plan."""

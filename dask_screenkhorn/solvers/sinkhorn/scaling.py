@@ -43,4 +43,4 @@ def iterates(meter: Meter, first: Iterate, problem: Problem) -> Steps:
             stages = math.ceil(math.log(reg / problem.reg, FACTOR) - 1e-9)
             name, new = "lower reg", problem.reg * (reg / problem.reg) ** (1 - 1 / max(stages, 1))
         scaled = problem.with_reg(new)
-        point = meter.at(scaled, *scaled.rescaled(*point.fitted(point.loose), reg))
+        point = meter.balanced(scaled, *scaled.rescaled(*point.fitted(point.loose), reg))
