@@ -88,7 +88,6 @@ def test_a_paused_worker_is_named_and_waited_for(empty, caplog):
         finally:
             worker.loop.add_callback(setattr, worker, "status", Status.running)
 
-    empty.sync(worker.start)  # which ends by setting the status, after the worker has joined
     worker.loop.add_callback(setattr, worker, "status", Status.paused)
     eventually(lambda: not empty.cluster.scheduler.running)
     with ThreadPoolExecutor() as pool:
