@@ -23,6 +23,13 @@ def _screenkhorn_is_approximate():
         yield
 
 
+@pytest.fixture
+def caplog(caplog):
+    """A silenced cluster, the shared one included, raises the level of pytest's handler."""
+    caplog.handler.setLevel("NOTSET")
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def _shared_client():
     with processes() as client:

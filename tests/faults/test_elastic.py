@@ -108,7 +108,6 @@ def test_workers_are_surveyed_one_by_one(empty):
 
 
 def test_a_scheduler_that_dies_while_we_wait_ends_the_solve(spawn, tmp_path, caplog):
-    caplog.set_level("WARNING")
     scheduler = spawn("scheduler", "--port", "0", "--scheduler-file", tmp_path / "s.json")
     client = Client(scheduler_file=tmp_path / "s.json", set_as_default=False, timeout=2)
 

@@ -156,7 +156,6 @@ def test_the_only_worker_is_killed_while_it_gathers(trap, mortal, stored):
 
 @pytest.mark.parametrize(("source", "after"), [("zarr", 0), ("zarr", 2), ("memory", 2)])
 def test_with_no_workers_it_says_so_and_waits(mortal, stored, caplog, source, after):
-    caplog.set_level("WARNING")  # starting a silenced cluster raises the level of pytest's handler
     cluster, said = mortal.cluster, "waiting for a worker to join"
 
     def send_one():
