@@ -82,7 +82,11 @@ def peak_memory(pids=(None,)):
 def apart(function, *arguments, limit=None):
     """A call's result, and the peak memory of its fresh process. None after `limit` seconds."""
     with get_context("spawn").Pool(1) as pool, suppress(TimeoutError):
-        return pool.apply_async(_with_peak, (function, arguments)).get(limit)
+        found = pool.apply_async(_with_peak, (function, arguments)).get(limit)
+        # KeOps, which POT imports, rewrites its cache on exit, and cannot start from half of one.
+        pool.close()
+        pool.join()
+        return found
     return None
 
 
