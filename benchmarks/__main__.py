@@ -1,6 +1,6 @@
 """Run sections, each in a fresh process, and put their tables into docs/performance.md.
 
-python -m benchmarks            every section; over two hours and 55 GB of temporary disk
+python -m benchmarks            every section; about two hours and 55 GB of temporary disk
 python -m benchmarks pot ...    only those named
 """
 
