@@ -1,7 +1,8 @@
 """The Gromov-Wasserstein energy between squared distances, and its linear cost at a plan.
 
-Squared distances within a cloud are A J Aᵀ, where A has the columns |x|², 1 and x. So all that
-matters of a plan P is its marginals and Aᵀ P B (Scetbon, Peyré and Cuturi 2022).
+The squared distances within a cloud are the matrix A J Aᵀ, where A has the columns |x|², 1 and x,
+and J is small. B is the A of the second cloud. So the energy and its gradient can be had from the
+product P B, without any n × n matrix (Scetbon, Peyré and Cuturi 2022).
 """
 
 from functools import partial
@@ -11,39 +12,50 @@ import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import Adjustment, Cost
+from ..engine.passes import WHOLE, Pass, Results, Side, summed
+from ..kernels.tiles import Tile, dense, finish_distances
+from .offsets import Offsets
+from .operator import Passes
+from .products import RESOLUTION, Conditional, plan_tile
 
-POINTS = slice(2, None)  # among the columns of A
-UNRELATED, NUDGE = 0.01, 0.05  # correlations
+POINTS = slice(2, None)  # the columns of A that hold the points
+UNRELATED = 0.01  # a correlation below this may be 0 by symmetry alone
+NUDGE = 0.05  # the correlation that is then tried
 
 
 class Linear(NamedTuple):
-    """The cost |u_i - v_j|² + share × M_ij."""
+    """The cost |u_i - v_j|² + share × M_ij, which one iteration solves on."""
 
     u: Array
     v: Array
     share: float
+    #: False only in stored results that lack the key. Their potentials fit `_blend_expanded`.
+    precise: bool = False
 
     def on(self, M: Cost) -> Cost:
-        return M.adjusted(
-            Adjustment(f"linear {self.share}", partial(_blend, self.share), self.u, self.v)
-        )
+        blend = partial(_blend if self.precise else _blend_expanded, self.share)
+        return M.adjusted(Adjustment(f"linear {self.share}", blend, self.u, self.v))
 
     @property
     def norms(self) -> tuple[Array, Array]:
         """|u_i|² and |v_j|²."""
         return np.square(self.u, dtype=float).sum(1), np.square(self.v, dtype=float).sum(1)
 
-    def own_cost(self, rows: Array, cols: Array, pulled_v: Array) -> float:
-        """Without M, of a plan with these marginals and this P v."""
-        down, across = self.norms
-        return float(rows @ down + cols @ across - 2 * (self.u * pulled_v).sum())
-
 
 def _blend(share: float, tile: Array, u: Array, v: Array) -> Array:
-    out = u @ (-2 * v).T
-    out += (u * u).sum(axis=1)[:, None]
-    out += (v * v).sum(axis=1)
+    out = _squared_distances(u, v)
     out += share * tile
+    return out
+
+
+def _blend_expanded(share: float, tile: Array, u: Array, v: Array) -> Array:
+    return np.asarray(u @ (-2 * v).T + (u * u).sum(1)[:, None] + (v * v).sum(1) + share * tile)
+
+
+def _squared_distances(u: Array, v: Array) -> Array:
+    """Close pairs keep their relative precision, however long their vectors are."""
+    u, v = (np.array(own, np.float64, order="C") for own in (u, v))
+    finish_distances(out := u @ v.T, u, v, (u * u).sum(1), (v * v).sum(1), False, 1.0)
     return np.asarray(out)
 
 
@@ -65,7 +77,7 @@ class Space(NamedTuple):
         return self.A[:, POINTS]
 
     def axes(self, weights: Array) -> Array:
-        """The principal axes that it has, longest first, as columns times their deviations."""
+        """The cloud's principal axes as columns, longest first, each as long as its deviation."""
         variances, axes = np.linalg.eigh((self.points.T * weights) @ self.points)
         used = np.flatnonzero(variances > 1e-10 * variances[-1])[::-1]
         return np.asarray(axes[:, used] * np.sqrt(variances[used]))
@@ -76,18 +88,66 @@ class Space(NamedTuple):
             [matrix[1], matrix[0] + 2 * self.mean_square * matrix[1], -2 * matrix[POINTS]]
         )
 
-    def own_energy(self, marginal: Array) -> float:
-        moments = self.times_j((self.A.T * marginal) @ self.A)
-        return float((moments * moments.T).sum())
+
+def energy_terms(
+    spaces: tuple[Space, Space], marginals: tuple[Array, Array], means: Array
+) -> tuple[float, Array]:
+    """A number E and a matrix T such that the energy is E + Σ P_ij |(means_i - B_j) T|².
+
+    The energy is Σ (|x_i - x_k|² - |y_j - y_l|²)² P_ij P_kl, and row i of `means` is the mean of B
+    under row i of P. E is the energy of sending each source to its mean, and the sum is what the
+    spread about those means adds. Both are sums of squares. The usual expansion in second moments
+    is not, and it cancels to nothing when the clouds match well.
+    """
+    (first, second), (rows, cols) = spaces, (np.sqrt(own)[:, None] for own in marginals)
+    joint = np.linalg.qr(rows * np.column_stack([first.A, means]), "r")
+    x, y = np.hsplit(joint, [first.A.shape[1]])
+    mismatch = x @ first.times_j(x.T) - y @ second.times_j(y.T)
+    spread = np.linalg.qr(np.vstack([y, cols * second.A]), "r")
+    return float(np.square(mismatch).sum()), second.times_j(spread.T)
 
 
-def energy(spaces: tuple[Space, Space], marginals: tuple[Array, Array], cross: Array) -> float:
-    """Σ (|x_i - x_k|² - |y_j - y_l|²)² P_ij P_kl, for `cross` = Aᵀ P B."""
-    first, second = spaces
-    shared = (first.times_j(cross) * second.times_j(cross.T).T).sum()
-    return max(
-        first.own_energy(marginals[0]) + second.own_energy(marginals[1]) - 2 * float(shared), 0.0
-    )
+def squared_distance_cost(
+    passes: Passes, plan: Conditional, masses: Array, u: Array, v: Array
+) -> float:
+    """Σ P_ij |u_i - v_j|² in one pass, where P is `plan` with its rows scaled to these masses."""
+    plan = plan.within(passes)
+    skipped = plan.skip(passes, RESOLUTION[passes.dtype.itemsize])
+    rows = {"f": plan.f, "mass": passes.inward(0, masses), "u": passes.inward(0, u)}
+    work = Pass(
+        "energy", partial(_pay_distances, plan.reg), {"cost": summed(WHOLE)}, rows,
+        {"g": plan.g, "v": passes.inward(1, v)}, u.shape[1], skipped and skipped.cover,
+    )  # fmt: skip
+    return float(passes.run(work).get("cost", 0.0))
+
+
+def _pay_distances(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    plan = plan_tile(reg, tile, rows, cols, np.float64)
+    plan *= _squared_distances(rows["u"], cols["v"])
+    return {"cost": rows["mass"] @ plan.sum(axis=1)}
+
+
+def direct_cost(
+    passes: Passes, plan: Conditional, masses: Array, linear: Linear, offsets: Offsets | None
+) -> float:
+    """⟨P, M⟩ in one pass over M itself, for a plan on the `linear` cost less its `offsets`.
+
+    M can be far smaller than the rest of that cost, and so cannot be had by a subtraction.
+    """
+    down, across = offsets or map(np.zeros, passes.shape)
+    rows = {"f": plan.f, "mass": masses, "u": linear.u[passes.names(0)], "offset": down}
+    cols = {"g": plan.g, "v": linear.v[passes.names(1)], "offset": across}
+    visit, fields = partial(_pay_direct, plan.reg, linear.share), {"cost": summed(WHOLE)}
+    return float(passes.run(Pass("energy", visit, fields, rows, cols, linear.u.shape[1]))["cost"])
+
+
+def _pay_direct(reg: float, share: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    M = dense(tile)
+    cost = _blend(share, M, rows["u"], cols["v"]).astype(M.dtype, copy=False)
+    cost -= rows["offset"][:, None] + cols["offset"]
+    plan = plan_tile(reg, cost, rows, cols, np.float64)
+    np.multiply(plan, M, out=plan, where=plan > 0)
+    return {"cost": rows["mass"] @ plan.sum(axis=1)}
 
 
 def gradient_factors(
@@ -112,9 +172,9 @@ def gradient_factors(
 
 
 def nudged(spaces: tuple[Space, Space], weights: tuple[Array, Array], W: Array) -> Array:
-    """W with a little correlation along the axes that have none.
+    """W with a little correlation between those axes of the two clouds that have none.
 
-    A cloud's symmetry keeps that at 0 in every iteration, even where any would lower the energy.
+    A cloud's symmetry keeps such a correlation at 0 in every iteration, even at a saddle point.
     """
     first, second = map(Space.axes, spaces, weights)
     if not (first.size and second.size):

@@ -4,6 +4,7 @@ import numpy as np
 import ot
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
@@ -116,8 +117,44 @@ def test_symmetry_does_not_hold_it_at_a_saddle(second):
     assert found.value == pytest.approx(best.value, rel=1e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("alpha", "reg"), [(0.5, 0.01), (0.5, 100), (0.01, 1), (1, 1)])
+def test_its_value_is_right_where_clouds_of_pixels_match(alpha, reg, dtype):
+    """The energy's second moments are 1e14, and it is below 1. Ten points occur twice."""
+    rng = np.random.default_rng(0)
+    x = (rng.random((90, 2)) * [6000, 4000]).astype(dtype)[np.arange(100) % 90]
+    y = (x @ np.linalg.qr(rng.normal(size=(2, 2)))[0]).astype(np.float32).astype(dtype)
+    a, cost = np.r_[0, np.ones(99) / 99], rng.random((100, 100)).astype(dtype)
+    with tiles(3000):
+        found = ds.gromov_wasserstein(x, y, reg, a, a, M=cost if alpha < 1 else None, alpha=alpha)
+    i, j = np.nonzero(plan := found.plan.compute().astype(float))
+    masses = plan[i, j]
+    assert l1(plan.sum(1), a) + l1(plan.sum(0), a) < 1e-4
+    apart = cdist(x[i], x[i], "sqeuclidean") - cdist(y[j], y[j], "sqeuclidean")
+    linear = alpha * masses @ apart**2 @ masses + (1 - alpha) * masses @ cost[i, j]
+    assert linear < 2
+    assert found.value_linear == pytest.approx(linear, rel=1e-6)
+    entropic = reg * masses @ np.log(masses / a[i] / a[j])
+    assert found.value == pytest.approx(linear + entropic, rel=1e-6)
+
+
+def test_its_value_includes_a_huge_cost_that_every_plan_pays():
+    huge = M + 1e10 * (np.arange(24) == 3)
+    found = ds.gromov_wasserstein(X, Y, 0.03, A, B, M=huge, alpha=0.5)
+    plan = found.plan.compute()
+    assert found.value_linear == pytest.approx((energy(plan) + (plan * huge).sum()) / 2, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [(C1, C2), (X, C2), (csr_array(C1), Y), (cdist(X, X, "cosine"), Y), (C1[:3, :3], C2[:3, :3])],
+)
+def test_distances_are_not_taken_for_points(x, y):
+    with pytest.raises(ValueError, match="matrix of distances.*column of zeros"):
+        ds.gromov_wasserstein(x, y, 100.0)
+
+
 def test_pot_s_ways_of_calling_it_are_named():
-    with pytest.warns(ds.AccuracyWarning, match="matrices of distances"):
-        ds.gromov_wasserstein(C1, C2, 100.0)
+    assert ds.gromov_wasserstein(np.c_[C2, np.zeros(24)], Y, 1000.0).converged
     with pytest.raises(TypeError, match=r"epsilon \(use reg\)"):
         ds.gromov_wasserstein(X, Y, epsilon=0.1)

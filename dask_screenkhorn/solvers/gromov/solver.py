@@ -6,11 +6,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
+from ...arrays import Array
 from ...costs.points import Points, read_points
-from ...errors import AccuracyWarning
-from ...io.arguments import explains_pot_keywords, warn_caller
+from ...io.arguments import explains_pot_keywords
 from ...io.labels import UNLABELLED, Labels, are_named
 from ...io.location import Options, PathLike
 from ...solution.extension import as_dense
@@ -71,15 +70,12 @@ def gromov_wasserstein(
     if (M is None) != (alpha == 1):
         raise ValueError("M and an alpha below 1 go together: alpha=1 gives M no weight")
     x, y = read_points(X, "X"), read_points(Y, "Y")
-    if all(map(_could_be_distances, (x.values, y.values))):
-        warn_caller(
-            "X and Y look like matrices of distances, as POT takes, but each row is read as a "
-            "point. Pass the points themselves",
-            AccuracyWarning,
-        )
+    clouds = as_dense(x.values), as_dense(y.values)
+    for name, points in zip("XY", clouds, strict=True):
+        _refuse_distances(points, name)
     base = _between(x, y, M, settings)
     problem = make_problem(a, b, base, reg)
-    spaces = Space.of(as_dense(x.values), problem.a), Space.of(as_dense(y.values), problem.b)
+    spaces = Space.of(clouds[0], problem.a), Space.of(clouds[1], problem.b)
     width = max(space.A.shape[1] for space in spaces)
     needs = replace(needs_of(problem, True, modest=True), revisits=False, width=width)
     task = Task(GROMOV, needs, identity=(spaces[0].A, spaces[1].A, float(alpha)), in_order=True)
@@ -89,9 +85,17 @@ def gromov_wasserstein(
     return solution
 
 
-def _could_be_distances(points: Any) -> bool:
-    square = not issparse(points) and 3 < len(points) == points.shape[1]
-    return square and not points.diagonal().any() and np.allclose(points, points.T)
+def _refuse_distances(points: Array, name: str) -> None:
+    """A symmetric matrix with zeros on its diagonal is what POT takes, and hardly ever points."""
+    slack = 1e-3 * np.abs(points).max()  # for distances that were computed in float32
+    if not (slack and 2 < len(points) == points.shape[1]):
+        return
+    if np.abs(points.diagonal()).max() <= slack and np.abs(points - points.T).max() <= slack:
+        raise ValueError(
+            f"{name} looks like a matrix of distances, as POT takes, but gromov_wasserstein takes "
+            "the points themselves, one in each row. If you have only distances, embed them first "
+            "(sklearn.manifold.MDS). If these rows are points, add a column of zeros to them"
+        )
 
 
 def _between(x: Points, y: Points, M: Any, settings: Settings) -> Any:
