@@ -1,23 +1,28 @@
 """Transport as a loss for PyTorch. It needs torch: the `torch` extra."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
+from numpy.typing import ArrayLike
 
+from .arrays import Array
 from .costs.metrics import Metric
 from .solvers.losses import loss
 from .transport.pointcloud import PointCloud
 
 __all__ = ["sinkhorn_loss"]
 
+_INPUTS = "X", "Y", "a", "b"
+
 
 def sinkhorn_loss(
-    X: Any,
-    Y: Any,
+    X: torch.Tensor | ArrayLike,
+    Y: torch.Tensor | ArrayLike,
     reg: float,
-    a: Any = None,
-    b: Any = None,
+    a: torch.Tensor | ArrayLike | None = None,
+    b: torch.Tensor | ArrayLike | None = None,
     *,
     metric: Metric = "sqeuclidean",
     debias: bool = True,
@@ -27,35 +32,59 @@ def sinkhorn_loss(
     """`sinkhorn_divergence` of two clouds, or with `debias=False` the `value` of `sinkhorn`.
 
     The points and the weights may be tensors that need gradients. The work runs on the current Dask
-    scheduler, and the result has the points' device and type. It can be differentiated once.
+    scheduler, and the result has the points' device and type. It has first derivatives only: a
+    second one, as in a Hessian or a gradient penalty, raises `NotImplementedError`.
     """
-    options = reg, metric, debias, unbalanced, tol, torch.is_grad_enabled()
-    return _Loss.apply(X, Y, a, b, options)  # type: ignore[no-any-return]
+    if torch.is_tensor(reg) and reg.requires_grad:
+        raise ValueError("there is no gradient for reg; pass it as a number")
+    wanted = [
+        name
+        for name, own in zip(_INPUTS, (X, Y, a, b), strict=True)
+        if torch.is_grad_enabled() and torch.is_tensor(own) and own.requires_grad
+    ]
+    solve = partial(loss, debias=debias, unbalanced=unbalanced, tol=tol, wanted=wanted)
+    return _Loss.apply(X, Y, a, b, reg, metric, solve)[0]  # type: ignore[no-any-return]
 
 
 class _Loss(torch.autograd.Function):
-    """The gradients are taken with the value, while its tiles are still kept."""
+    """Returns the loss and its gradient in each input, found while the cost's tiles are kept.
+
+    The gradients are outputs so that torch calls `backward` when they are differentiated in turn.
+    As plain constants they would give second derivatives of zero.
+    """
 
     @staticmethod
-    def forward(ctx: Any, X: Any, Y: Any, a: Any, b: Any, options: Any) -> torch.Tensor:
-        reg, metric, debias, unbalanced, tol, training = options
-        if torch.is_tensor(reg) and reg.requires_grad:
-            raise ValueError("there is no gradient for reg; pass it as a number")
-        given = {"X": X, "Y": Y, "a": a, "b": b}
-        wanted = [name for k, name in enumerate(given) if training and ctx.needs_input_grad[k]]
-        x, y, a, b, reg = map(_as_numpy, (X, Y, a, b, reg))
-        value, found = loss(PointCloud(x, y, metric), reg, a, b, debias, unbalanced, tol, wanted)
-        ctx.gradients = [
+    def forward(
+        X: Any, Y: Any, a: Any, b: Any, reg: float, metric: Metric,
+        solve: Callable[..., tuple[float, dict[str, Array]]],
+    ) -> tuple[torch.Tensor | None, ...]:  # fmt: skip
+        cloud = PointCloud(_as_numpy(X), _as_numpy(Y), metric)
+        value, found = solve(cloud, *map(_as_numpy, (reg, a, b)))
+        gradients = (
             own.new_tensor(found[name]).reshape(own.shape) if name in found else None
-            for name, own in given.items()
-        ]
-        floats = [own for own in given.values() if torch.is_tensor(own) and own.is_floating_point()]
-        return floats[0].new_tensor(value) if floats else torch.tensor(value, dtype=torch.float64)
+            for name, own in zip(_INPUTS, (X, Y, a, b), strict=True)
+        )
+        floats = [own for own in (X, Y, a, b) if torch.is_tensor(own) and own.is_floating_point()]
+        like = floats[0] if floats else torch.empty(0, dtype=torch.float64)
+        return like.new_tensor(value), *gradients
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, outer: torch.Tensor) -> Any:
-        return *(None if own is None else outer.to(own) * own for own in ctx.gradients), None
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*output[1:])
+
+    @staticmethod
+    def backward(ctx: Any, outer: torch.Tensor | None, *second: torch.Tensor | None) -> Any:
+        gradients = ctx.saved_tensors
+        # Nested calls of torch.func can also need a gradient that the innermost one did not.
+        unknown = [need and own is None for need, own in zip(ctx.needs_input_grad, gradients)]  # noqa: B905
+        if any(unknown) or any(own is not None for own in second):
+            raise NotImplementedError(
+                "sinkhorn_loss has first derivatives only, so it gives no Hessian and no gradient "
+                "penalty. Detach its gradient, or take finite differences of that gradient"
+            )
+        found = (None if own is None or outer is None else outer.to(own) * own for own in gradients)
+        return *found, None, None, None
 
 
 def _as_numpy(value: Any) -> Any:

@@ -12,7 +12,7 @@ from ..kernels.tiles import ROOT
 from ..transport.derivatives import point_gradients
 from ..transport.offsets import restored
 from ..transport.operator import Operator
-from ..transport.problem import BALANCED
+from ..transport.problem import BALANCED, Problem
 from ..transport.products import averages
 from .coupling import Coupling
 from .extension import as_dense, points_of
@@ -20,8 +20,31 @@ from .extension import as_dense, points_of
 DIFFERENTIABLE = (*METRICS, "minkowski", *(name for name in SLOPES if name not in METRICS))
 
 
+def of_one_side(coupling: Coupling, axis: int, progress: bool | None) -> Array:
+    """The gradient in one side's weights, while the other side's stay as they are."""
+    gradient = of_weights(coupling, axis, progress)
+    return along_equal_totals(coupling.problem, {axis: gradient})[axis]
+
+
+def along_equal_totals(problem: Problem, gradients: dict[int, Array]) -> dict[int, Array]:
+    """Project gradients in the weights, by axis, onto the changes that leave a valid problem.
+
+    A balanced problem needs equal totals, and its gradients are known only up to a constant that
+    is added to one side and taken from the other. One side alone so gets a mean of zero. Two sides
+    get equal sums, which keeps the slope in their common total.
+    """
+    if problem.rho != BALANCED or problem.capped is not None or not gradients:
+        return gradients
+    signed = np.concatenate([(-1) ** axis * own for axis, own in gradients.items()])
+    shift = signed[np.isfinite(signed)].mean()
+    return {axis: own - (-1) ** axis * shift for axis, own in gradients.items()}
+
+
 def of_weights(coupling: Coupling, axis: int, progress: bool | None) -> Array:
-    """At a point of zero weight it is the slope toward having some, which takes a partial pass."""
+    """The gradient in the weights, before `along_equal_totals`.
+
+    At a point of zero weight it is the slope toward having some, which takes a partial pass.
+    """
     problem = coupling.problem
     potentials = restored(coupling.potentials, coupling.offsets, reg := problem.reg)
     (weights, others), rho = (problem.a, problem.b)[:: -1 if axis else 1], problem.rho[axis]
@@ -46,7 +69,7 @@ def of_weights(coupling: Coupling, axis: int, progress: bool | None) -> Array:
         )
     if problem.capped is not None:
         return dual - reg * ratio if axis == problem.capped else dual
-    return np.asarray(dual - dual[np.isfinite(dual)].mean())
+    return dual - reg / 2  # the two sides share the slope of the entropy in their common total
 
 
 def check_differentiable(metric: object) -> None:
@@ -59,7 +82,7 @@ def check_differentiable(metric: object) -> None:
 
 
 def of_points(coupling: Coupling, progress: bool | None) -> tuple[Array, Array]:
-    """For the sources and for the targets, in one pass. The cost's divisor counts as a constant."""
+    """The gradients in X and in Y, from one pass. The cost's divisor counts as a constant."""
     given, problem = points_of(coupling, "a gradient for points"), coupling.problem
     check_differentiable(metric := given["metric"])
     X, Y = as_dense(given["X"]), as_dense(given["Y"])

@@ -9,8 +9,6 @@ import numpy as np
 from ..arrays import Array
 from ..engine.current import current_runner
 from ..engine.lazy import Chunks
-from ..errors import AccuracyWarning
-from ..io.arguments import warn_caller
 from ..io.location import Location, Options, PathLike
 from ..transport.draws import draw_pairs
 from ..transport.offsets import restored
@@ -95,20 +93,21 @@ class Solution(Result[Coupling]):
     def gradient(self, wrt: str, *, progress: bool | None = None) -> Array:
         """The gradient of `value` in the weights "a" or "b", or in the points "X" or "Y".
 
-        For the weights of a balanced problem it has mean zero. For points the cost must be a
-        `PointCloud` with a built-in metric, whose divisor counts as a constant, and one pass gives
-        both sides. Its error is of the order of the one that `tol` applies to.
+        In a balanced problem one side's weights can change only in ways that keep their total, so
+        their gradient has mean zero. For points the cost must be a `PointCloud` with a built-in
+        metric, whose divisor counts as a constant, and one pass gives both sides. The error is of
+        the order of the one that `tol` applies to.
         """
         if not (isinstance(wrt, str) and wrt in ("a", "b", "X", "Y")):
             raise ValueError(f"wrt must be 'a', 'b', 'X' or 'Y', not {wrt!r}")
         self._need_own_cost("gradient")
         if printing.misses_weights(self):
-            warn_caller(
-                f"this plan is no transport, so that is no gradient. {printing.MEND}",
-                AccuracyWarning,
+            raise ValueError(
+                "the budget has kept this plan from being a transport between the given weights, "
+                "so it has no gradient. Solve with sinkhorn(a, b, M, reg)"
             )
         if wrt in "ab":
-            return gradients.of_weights(self._coupling, "ab".index(wrt), progress)
+            return gradients.of_one_side(self._coupling, "ab".index(wrt), progress)
         self._gradients = self._gradients or gradients.of_points(self._coupling, progress)
         return self._gradients["XY".index(wrt)].copy()
 

@@ -7,13 +7,12 @@ from ..arrays import Array
 from ..costs.metrics import POOLED
 from ..costs.slopes import pulled_back
 from ..solution.extension import as_dense
-from ..solution.gradients import check_differentiable
+from ..solution.gradients import along_equal_totals, check_differentiable, of_weights
+from ..solution.solution import Solution
 from ..transport.pointcloud import PointCloud
 from .divergence import divergence_of
 from .settings import Settings
 from .sinkhorn.solver import sinkhorn
-
-OWN_TERMS = {"X": "xx", "a": "xx", "Y": "yy", "b": "yy"}  # which each is in, beside "xy"
 
 
 def loss(
@@ -21,23 +20,34 @@ def loss(
     wanted: Collection[str],
 ) -> tuple[float, dict[str, Array]]:  # fmt: skip
     """`Solution.value` or the divergence, and its gradient in each wanted one of X, Y, a, b."""
-    if points := [name for name in "XY" if name in wanted]:
+    if "X" in wanted or "Y" in wanted:
         check_differentiable(cloud.metric)
-    if not debias:
-        solution = sinkhorn(a, b, cloud, reg, unbalanced=unbalanced, tol=tol)
-        return solution.value, {name: solution.gradient(name) for name in wanted}
-    value, terms = divergence_of(cloud, reg, a, b, unbalanced, Settings(tol, 10_000))
-    pooled = bool(points) and cloud.metric in POOLED  # the terms are then between whitened points
-    gradients = {}
-    for name in {*wanted, *"XY" * pooled}:
-        twice = map(terms[OWN_TERMS[name]].gradient, "XY" if name in "XY" else "ab")
-        gradients[name] = terms["xy"].gradient(name) - sum(twice) / 2
-    for name, sign in (("a", 1), ("b", -1)):
-        if name in wanted:
-            gradients[name] += sign * reg * (terms["xy"].a.sum() - terms["xy"].b.sum())
-    if pooled:
-        found = gradients["X"], gradients["Y"]
-        gradients["X"], gradients["Y"] = pulled_back(
-            str(cloud.metric), as_dense(cloud.X), as_dense(cloud.Y), found
-        )
-    return value, {name: gradients[name] for name in wanted}
+    if debias:
+        value, terms = divergence_of(cloud, reg, a, b, unbalanced, Settings(tol, 10_000))
+    else:
+        terms = {"xy": sinkhorn(a, b, cloud, reg, unbalanced=unbalanced, tol=tol)}
+        value = terms["xy"].value
+    weights = {axis: _of_weights(terms, axis) for axis in (0, 1) if "ab"[axis] in wanted}
+    weights = along_equal_totals(terms["xy"]._coupling.problem, weights)
+    points = {name: _of_points(terms, name) for name in "XY" if name in wanted}
+    if points and debias and cloud.metric in POOLED:  # the terms are between whitened points
+        both = _of_points(terms, "X"), _of_points(terms, "Y")
+        both = pulled_back(str(cloud.metric), as_dense(cloud.X), as_dense(cloud.Y), both)
+        points = {name: both["XY".index(name)] for name in points}
+    return value, points | {"ab"[axis]: own for axis, own in weights.items()}
+
+
+def _of_points(terms: dict[str, Solution], name: str) -> Array:
+    gradient = terms["xy"].gradient(name)
+    if own := terms.get(2 * name.lower()):  # the cloud is on both sides of its own term
+        gradient -= (own.gradient("X") + own.gradient("Y")) / 2
+    return gradient
+
+
+def _of_weights(terms: dict[str, Solution], axis: int) -> Array:
+    cross = terms["xy"]
+    gradient = of_weights(cross._coupling, axis, None)
+    if own := terms.get(("xx", "yy")[axis]):
+        gradient -= (of_weights(own._coupling, 0, None) + of_weights(own._coupling, 1, None)) / 2
+        gradient += (-1) ** axis * cross.reg * (cross.a.sum() - cross.b.sum())
+    return gradient

@@ -26,6 +26,68 @@ def test_gradients_match_finite_differences(metric, unbalanced, debias):
     assert torch.autograd.gradcheck(loss, given, eps=1e-5, atol=1e-7, rtol=1e-5, fast_mode=True)
 
 
+@pytest.mark.parametrize("debias", [False, True])
+@pytest.mark.parametrize("unbalanced", [None, 0.5])
+def test_the_slope_in_the_total_mass(unbalanced, debias):
+    X, Y, a, b = (own.detach() for own in tensors((5, 2), (4, 2), 5, 4))
+
+    def loss(s):
+        options = {"debias": debias, "unbalanced": unbalanced, "tol": 1e-12}
+        return sinkhorn_loss(X, Y + 0.3, 0.3, s * a / a.sum(), s * b / b.sum(), **options)
+
+    s = torch.tensor(1.7, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(loss, s, eps=1e-5, atol=1e-8, rtol=1e-6)
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_a_step_in_the_weights_keeps_their_totals_equal(both):
+    X, Y = tensors((5, 2), (4, 2))
+    a = torch.full((5,), 0.2, dtype=torch.float64, requires_grad=True)
+    b = torch.full((4,), 0.25, dtype=torch.float64, requires_grad=both)
+    sinkhorn_loss(X, Y, 0.3, a, b).backward()
+    assert a.grad.sum().item() == pytest.approx(b.grad.sum().item() if both else 0, abs=1e-14)
+
+
+def penalty(loss, x):
+    (gradient,) = torch.autograd.grad(value := loss(x), x, create_graph=True)
+    (value + gradient.square().sum()).backward()
+
+
+SECOND_DERIVATIVES = {
+    "penalty": penalty,
+    "hessian": torch.autograd.functional.hessian,
+    "hvp": lambda loss, x: torch.autograd.functional.hvp(loss, x, x),
+    "of a square": lambda loss, x: torch.autograd.functional.hessian(lambda x: loss(x) ** 2, x),
+    "func": lambda loss, x: torch.func.grad(lambda x: torch.func.grad(loss)(x).sum())(x.detach()),
+}
+
+
+@pytest.mark.parametrize("how", SECOND_DERIVATIVES)
+@pytest.mark.parametrize("wrt", ["points", "weights"])
+def test_second_derivatives_are_refused(wrt, how):
+    X, Y, a = tensors((5, 2), (4, 2), 5)
+
+    def loss(own):
+        x, weights = (own, a.detach()) if wrt == "points" else (X.detach(), own)
+        return sinkhorn_loss(x, Y.detach(), 0.3, weights, unbalanced=1.0)
+
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        SECOND_DERIVATIVES[how](loss, X if wrt == "points" else a)
+
+
+def test_every_way_to_a_first_derivative_agrees():
+    X, Y = tensors((5, 2), (4, 2))
+
+    def loss(x):
+        return sinkhorn_loss(x, Y.detach(), 0.3)
+
+    loss(X).backward()
+    torch.testing.assert_close(torch.autograd.grad(loss(X), X, create_graph=True)[0], X.grad)
+    torch.testing.assert_close(torch.func.grad(loss)(X.detach()), X.grad)
+    torch.testing.assert_close(torch.func.jacrev(loss)(X.detach()), X.grad)
+    torch.testing.assert_close(torch.autograd.functional.jvp(loss, X, X)[1], (X * X.grad).sum())
+
+
 def test_its_values_are_the_library_s():
     X, Y = tensors((30, 3), (20, 3))
     x, y = X.detach().numpy(), Y.detach().numpy()

@@ -94,5 +94,5 @@ def test_what_has_no_gradient_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             ds.sinkhorn(A, B, cost, 0.1).gradient(wrt)
-    with pytest.warns(ds.AccuracyWarning, match="no gradient"):
-        ds.screenkhorn(A, B, M, 0.1).gradient("a")
+    with pytest.raises(ValueError, match="no gradient. Solve with sinkhorn"):
+        ds.screenkhorn(A, B, M, 0.1, 4, 3).gradient("a")
