@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..transport.operator import Operator
 from ..transport.pointcloud import PointCloud
 from ..transport.products import averages
 from .coupling import Coupling
-from .mapping import features
+from .mapping import averaged, features
 
 
 def points_of(coupling: Coupling, purpose: str) -> Mapping[str, Any]:
@@ -40,7 +41,7 @@ def as_dense(points: Any) -> Array:
 
 
 def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) -> Any:
-    """A DataFrame of points gives one with the same index."""
+    """`Solution.transform`. A DataFrame of points gives one with the same index."""
     given = points_of(coupling, "transform")
     picked = given["picked"] and (is_path(new) or is_a(new, "pandas", "DataFrame"))
     read = read_points(new, "X_new", given["columns"] if picked else None, given["obsm"])
@@ -52,9 +53,8 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
     columns = given["columns"] if values is None else getattr(values, "columns", None)
     values = aligned(values, coupling.problem.labels[1], "values", "target")
     points = paired(fitted, read, given["metric"])[1].values
-    out = extended(
-        coupling, points, as_dense(given["Y"]) if values is None else values, 0, progress
-    )
+    average = partial(extended, coupling, points, axis=0, progress=progress)
+    out = averaged(average, as_dense(given["Y"]) if values is None else values, 0, given)
     if not is_a(new, "pandas", "DataFrame"):
         return out
     pd = sys.modules["pandas"]

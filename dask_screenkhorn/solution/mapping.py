@@ -1,10 +1,12 @@
 """Carrying vectors and features through a plan."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..costs.sphere import in_degrees, unit_vectors
 from ..io.arrays import finite_array
 from ..transport.problem import Problem
 from ..transport.products import between_groups, product
@@ -25,6 +27,29 @@ def features(
     support = problem.support[1 - axis]
     matrix = array[:, None] if array.ndim == 1 else array
     return matrix if len(support) == size else matrix[support], array.shape[1:]
+
+
+def averaged(
+    average: Callable[[Any], Array], values: Any, axis: int, recipe: Mapping[str, Any] | None
+) -> Array:
+    """`average(values)`, for weighted means that go to side `axis` of the cost with this recipe.
+
+    Columns that hold the other side's own places under haversine are averaged on the sphere, since
+    the plain mean of 179° east and 179° west is on the far side of the globe.
+    """
+    if not (recipe and recipe.get("metric") == "haversine"):
+        return average(values)
+    places, array = recipe["YX"[axis]], finite_array(values, "yx"[axis])
+    if array.ndim not in (1, 2) or len(array) != len(places):
+        return average(values)  # which refuses them
+    matrix = array.reshape(len(array), -1)
+    latitudes, longitudes = (np.isclose(matrix, own[:, None], 1e-6, 0).all(0) for own in places.T)
+    if not longitudes.any():
+        return average(values)
+    means = average(np.column_stack([matrix, unit_vectors(places)]))
+    out, centres = means[:, :-3].copy(), in_degrees(means[:, -3:], places)
+    out[:, latitudes], out[:, longitudes] = centres[:, :1], centres[:, 1:]
+    return out.reshape(len(out), *array.shape[1:])
 
 
 def carry(

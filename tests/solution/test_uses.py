@@ -37,6 +37,29 @@ def test_new_points_get_the_rows_that_they_would_have_had(metric, scheduler):
     np.testing.assert_allclose(found.transform(X), found.pull(Y, normalize=True), atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("lat", "lon", "west"),
+    [((-5, 5), (175, 185), -180), ((-5, 5), (-5, 5), 0), ((87, 90), (0, 360), -180)],
+)
+def test_places_are_averaged_on_the_sphere(lat, lon, west):
+    """At the date line, at Greenwich with longitudes from 0 to 360, and at the pole."""
+    rng = np.random.default_rng(0)
+    x, y = (
+        np.c_[rng.uniform(*lat, n), (rng.uniform(*lon, n) - west) % 360 + west] for n in (40, 30)
+    )
+    found = ds.sinkhorn(None, None, ds.PointCloud(x, y, "haversine"), 100.0)
+    plan = found.plan.compute()
+    north, east = np.radians(y).T
+    around, up = plan @ (np.cos(north) * np.exp(1j * east)), plan @ np.sin(north)
+    expected = np.degrees([np.arctan2(up, abs(around)), np.angle(around)]).T
+    expected[:, 1] = (expected[:, 1] - west) % 360 + west
+    np.testing.assert_allclose(found.transform(x), expected, atol=1e-8)
+    heights = rng.random(30)
+    mixed = found.transform(x, np.c_[y[:, 1], heights, y[:, 0]])
+    np.testing.assert_allclose(mixed[:, [2, 0]], expected, atol=1e-8)
+    np.testing.assert_allclose(mixed[:, 1], plan @ heights / plan.sum(1))
+
+
 def test_new_points_keep_their_names_through_a_saved_result(tmp_path):
     x, y, new = (pd.DataFrame(own, columns=[*"uvw"]) for own in (X, Y, NEW))
     (found := ds.sinkhorn(None, None, ds.PointCloud(x, y), 1e-3)).save(tmp_path / "r")
