@@ -11,10 +11,16 @@ from dask.task_spec import Task
 
 from ..arrays import Array, Pick
 from ..kernels.tiles import ABSOLUTE, ARC, ROOT, Points, finish_distances, subtile
-from .cost import Hold, Source, content_hash, working_dtype
+from .cost import Cost, Hold, Source, content_hash, working_dtype
 from .metrics import METRICS, Metric, embed
 
 FUSED_DIMENSIONS = 12  # above this, a matrix product is faster than differences
+
+
+def known_by_sample(cost: Cost) -> bool:
+    """Whether a function computes the cost, so that its fingerprint covers only nine entries."""
+    metric = cost.points and cost.points["metric"]
+    return metric is not None and not (isinstance(metric, str) and metric in METRICS)
 
 
 class Cloud(Source):

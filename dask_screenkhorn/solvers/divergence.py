@@ -57,7 +57,8 @@ def sinkhorn_divergence(
     `checkpoint` is a folder for their checkpoints.
 
     The solves go on past `tol`, in float64 if need be, until the result is known to 1%. Where
-    that cannot be done, it warns with `AccuracyWarning`.
+    that cannot be done, an `AccuracyWarning` gives the uncertainty. A metric under which the sum
+    is negative gives no divergence, and raises `ValueError`.
     """
     cross = PointCloud(X, Y, metric, scale=scale)
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
@@ -240,16 +241,16 @@ def _refined(terms: _Terms, found: _Estimate, tol: float, max_iter: int) -> _Est
 
 
 def _checked(found: _Estimate) -> float:
+    if found.value < -found.doubt:
+        raise ValueError(
+            f"the three terms add up to {found.value:.3g}, so this metric gives no divergence: "
+            "exp(-cost/reg) is not a positive definite kernel. Use a metric such as sqeuclidean, "
+            "euclidean or cityblock, or compare the value of sinkhorn itself"
+        )
     if found.doubt > ACCURACY * abs(found.value):
         warn_caller(
             f"this divergence is below the resolution of its three solves: it is "
             f"{max(found.value, 0):.3g} ± {found.doubt:.1g}, and so is not known to 1%",
-            AccuracyWarning,
-        )
-    elif found.value < 0:
-        warn_caller(
-            f"the three terms add up to {found.value:.3g}, so exp(-cost/reg) is not a positive "
-            "definite kernel for this metric, and it gives no divergence. The result is set to 0",
             AccuracyWarning,
         )
     return max(found.value, 0.0)

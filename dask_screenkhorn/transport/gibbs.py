@@ -1,6 +1,5 @@
 """The Gibbs kernel of a cost, as a Dask array and in zarr."""
 
-import warnings
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ from ..engine.current import current_runner
 from ..engine.lazy import Chunks, chunk_shape, lazy_matrix
 from ..engine.passes import Side
 from ..engine.writing import check_target, write_matrix
-from ..errors import AccuracyWarning
 from ..io.arguments import positive
 from ..io.location import Location, Options, PathLike
 from ..kernels.tiles import Tile, dense
@@ -36,7 +34,7 @@ def gibbs_kernel(
     """K = exp(-M/reg) as a chunked Dask array: lazy, or written to zarr at `store` and read back.
 
     The solvers do not need it, since they exponentiate faster than a stored kernel can be read.
-    Writing warns with `AccuracyWarning` if entries underflow, which would forbid those pairs.
+    A block in which a finite cost underflows raises `ValueError`, since a zero forbids its pair.
     `storage_options` are those of `store`.
     """
     reg, chunks = positive(reg, "reg"), chunk_shape(chunks)
@@ -49,16 +47,7 @@ def gibbs_kernel(
     location = Location.of(store, storage_options)
     check_target(location, cost.shape, cost.dtype, overwrite)
     with current_runner(progress) as runner:
-        counts = write_matrix(
-            runner, K, location, _count_tiny, overwrite=overwrite, holds="kernel", reg=reg
-        )
-    if tiny := sum(counts):
-        warnings.warn(
-            f"{tiny:,} entries of the kernel are zero or have underflowed in {cost.dtype}, and a "
-            "zero forbids its pair. Unless their costs are inf, solve from the cost or raise reg",
-            AccuracyWarning,
-            stacklevel=2,
-        )
+        write_matrix(runner, K, location, overwrite=overwrite, holds="kernel", reg=reg)
     return lazy_matrix(
         open_matrix(store, options=storage_options)[0], chunks=chunk_shape(K.chunksize)
     )
@@ -67,10 +56,14 @@ def gibbs_kernel(
 def _exponentiate(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
     costs = dense(tile)
     check_entries(costs, rows.index, cols.index)
-    if (least := costs.min()) < -reg * np.log(np.finfo(costs.dtype).max):
+    limits = np.finfo(costs.dtype)
+    if (least := costs.min()) < -reg * np.log(limits.max):
         raise ValueError(f"exp(-M/reg) overflows where M is {least}; add a constant to M")
-    return np.exp(np.divide(costs, -reg, dtype=np.float64)).astype(costs.dtype, copy=False)
-
-
-def _count_tiny(block: Array) -> int:
-    return int(np.count_nonzero(block < np.finfo(block.dtype).tiny))
+    K = np.exp(np.divide(costs, -reg, dtype=np.float64)).astype(costs.dtype, copy=False)
+    if K.min() < limits.tiny and (lost := costs[(limits.tiny > K) & (costs < np.inf)]).size:
+        raise ValueError(
+            f"exp(-M/reg) underflows in {costs.dtype} where M is {lost.max():.6g}, and a zero in a "
+            "kernel forbids its pair. Solve from the cost itself, or raise reg until M/reg is "
+            f"below {-np.log(limits.tiny):.0f}, or give inf to the pairs that you mean to forbid"
+        )
+    return np.asarray(K)

@@ -43,9 +43,12 @@ def test_a_little_mass_that_has_far_to_go_is_not_missed():
 def test_what_cannot_be_resolved_warns_and_is_not_negative():
     with pytest.warns(ds.AccuracyWarning, match="below the resolution"):
         assert 0 <= ds.sinkhorn_divergence(X, X + 1e-10, 1.0) < 1e-12
-    with pytest.warns(ds.AccuracyWarning, match="not a positive definite"):
-        assert ds.sinkhorn_divergence(X, Y, 1.0, metric=lambda x, y: -1 - cdist(x, y)) == 0
     assert ds.sinkhorn_divergence(X, X[::-1], 1.0, A, A[::-1]) == 0
+
+
+def test_a_metric_that_gives_no_divergence_is_refused():
+    with pytest.raises(ValueError, match="not a positive definite"):
+        ds.sinkhorn_divergence(X, Y, 1.0, metric=lambda x, y: -1 - cdist(x, y))
 
 
 def test_unbalanced_and_scaled():

@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
@@ -79,6 +80,50 @@ def test_a_metric_whose_last_bits_depend_on_the_block(tmp_path):
         ds.load(tmp_path / "r", ds.PointCloud(X, Y, partial(cdist, metric="chebyshev")))
 
 
+def capped(limit):
+    return lambda x, y: np.minimum(cdist(x, y), limit)
+
+
+def apart_at_the_corner():
+    """Points whose first sources and last targets are equal, as is then any distance there."""
+    x, y = X.copy(), Y.copy()
+    x[:3] = y[-3:] = 0
+    return x, y
+
+
+@pytest.mark.parametrize("form", [np.array, csr_array])
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (capped(1), capped(0.1)),
+        (capped(1), capped(1.001)),
+        (cdist, lambda x, y: np.where(cdist(x, y) < 1, cdist(x, y), np.inf)),
+        (lambda x, y: 1e4 * cdist(x, y), cdist),
+        ("chebyshev", "minkowski"),
+    ],
+)
+def test_load_refuses_another_metric_function(right, wrong, form, tmp_path):
+    x, y = map(form, apart_at_the_corner())
+    b = np.r_[0, np.ones(34)]
+    found = ds.sinkhorn(None, b, ds.PointCloud(x, y, right), 0.5, unbalanced=(np.inf, 1e3))
+    found.save(tmp_path / "r")
+    loaded = ds.load(tmp_path / "r", ds.PointCloud(x, y, right))
+    np.testing.assert_allclose(loaded.pull(np.ones(35)), found.marginal_a)
+    for verify in (True, False):
+        with pytest.raises(ValueError, match="cost has changed, or is another"):
+            ds.load(tmp_path / "r", ds.PointCloud(x, y, wrong), verify=verify)
+
+
+def test_load_allows_for_a_function_s_rounding_in_float32(tmp_path):
+    def metric(x, y):
+        return cdist(x, y).astype(np.float32) * np.float32(1 + 2e-7 * (len(x) == 45))
+
+    cloud = ds.PointCloud(X.astype(np.float32), Y.astype(np.float32), metric)
+    (found := ds.sinkhorn(None, None, cloud, 0.002)).save(tmp_path / "r")
+    with tiles(100):
+        assert ds.load(tmp_path / "r", cloud).value == found.value
+
+
 def test_points_from_dask_and_zarr(tmp_path):
     path = store(tmp_path / "y.zarr", Y, (10, 3))
     np.testing.assert_allclose(ds.PointCloud(da.from_array(X, 10), path).to_dask(), COST)
@@ -131,12 +176,22 @@ def test_gibbs_kernel(tmp_path, scheduler):
         assert solution.value_linear == pytest.approx((expected * COST).sum())
 
 
+@pytest.mark.parametrize(("dtype", "reg"), [(np.float32, 0.1), (np.float64, 0.01)])
+def test_a_kernel_forbids_only_the_pairs_that_its_cost_does(dtype, reg, tmp_path):
+    cost, path = COST.astype(dtype), tmp_path / "k.zarr"
+    near = np.where(cost < 5, cost, np.inf)
+    ds.gibbs_kernel(near, reg, path)
+    for store_at, options in ((None, {}), (path, {"overwrite": True})):
+        with pytest.raises(ValueError, match="underflows.*raise reg"):
+            ds.gibbs_kernel(cost, reg, store_at, **options).compute()
+    np.testing.assert_allclose(zarr.open_array(path, mode="r")[...], np.exp(-near / reg), 1e-5)
+
+
 def test_kernels_are_not_misread(tmp_path):
-    with pytest.warns(ds.AccuracyWarning, match="underflowed"):
-        ds.gibbs_kernel(COST, 0.01, tmp_path / "k.zarr")
+    ds.gibbs_kernel(COST, 0.5, tmp_path / "k.zarr")
     for cost, message in [
         (tmp_path / "k.zarr", "holds a kernel"),
-        (ds.Kernel(tmp_path / "k.zarr"), "made with reg=0.01"),
+        (ds.Kernel(tmp_path / "k.zarr"), "made with reg=0.5"),
         (ds.Kernel(-COST), r"K\[0, 0\]"),
     ]:
         with pytest.raises(ValueError, match=message):
