@@ -1,14 +1,14 @@
-"""Which column of the targets goes with which of the sources, going by their names."""
+"""What the names of the points' columns say: how the two sides pair, and which hold degrees.
+
+Python, the estimators and the command line all pair columns by the rule in `paired`.
+"""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from scipy.sparse import issparse
 
-from ..errors import AccuracyWarning
-from ..io.arguments import warn_caller
 from ..io.headers import name_key
 from .metrics import Metric
 from .points import Points
@@ -18,45 +18,81 @@ _LATITUDE = re.compile(r"latitud|\bbreite|\blat(s|deg|dd)?\b|\blatt?\w* (deg|dd)
 _LONGITUDE = re.compile(
     r"longt?itud|\bl(ä|ae)nge|\b(lon|long|lng)(s|deg|dd)?\b|(?<!\ba)(lon|long|lng)$"
 )
+_EASTWARD = re.compile(r"\b(x|xcoord\w*|east\w*)\b")
+# A wider table holds features, whose names can look like degrees by chance: LAT is a gene.
+MOST_COORDINATES = 100
 
 
-def paired(x: Points, y: Points, metric: Metric) -> tuple[Points, Points]:
-    """Both sets of points with their columns in one order: X's, or for haversine latitude first."""
+def paired(x: Points, y: Points, metric: Metric | None) -> tuple[Points, Points]:
+    """Both sets of points with their columns in one order: X's, or for haversine latitude first.
+
+    Columns with the same names are paired by name, and others by position. Names that contradict
+    the positions are refused, and so are degrees when `metric` is None, which means not given.
+    """
     if x.values.shape[1] != y.values.shape[1]:
         raise ValueError(
-            f"{x.name} and {y.name} must have the same number of columns, but their shapes are "
-            f"{x.values.shape} and {y.values.shape}"
+            f"{x.name} and {y.name} must have the same number of columns, but "
+            f"{_describe(x)} and {_describe(y)}"
         )
-    if x.columns is None and y.columns is None:
-        return x, y
-    if metric == "haversine" and x.values.shape[1] == 2:
-        firsts = latitude_column(x), latitude_column(y)
-        if 1 in firsts and None in firsts:
-            named, other = (x, y) if firsts[0] else (y, x)
+    if chosen_metric(metric, x, y) == "haversine" and x.values.shape[1] == 2:
+        first, second = latitude_column(x), latitude_column(y)
+        if {first, second} == {1, None}:
+            named, other = (x, y) if first else (y, x)
             raise ValueError(
                 f"{named.name} has longitude before latitude, and {other.name} does not say which "
                 "is which. Name its columns lat and lon, or put latitude first in both"
             )
-        if firsts != (None, None):
-            x_order, y_order = ([1, 0] if first else None for first in firsts)
-            return reordered(x, x_order), reordered(y, y_order)
-        if [_key(name) for name in x.columns or y.columns or ()] == ["x", "y"]:
-            warn_caller(
-                "haversine reads the column x as latitude, though maps use x for longitude. Name "
-                "the columns lat and lon",
-                AccuracyWarning,
-            )
-    if x.columns is None or y.columns is None:
+        if (first, second) != (None, None):
+            return reordered(x, [1, 0] if first else None), reordered(y, [1, 0] if second else None)
+    if x.columns is None or y.columns is None or list(x.columns) == list(y.columns):
         return x, y
     if (order := order_by_name(y, x.columns)) is None:
-        _warn_of_shifts(x, y)
+        _check_positions(x, y)
     return x, reordered(y, order)
 
 
-def order_by_name(points: Points, wanted: Sequence[Any]) -> list[int] | None:
+def chosen_metric(metric: Metric | None, *sides: Points) -> Metric:
+    """The metric that was given, or else "sqeuclidean" unless the points are in degrees."""
+    if metric is not None:
+        return metric
+    for points in sides:
+        if points.columns and (found := degree_columns(points)):
+            raise ValueError(
+                f"the columns {' and '.join(repr(points.columns[k]) for k in found)} of "
+                f"{points.name} are named as latitude and longitude, so the metric must be given: "
+                "metric='haversine' for kilometres on the globe, or metric='sqeuclidean' for "
+                "squared degrees"
+            )
+    return "sqeuclidean"
+
+
+def degree_columns(points: Points) -> list[int]:
+    """The positions of a latitude and a longitude column, or nothing unless both are named."""
+    kinds = _kinds(points.columns or ())
+    found = [kinds.index(kind) for kind in ("latitude", "longitude") if kind in kinds]
+    return found if len(found) == 2 else []
+
+
+def latitude_column(points: Points) -> int | None:
+    """Which of two columns holds latitudes, if the name of either says."""
+    kinds = _kinds(points.columns or ())
+    votes = {k if kind == "latitude" else 1 - k for k, kind in enumerate(kinds) if kind}
+    if len(votes) > 1:
+        raise ValueError(
+            f"haversine needs a latitude and a longitude, but the columns of {points.name} are "
+            f"{' and '.join(map(str, points.columns or ()))}"
+        )
+    if points.columns and not votes and _EASTWARD.search(_words(points.columns[0])):
+        raise ValueError(
+            f"haversine takes latitude first, but {_describe(points)}, and on a map the first of "
+            "these is the longitude. Name the columns lat and lon, or put them in the other order"
+        )
+    return votes.pop() if votes else None
+
+
+def order_by_name(points: Points, wanted: Sequence[Hashable]) -> list[int] | None:
     """Where each wanted column is among the points', or None if these have other names."""
-    for key in (str, _key):
-        have, want = [key(name) for name in points.columns or ()], [key(name) for name in wanted]
+    for have, want in zip(_spellings(points.columns or ()), _spellings(wanted), strict=True):
         if have == want:
             return list(range(len(want)))
         if sorted(have) == sorted(want):
@@ -80,36 +116,44 @@ def reordered(points: Points, order: Sequence[int] | None) -> Points:
     )
 
 
-def latitude_column(points: Points) -> int | None:
-    """Which of two columns holds latitudes, if their names say."""
-    votes = set()
-    for k, name in enumerate(points.columns or ()):
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
-        words = re.sub(r"[\W\d_]+", " ", spaced).casefold().strip()
-        latitude, longitude = bool(_LATITUDE.search(words)), bool(_LONGITUDE.search(words))
-        if latitude != longitude:
-            votes.add(k if latitude else 1 - k)
-    if len(votes) > 1:
-        raise ValueError(
-            f"haversine needs a latitude and a longitude, but the columns of {points.name} are "
-            f"{' and '.join(map(str, points.columns or ()))}"
-        )
-    return votes.pop() if votes else None
+def _check_positions(x: Points, y: Points) -> None:
+    """Refuse to pair by position where a name stands in different places on the two sides."""
+    names = x.columns or ()
+    for first, second in zip(_spellings(names), _spellings(y.columns or ()), strict=True):
+        shared = set(first) & set(second)
+        for name, own, other in zip(names, first, second, strict=True):
+            if isinstance(name, str) and own in shared and own != other:
+                raise ValueError(
+                    f"the columns cannot be paired, since {name!r} stands in different places: "
+                    f"{_describe(x)} and {_describe(y)}. Select them in the order in which they "
+                    "pair, or rename them"
+                )
 
 
-def _warn_of_shifts(x: Points, y: Points) -> None:
-    """Different names go by position, which is suspect if one of them is on both sides."""
-    first, second = (
-        {_key(name): k for k, name in enumerate(p.columns or ()) if isinstance(name, str)}
-        for p in (x, y)
-    )
-    if moved := [name for name, k in first.items() if second.get(name, k) != k]:
-        warn_caller(
-            f"the columns of {x.name} and {y.name} have different names, so they are paired by "
-            f"position, though both have {moved[0]!r} in different places. Rename them",
-            AccuracyWarning,
-        )
+def _spellings(names: Sequence[Hashable]) -> list[list[str]]:
+    """The names as they are; without case and spacing; and with all latitudes spelt alike."""
+    keys = [name_key(str(name)) for name in names]
+    degrees = [kind or key for kind, key in zip(_kinds(names), keys, strict=True)]
+    return [list(map(str, names)), keys, degrees]
 
 
-def _key(name: Any) -> str:
-    return name_key(str(name))
+def _kinds(names: Sequence[Hashable]) -> list[str | None]:
+    """For each column, "latitude", "longitude" or None."""
+    if len(names) > MOST_COORDINATES:
+        return [None] * len(names)
+    kinds = {(True, False): "latitude", (False, True): "longitude"}
+    return [
+        kinds.get((bool(_LATITUDE.search(words)), bool(_LONGITUDE.search(words))))
+        for words in map(_words, names)
+    ]
+
+
+def _words(name: Hashable) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
+    return re.sub(r"[\W\d_]+", " ", spaced).casefold().strip()
+
+
+def _describe(points: Points) -> str:
+    names = [*map(str, points.columns or ())]
+    listed = f" ({', '.join(names[:8])}{', …' * (len(names) > 8)})" if names else ""
+    return f"{points.name} has {points.values.shape[1]}{listed}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from scipy.sparse import csr_array, issparse
 
 from ..costs.clouds import Cloud
-from ..costs.coordinates import paired
+from ..costs.coordinates import chosen_metric, paired
 from ..costs.cost import Cost
 from ..costs.metrics import POOLED, Metric, resolve
 from ..costs.points import are_text, read_both
@@ -35,7 +35,8 @@ class PointCloud:
     metric
         A name that `scipy.spatial.distance.cdist` knows, or "haversine", which takes latitude and
         longitude in degrees and gives kilometres. Or a function from two blocks of points to
-        their distances, each of which must depend on its own pair alone.
+        their distances, each of which must depend on its own pair alone. The default is
+        "sqeuclidean", but columns named as latitude and longitude have no default.
     scale
         Divide the cost by a number, or by its "max", "mean" or "median". The first two take one
         pass to find and the last takes four, when the cost is first used.
@@ -51,7 +52,7 @@ class PointCloud:
         self,
         X: Any,
         Y: Any,
-        metric: Metric = "sqeuclidean",
+        metric: Metric | None = None,
         *,
         scale: float | str | None = None,
         columns: Any = None,
@@ -61,6 +62,7 @@ class PointCloud:
         if not (scale is None or number or (isinstance(scale, str) and scale in STATISTICS)):
             raise ValueError(f"scale must be 'max', 'mean', 'median' or above 0, not {scale!r}")
         x, y = paired(*read_both(X, Y, columns, obsm), metric)
+        metric = chosen_metric(metric)
         self._x, self._y, self._labels = x.values, y.values, (x.labels, y.labels)
         self._metric, self._scale = metric, scale
         names = list(x.columns) if x.columns and are_text(x.columns) else None

@@ -37,8 +37,11 @@ def test_columns_are_paired_by_name():
     assert_allclose(entries(FX, FY[list("vwu")].rename(columns=str.upper)), COST)
     assert_allclose(entries(FX, FY.set_axis(list("cba"), axis=1)), COST)
     assert_allclose(entries(pd.DataFrame(X), Y), COST)
-    with pytest.warns(ds.AccuracyWarning, match="'v' in different places"):
-        assert_allclose(entries(FX, FY.set_axis(list("vab"), axis=1)), COST)
+    assert_allclose(entries(FX, FY.set_axis(list("uab"), axis=1)), COST)
+    assert_allclose(entries(pd.DataFrame(X), pd.DataFrame(Y, columns=[1, 2, 3])), COST)
+    for names in ("vab", "vuz", "abU"):
+        with pytest.raises(ValueError, match=r"'[uv]' stands in different places"):
+            ds.PointCloud(FX, FY.set_axis(list(names), axis=1))
     with pytest.raises(ValueError, match="share a name"):
         ds.PointCloud(FX[list("uuv")], FY[list("uvu")])
     with pytest.raises(ValueError, match="column 'town' of Y does not hold numbers"):
@@ -69,8 +72,41 @@ def test_haversine_obeys_names(names):
 def test_haversine_names_that_cannot_be_obeyed():
     with pytest.raises(ValueError, match="are lat and end_lat"):
         ds.PointCloud(pd.DataFrame(X[:, 1:], columns=["lat", "end_lat"]), Y[:, 1:], "haversine")
-    with pytest.warns(ds.AccuracyWarning, match="reads the column x as latitude"):
-        ds.PointCloud(pd.DataFrame(X[:, 1:], columns=["x", "y"]), Y[:, 1:], "haversine")
+    named = pd.DataFrame(X[:, 1:], columns=["lat", "lon"])
+    km = 6371.0088 * haversine_distances(np.radians(named), np.radians(Y[:, 1:]))
+    for east, north in (("x", "y"), ("POINT_X", "POINT_Y"), ("easting", "northing")):
+        y = pd.DataFrame(Y[:, 1:], columns=[north, east])
+        assert_allclose(entries(named, y, "haversine"), km)
+        for sides in ((named, y[[east, north]]), (y[[east, north]], Y[:, 1:])):
+            with pytest.raises(ValueError, match="the first of these is the longitude"):
+                ds.PointCloud(*sides, "haversine")
+
+
+@pytest.mark.parametrize(
+    "names", [["lat", "lon"], ["Longitude", "Latitude"], ["pickup_lat", "height", "pickup_lng"]]
+)
+def test_degrees_have_no_default_metric(names):
+    x, y = X[:, : len(names)], Y[:, : len(names)]
+    named = pd.DataFrame(x, columns=names)
+    for sides in ((named, y), (y, named)):
+        with pytest.raises(ValueError, match=r"'haversine' for kilometres.*'sqeuclidean' for"):
+            ds.PointCloud(*sides)
+    assert_allclose(entries(named, y, "sqeuclidean"), cdist(x, y, "sqeuclidean"))
+
+
+def test_other_names_keep_the_default_metric():
+    for names in (["latency", "length", "plate"], ["short", "medium", "long"]):
+        assert_allclose(entries(FX.set_axis(names, axis=1), Y), COST)
+    genes = pd.DataFrame(np.eye(2, 200), columns=["LAT", "IGLON5", *map(str, range(198))])
+    assert_allclose(entries(genes, genes), 2 - 2 * np.eye(2), atol=1e-12)
+
+
+def test_degrees_pair_by_their_kind_under_any_metric():
+    x = pd.DataFrame(X, columns=["lat", "lon", "z"])
+    y = pd.DataFrame(Y, columns=["Latitude", "lng", "z"]).iloc[:, [1, 0, 2]]
+    assert_allclose(entries(x, y, "sqeuclidean"), COST)
+    with pytest.raises(ValueError, match="'lat' stands in different places"):
+        ds.PointCloud(x, y.rename(columns={"z": "height"}), "sqeuclidean")
 
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])
