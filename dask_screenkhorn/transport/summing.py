@@ -21,8 +21,8 @@ from .logs import finite_or_zero, log_sum
 DROPPED, MARGIN = -LIFT * LN2, 24.0
 SMALL_PIECE = 2**15  # entries
 
-# By the first row of their tiles: arrays of entries, and how many those rows may have.
-Entries: TypeAlias = dict[int, tuple[list[Array], int]]
+# By the rows of their tiles, as (start, stop): arrays of entries, and how many those rows may have.
+Entries: TypeAlias = dict[tuple[int, int], tuple[list[Array], int]]
 
 
 class Moments(NamedTuple):
@@ -51,11 +51,26 @@ class Moments(NamedTuple):
 def merge_entries(x: Entries, y: Entries) -> Entries:
     """Past the quota, entries are dropped: a poorer sketch slows a solve but cannot spoil it."""
     merged = y | x
-    for first in x.keys() & y.keys():
-        pieces, quota = x[first]
+    for rows in x.keys() & y.keys():
+        pieces, quota = x[rows]
         if sum(map(len, pieces)) < quota:
-            merged[first] = _joined(pieces + y[first][0]), quota
+            merged[rows] = _joined(pieces + y[rows][0]), quota
     return merged
+
+
+def disjoint_groups(entries: Entries) -> list[list[Array]]:
+    """The arrays in groups that share no row, so that threads can each write to their own rows.
+
+    Skipping crops tiles, so the rows of two tiles may overlap without being the same.
+    """
+    groups: list[list[Array]] = []
+    reached = 0
+    for start, stop in sorted(entries):
+        if start >= reached:
+            groups.append([])
+        groups[-1] += entries.pop((start, stop))[0]
+        reached = max(reached, stop)
+    return groups
 
 
 def _joined(pieces: list[Array]) -> list[Array]:
@@ -151,7 +166,7 @@ def _named(swept: Swept, rows: Side, cols: Side) -> Entries:
     entries = swept.entries
     entries["row"] += rows.start
     entries["col"] = cols["place"][entries["col"]]
-    return {rows.start: ([entries], int(rows["quota"].sum()))}
+    return {(rows.start, rows.start + len(rows)): ([entries], int(rows["quota"].sum()))}
 
 
 def _changes(cells: Array) -> Array:

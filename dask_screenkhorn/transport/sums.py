@@ -15,7 +15,7 @@ from .logs import finite_or_zero, log_sum
 from .operator import Passes
 from .sketches import Sketch
 from .skipping import Negligible, Skipped
-from .summing import DROPPED, MARGIN, Moments, SumTile, merge_entries
+from .summing import DROPPED, MARGIN, Moments, SumTile, disjoint_groups, merge_entries
 from .unsorted import WIDE, Unsorted
 
 LOST = np.log(0.1)  # a row whose bound is more than this share of its sum was skipped too boldly
@@ -147,7 +147,7 @@ def _sum(passes: RunsPasses, request: Request, skipped: Skipped | None, flipped:
     lines = log_rows, np.maximum(found["log cols"], floor)
     if peaks:
         peaks.record(f, g, asked.reg, _peak_table(peaks, found), skipped and skipped.cover.wanted)
-    groups = [pieces for pieces, _ in found.pop("entries", {}).values()]
+    groups = disjoint_groups(found.pop("entries", {}))
     moments: Moments = found["moments"]
     (f, g), lines = map(_swap, ((f, g), lines)) if flipped else ((f, g), lines)
     sketch: Sketch | None = None
