@@ -1,4 +1,4 @@
-"""Solve a cost that is stored in zarr, on a two-worker Dask cluster, with both solvers.
+"""Solve a cost that is stored in zarr, on a two-worker Dask cluster, and show what screening does.
 
 The cost is the squared distance between the colours of scikit-learn's two photographs.
 """
@@ -6,6 +6,7 @@ The cost is the squared distance between the colours of scikit-learn's two photo
 import argparse
 import logging
 import time
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,8 @@ from sklearn.datasets import load_sample_image
 
 import dask_screenkhorn as ds
 
-SMOOTH, SHARP = 10.0, 0.1  # Screenkhorn's error is small only at a reg above the largest cost
+SHARP, SMOOTH = 0.1, 10.0  # values of reg; the largest cost is 1
+BUDGET = 0.1
 LOOPBACK = "127.0.0.1"
 
 
@@ -53,16 +55,20 @@ def main(argv=None):
         path, megabytes = Path(folder, "cost.zarr"), size**2 * cost.dtype.itemsize / 1e6
         print("Two workers are up. A first run also compiles the kernels.")
         timed(f"Writing a {size:,} × {size:,} cost ({megabytes:,.0f} MB)", cost.to_zarr, path)
-        title = f"Screenkhorn at reg={SMOOTH:g}, a tenth of each side"
-        rough = timed(title, ds.screenkhorn, None, None, path, SMOOTH, 0.1, 0.1)
-        print(rough)
-        sharp = timed(f"Sinkhorn at reg={SHARP:g}", ds.sinkhorn, None, None, path, SHARP)
-        print(sharp)
+        best = timed(f"The transport plan at reg={SHARP:g}", ds.sinkhorn, None, None, path, SHARP)
+        print(best)
+        print(f"\nScreenkhorn with a budget optimises only {BUDGET:.0%} of each side's points.")
+        print(f"{'reg':>6} {'kept rows':>10} {'passes':>7} {'marginal error':>15}")
+        for reg in (SMOOTH, SHARP):
+            with warnings.catch_warnings(action="ignore", category=ds.AccuracyWarning):
+                rough = ds.screenkhorn(None, None, path, reg, BUDGET, BUDGET)
+            kept = len(rough.screening.rows)
+            print(f"{reg:6g} {kept:10,} {rough.passes:7.1f} {rough.marginal_error:15.2g}")
 
     print(
-        f"\nScreenkhorn made {rough.passes:.1f} passes over the cost, for a marginal error of "
-        f"{rough.marginal_error:.2g}.\nSinkhorn made {sharp.passes:.1f}, for "
-        f"{sharp.marginal_error:.2g}. Use sinkhorn unless reg is large."
+        "\nA budget holds the work to 3 passes over the cost, but its plan is near a transport "
+        f"only at a large reg.\nThe first plan took {best.passes:.1f} passes, for a marginal error "
+        f"of {best.marginal_error:.2g}."
     )
 
 

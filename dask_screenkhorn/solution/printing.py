@@ -15,7 +15,11 @@ MEND = "For one that is, use sinkhorn(a, b, M, reg)."
 def misses_weights(solution: Any) -> bool:
     """Whether screening has kept the plan from being a transport, whatever the status says."""
     screened = solution.screening is not None and solution.screening.log_epsilon > -np.inf
-    return screened and solution.marginal_error > TRANSPORT_ERROR
+    return (
+        screened
+        and "screened dual" in solution.status
+        and solution.marginal_error > TRANSPORT_ERROR
+    )
 
 
 def title(solution: Any, mend: str = MEND) -> str:

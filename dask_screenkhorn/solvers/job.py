@@ -71,6 +71,7 @@ class Job:
         self.resumed = self.checkpoint.found if self.checkpoint else None
         self.history = list(self.resumed.history) if self.resumed else []
         self._store: WorkStore | None = None
+        self.earlier: tuple[dict[str, Array], dict[str, Any]] = {}, {}  # of a finished phase
 
     def set_up(self, M: Any, stack: ExitStack) -> None:
         task, settings, self._stack = self.task, self.settings, stack
@@ -110,6 +111,7 @@ class Job:
     def remember(self, arrays: dict[str, Array], scalars: dict[str, Any]) -> None:
         """Offer the solver's state to the checkpoint."""
         if self.checkpoint and (fingerprint := self.operator.fingerprint.value):
+            arrays, scalars = self.earlier[0] | arrays, self.earlier[1] | scalars
             self.checkpoint.offer(State(fingerprint, arrays, scalars, list(self.history)))
 
     def entry(self, before: int, step: str, error: float, reg: float) -> dict[str, Any]:

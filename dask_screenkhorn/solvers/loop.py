@@ -43,10 +43,10 @@ class Best(Generic[Point]):
 class Loop(Best[Point]):
     last: Point
 
-    def __init__(self, job: Job, standing: Callable[[Point], Standing]) -> None:
+    def __init__(self, job: Job, standing: Callable[[Point], Standing], most: int = 0) -> None:
         super().__init__(job.problem.reg, job.settings.tol)
         self._job, self._standing = job, standing
-        self._limit = len(job.history) + job.settings.max_iter
+        self._limit = len(job.history) + (most or job.settings.max_iter)
 
     def run(self, algorithm: Callable[[Take[Point]], Stop]) -> Stop:
         """The algorithm calls its argument with the name of each step and where that led."""

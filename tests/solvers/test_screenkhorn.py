@@ -71,7 +71,7 @@ def test_agrees_with_pot_at_large_reg():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         expected = ot.bregman.screenkhorn(a, b, M, 1.0, 50, 50, uniform=True)
-    assert l1(ds.screenkhorn(a, b, M, 1.0, tol=1e-7).plan, expected) < 1e-3
+    assert l1(ds.screenkhorn(a, b, M, 1.0, 50, 50, tol=1e-7).plan, expected) < 1e-3
 
 
 @pytest.mark.parametrize("reg", [0.1, 0.002])
@@ -81,7 +81,7 @@ def test_three_passes_and_none_while_iterating(tmp_path, reg):
     during = []
     with tiles(1500):
         solution = ds.screenkhorn(
-            a, b, array, reg, tol=1e-7, callback=lambda _: during.append(len(reads))
+            a, b, array, reg, 0.5, tol=1e-7, callback=lambda _: during.append(len(reads))
         )
     assert "l-bfgs-b" in {record["step"] for record in solution.history}
     assert set(during) == {32}
@@ -113,8 +113,8 @@ def test_budget_forms():
 
 def test_warns_with_the_measured_error():
     a, b, M = problem(60, 50)
-    with pytest.warns(ds.AccuracyWarning, match="sinkhorn") as caught:
-        solution = ds.screenkhorn(a, b, M, 0.01)
+    with pytest.warns(ds.AccuracyWarning, match="Leave out the budgets") as caught:
+        solution = ds.screenkhorn(a, b, M, 0.01, 0.5, 0.5)
     assert solution.marginal_error == pytest.approx(
         reference.marginal_error(plan_of(solution, M), a, b)
     )
@@ -136,3 +136,38 @@ def test_warm_start():
     a, b, M = problem(60, 50)
     cold = ds.screenkhorn(a, b, M, 0.01, 0.9, 0.9, tol=1e-8)
     assert ds.screenkhorn(a, b, M, 0.01, 0.9, 0.9, tol=1e-7, init=cold).n_iter == 1 < cold.n_iter
+
+
+@pytest.mark.parametrize("reg", [1, 0.03, 0.001])
+def test_with_no_budget_it_goes_on_to_the_optimum(tmp_path, scheduler, reg):
+    a, b, M = problem(90, 70)
+    path = store(tmp_path / "m.zarr", M, (40, 32))
+    solution, half = (ds.screenkhorn(a, b, path, reg, own, tol=1e-7) for own in (None, 0.5))
+    assert solution.converged
+    assert reference.marginal_error(plan_of(solution, M), a, b) <= 1e-7 < half.marginal_error
+    assert l1(solution.plan, reference.sinkhorn(a, b, M, reg)) < 1e-5
+    assert solution.screening.rows.tolist() == half.screening.rows.tolist()
+    assert solution.screening.objective == pytest.approx(half.screening.objective)
+    steps = [record["step"] for record in solution.history]
+    assert steps[: half.n_iter + 1] == [*(record["step"] for record in half.history), "start"]
+    assert "not a transport" in repr(half)
+    assert "not a transport" not in repr(solution)
+
+
+def test_a_screened_plan_that_meets_tol_is_the_result():
+    M = problem(60, 50)[2]
+    solution = ds.screenkhorn(None, None, M, 1e5)
+    assert (solution.converged, solution.passes) == (True, pytest.approx(2.25))
+    assert reference.marginal_error(plan_of(solution, M), solution.a, solution.b) <= 1e-4
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 3])
+def test_both_phases_share_max_iter_and_a_checkpoint(tmp_path, max_iter):
+    a, b, M = problem(60, 50)
+    options = {"checkpoint": tmp_path / "state", "tol": 1e-9}
+    with pytest.warns(ds.ConvergenceWarning, match="marginal error is still"):
+        early = ds.screenkhorn(a, b, M, 0.002, max_iter=max_iter, **options)
+    assert (early.converged, early.n_iter) == (False, max_iter)
+    solution = ds.screenkhorn(a, b, M, 0.002, **options)
+    assert solution.history[:max_iter] == early.history
+    assert l1(solution.plan, reference.sinkhorn(a, b, M, 0.002)) < 1e-6

@@ -21,6 +21,7 @@ from ..init import from_init
 from ..job import Job, Task, running, warn_unconverged
 from ..loop import Loop, Standing
 from ..settings import Callback, Settings
+from ..sinkhorn.dual import Iterate
 from ..sinkhorn.solver import converge, sinkhorn_task
 from .dual import Point, ScreenedDual
 from .lbfgsb import minimise
@@ -49,23 +50,28 @@ def screenkhorn(
     callback: Callback | None = None,
     storage_options: Options = None,
 ) -> Solution:
-    """Approximate entropic transport in at most three passes over the cost.
+    """Entropic transport that optimises only the points that pass a screening test.
 
     With K = exp(-M/reg) and B = diag(eᵘ) K diag(eᵛ), it solves::
 
         minimise 1ᵀB1 - κ⟨u, a⟩ - ⟨v, b⟩/κ   subject to   eᵘ ≥ ε/κ,  eᵛ ≥ εκ
 
     where ε and κ are chosen so that all but a budget of the variables lie at their bounds. The
-    plan is B scaled to the weights' total. **Its marginals can be far from a and b**, the more so
-    the smaller `reg` is: read `marginal_error`, and use `sinkhorn` for the true plan.
+    plan is B scaled to the weights' total. That takes at most three passes over the cost.
+
+    With no budget, half of each side is screened. If that plan misses the weights by more than
+    `tol`, the screened points are freed, and the solve goes on to `sinkhorn`'s plan.
+
+    With a budget, the screened plan is the result. **Its marginals can be far from a and b**, the
+    more so the smaller `reg` is: read `marginal_error`.
 
     Parameters
     ----------
     a, b, M, reg
         As for `sinkhorn`.
     ns_budget, nt_budget
-        How many sources and targets to optimise: a count (int) or a fraction (float). The default
-        is half. With both budgets full nothing is screened, and the plan is `sinkhorn`'s.
+        How many sources and targets to optimise: a count (int) or a fraction (float). If only one
+        is given, the other is half. With both budgets full nothing is screened, and the plan is `sinkhorn`'s.
     tol
         The L1 norm of the projected gradient at which to stop, relative to the mass.
     workdir
@@ -75,7 +81,7 @@ def screenkhorn(
         As for `sinkhorn`.
 
     Warns with `ConvergenceWarning` if `tol` was not reached, and with `AccuracyWarning` if
-    `marginal_error` is above 0.1.
+    a budget leaves a `marginal_error` above 0.1.
     """
     settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
     M = settings.open(M)
@@ -83,14 +89,16 @@ def screenkhorn(
     task = screenkhorn_task(M, problem, ns_budget, nt_budget)
     start = None if init is None else from_init(init, problem)
     with running(task, M, problem, settings) as job:
-        solution = (
-            _solve(job, task.budgets, start) if task.budgets else _solve_unscreened(job, start)
-        )
+        budgeted = ns_budget is not None or nt_budget is not None
+        if task.budgets:
+            solution = _solve(job, task.budgets, start, budgeted)
+        else:
+            solution = _solve_unscreened(job, start)
     warn_unconverged(solution)
-    if solution.marginal_error > ACCURACY_LIMIT:
+    if budgeted and solution.marginal_error > ACCURACY_LIMIT:
         warn_caller(
             f"this Screenkhorn plan's marginal_error is {solution.marginal_error:.3g}, so it is "
-            "far from a transport of a to b. Use sinkhorn for the converged plan",
+            "far from a transport of a to b. Leave out the budgets for the converged plan",
             AccuracyWarning,
         )
     return solution
@@ -109,10 +117,14 @@ def screenkhorn_task(M: Any, problem: Problem, ns_budget: Any, nt_budget: Any) -
             f"{cols:,}"
         )
     needs = Needs(revisits=True, gathered=rows * cols, driver=OPTIMISER_BYTES * (rows + cols))
+    if ns_budget is None and nt_budget is None:
+        needs = replace(needs, returned=sinkhorn_task(problem, "screened").needs.returned)
     return Task("screenkhorn", needs, (rows, cols), in_order=True)
 
 
-def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None) -> Solution:
+def _solve(
+    job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None, budgeted: bool
+) -> Solution:
     problem, (log_a, log_b) = job.problem, job.problem.log_weights
 
     state, forbids = _kernel_sums(job, sum(budgets))  # pass 1
@@ -124,7 +136,8 @@ def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None)
         return Standing(point.error, problem.reg, {**state, "x": point.x}, {"forbids": forbids})
 
     x = dual.variables(*init) if init and not job.resumed else state["x"]
-    loop = Loop(job, standing)
+    limit = len(job.history) + job.settings.max_iter
+    loop = Loop(job, standing, 0 if budgeted else -(-job.settings.max_iter // 2))
     stop = loop.run(partial(minimise, dual, x))
     point = loop.best or loop.last
 
@@ -137,16 +150,25 @@ def _solve(job: Job, budgets: tuple[int, int], init: tuple[Array, Array] | None)
     plan = replace(
         sums, f=u + shift, log_rows=sums.log_rows + shift, log_cols=sums.log_cols + shift
     )
-    return job.finish(
-        plan, stop, _describe(problem, kept, sums),
-        measure="screened dual's residual", error=point.error, deficit=missing,
-    )  # fmt: skip
+    screening, figures = _describe(problem, kept, sums), {"deficit": missing}
+    if budgeted or stop is Stop.INFEASIBLE:
+        measure_name = "screened dual's residual"
+        return job.finish(plan, stop, screening, measure=measure_name, error=point.error, **figures)
+    error = Iterate(problem, plan).error
+    if error <= job.settings.tol or len(job.history) >= limit:
+        stop = Stop.CONVERGED if error <= job.settings.tol else Stop.MAX_ITER
+        return job.finish(plan, stop, screening, measure="marginal error", error=error)
+    job.earlier = standing(point)[2:4]
+    plan, stop, figures = converge(job, "screened", (plan.f, plan.g), limit - len(job.history))
+    return job.finish(plan, stop, screening, **figures)
 
 
 def _kernel_sums(job: Job, variables: int) -> tuple[dict[str, Array], bool]:
     """log r(K), log c(K) and a starting point, and whether any pair is forbidden."""
     if job.resumed:
-        return job.resumed.arrays, job.resumed.scalars["forbids"]
+        return {k: job.resumed.arrays[k] for k in ("log_r", "log_c", "x")}, job.resumed.scalars[
+            "forbids"
+        ]
     f, g = map(np.zeros, job.passes.shape)
     sums = measure(job.passes, Request(f, g, job.problem.reg, "screening"))
     check_reachable(job.problem, (sums.log_rows, sums.log_cols))

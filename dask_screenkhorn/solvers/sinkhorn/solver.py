@@ -108,7 +108,7 @@ def sinkhorn_task(problem: Problem, method: str) -> Task:
 
 
 def converge(
-    job: Job, method: str, init: tuple[Array, Array] | None
+    job: Job, method: str, init: tuple[Array, Array] | None, most: int = 0
 ) -> tuple[Sums, Stop, dict[str, Any]]:
     """The best plan's sums, why the iteration stopped, and the figures for the status."""
     problem, passes, tol = job.problem, job.passes, job.settings.tol
@@ -124,7 +124,7 @@ def converge(
         state = state_of(passes, point)
         return Standing(point.error, point.problem.reg, state, {}, watch.verdict(point))
 
-    loop = Loop(job, standing)
+    loop = Loop(job, standing, most)
     stop, last = loop.run(iterate), loop.last
     best = loop.best or meter.final(problem, last)
     passes.operator.offset(best.offsets)
@@ -145,7 +145,7 @@ def first_iterate(
 ) -> Iterate:
     """From the job's checkpoint, or else from `init` if that is of any use."""
     inward = job.passes.inward
-    if state := job.resumed:
+    if (state := job.resumed) and "f" in state.arrays:
         f, g = inward(0, state.arrays["f"]), inward(1, state.arrays["g"])
         return meter.at(problem.with_reg(state.scalars["reg"]), f, g)
     return begin(job.passes, meter, problem, init)
