@@ -24,7 +24,7 @@ def sinkhorn_loss(
     a: torch.Tensor | ArrayLike | None = None,
     b: torch.Tensor | ArrayLike | None = None,
     *,
-    metric: Metric = "sqeuclidean",
+    metric: Metric | None = None,
     debias: bool = True,
     unbalanced: float | None = None,
     tol: float = 1e-4,
@@ -55,7 +55,7 @@ class _Loss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        X: Any, Y: Any, a: Any, b: Any, reg: float, metric: Metric,
+        X: Any, Y: Any, a: Any, b: Any, reg: float, metric: Metric | None,
         solve: Callable[..., tuple[float, dict[str, Array]]],
     ) -> tuple[torch.Tensor | None, ...]:  # fmt: skip
         cloud = PointCloud(_as_numpy(X), _as_numpy(Y), metric)

@@ -38,7 +38,7 @@ def sinkhorn_divergence(
     a: Any = None,
     b: Any = None,
     *,
-    metric: Metric = "sqeuclidean",
+    metric: Metric | None = None,
     scale: float | str | None = None,
     unbalanced: float | None = None,
     tol: float = 1e-4,

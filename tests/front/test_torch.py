@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -108,6 +109,12 @@ def test_it_trains_in_the_type_given(dtype):
         losses.append(loss.item())
     assert loss.dtype == X.grad.dtype == dtype
     assert losses[-1] < losses[0] / 10
+
+
+def test_degrees_need_a_metric():
+    X, Y = tensors((5, 2), (4, 2))
+    with pytest.raises(ValueError, match="metric='haversine'"):
+        sinkhorn_loss(X, pd.DataFrame(Y.detach().numpy(), columns=["lat", "lon"]), 0.3)
 
 
 def test_a_function_needs_a_derivative_only_to_train_points():

@@ -69,6 +69,14 @@ def test_the_three_terms_share_their_variances(form):
     assert found == pytest.approx(expected)
 
 
+def test_degrees_need_a_metric():
+    x, y = (pd.DataFrame(own, columns=["lat", "lon"]) for own in (X, Y))
+    with pytest.raises(ValueError, match="metric='haversine'.*metric='sqeuclidean'"):
+        ds.sinkhorn_divergence(x, y, 1.0)
+    found = ds.sinkhorn_divergence(x, y, 1.0, metric="sqeuclidean")
+    assert found == pytest.approx(ds.sinkhorn_divergence(X, Y, 1.0))
+
+
 def test_labels():
     x, y = pd.DataFrame(X, columns=["u", "v"]), pd.DataFrame(Y, columns=["u", "v"])
     found = ds.sinkhorn_divergence(x, y[["v", "u"]], 1.0, pd.Series(A)[::-1], B, metric="euclidean")

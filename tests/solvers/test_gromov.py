@@ -101,6 +101,7 @@ def test_forbidden_pairs_that_allow_no_plan():
         ({"M": M, "alpha": 2}, "from 0 to 1"),
         ({"M": M.T, "alpha": 0.5}, "M has shape"),
         ({"init": M.T}, "init must be a plan of shape"),
+        ({"metric": "haversine"}, "only the metric"),
         ({"a": B}, "a has shape"),
     ],
 )
@@ -152,6 +153,14 @@ def test_its_value_includes_a_huge_cost_that_every_plan_pays():
 def test_distances_are_not_taken_for_points(x, y):
     with pytest.raises(ValueError, match="matrix of distances.*column of zeros"):
         ds.gromov_wasserstein(x, y, 100.0)
+
+
+def test_degrees_need_a_metric():
+    places = pd.DataFrame(X, columns=["lon", "lat"])
+    with pytest.raises(ValueError, match="Y has columns named as latitude.*metric='sqeuclidean'"):
+        ds.gromov_wasserstein(Y, places, 0.1)
+    found = ds.gromov_wasserstein(Y, places, 0.1, metric="sqeuclidean")
+    assert found.value == pytest.approx(ds.gromov_wasserstein(Y, X, 0.1).value)
 
 
 def test_pot_s_ways_of_calling_it_are_named():

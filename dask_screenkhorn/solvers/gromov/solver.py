@@ -3,11 +3,12 @@
 import copy
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ...arrays import Array
+from ...costs.coordinates import degree_columns
 from ...costs.points import Points, read_points
 from ...io.arguments import explains_pot_keywords
 from ...io.labels import UNLABELLED, Labels, are_named
@@ -32,6 +33,7 @@ def gromov_wasserstein(
     a: Any = None,
     b: Any = None,
     *,
+    metric: Literal["sqeuclidean"] | None = None,
     M: Any = None,
     alpha: float = 1.0,
     init: Any = None,
@@ -54,6 +56,9 @@ def gromov_wasserstein(
     X, Y
         Points, as for `PointCloud`, and not matrices of distances as in POT. `reg` is in units of
         their distance to the fourth power.
+    metric
+        The distance within each cloud, which can only be "sqeuclidean". It must be given for
+        columns that are named as latitude and longitude.
     M, alpha
         For the fused problem, a cost between the clouds in any form, and α below 1.
     init
@@ -69,10 +74,10 @@ def gromov_wasserstein(
         raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
     if (M is None) != (alpha == 1):
         raise ValueError("M and an alpha below 1 go together: alpha=1 gives M no weight")
+    if metric not in (None, "sqeuclidean"):
+        raise ValueError(f"gromov_wasserstein has only the metric 'sqeuclidean', not {metric!r}")
     x, y = read_points(X, "X"), read_points(Y, "Y")
-    clouds = as_dense(x.values), as_dense(y.values)
-    for name, points in zip("XY", clouds, strict=True):
-        _refuse_distances(points, name)
+    clouds = _coordinates(x, metric), _coordinates(y, metric)
     base = _between(x, y, M, settings)
     problem = make_problem(a, b, base, reg)
     spaces = Space.of(clouds[0], problem.a), Space.of(clouds[1], problem.b)
@@ -85,17 +90,29 @@ def gromov_wasserstein(
     return solution
 
 
-def _refuse_distances(points: Array, name: str) -> None:
-    """A symmetric matrix with zeros on its diagonal is what POT takes, and hardly ever points."""
-    slack = 1e-3 * np.abs(points).max()  # for distances that were computed in float32
-    if not (slack and 2 < len(points) == points.shape[1]):
-        return
-    if np.abs(points.diagonal()).max() <= slack and np.abs(points - points.T).max() <= slack:
+def _coordinates(points: Points, metric: str | None) -> Array:
+    """The points as a dense array, unless they seem to be degrees or distances."""
+    if metric is None and degree_columns(points):
         raise ValueError(
-            f"{name} looks like a matrix of distances, as POT takes, but gromov_wasserstein takes "
-            "the points themselves, one in each row. If you have only distances, embed them first "
-            "(sklearn.manifold.MDS). If these rows are points, add a column of zeros to them"
+            f"{points.name} has columns named as latitude and longitude, and gromov_wasserstein "
+            "has no haversine metric. Project the places onto a plane or into three dimensions, "
+            "or pass metric='sqeuclidean' for squared degrees"
         )
+    if _are_distances(values := as_dense(points.values)):
+        raise ValueError(
+            f"{points.name} looks like a matrix of distances, as POT takes, but gromov_wasserstein "
+            "takes the points themselves, one in each row. If you have only distances, embed them "
+            "first (sklearn.manifold.MDS). If these rows are points, add a column of zeros to them"
+        )
+    return values
+
+
+def _are_distances(values: Array) -> bool:
+    """A symmetric matrix with zeros on its diagonal is hardly ever a cloud of points."""
+    if not (2 < len(values) == values.shape[1] and values.any()):
+        return False
+    slack = 1e-3 * np.abs(values).max()  # for distances that were computed in float32
+    return bool(max(np.abs(values.diagonal()).max(), np.abs(values - values.T).max()) <= slack)
 
 
 def _between(x: Points, y: Points, M: Any, settings: Settings) -> Any:
