@@ -13,7 +13,7 @@ Slope: TypeAlias = Callable[[Array, Array], Array]
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    """0 where a metric has no derivative."""
+    """top / bottom, or 0 where `bottom` is 0 and the metric so has no derivative."""
     out = np.zeros(np.broadcast_shapes(top.shape, bottom.shape))
     return np.divide(top, bottom, out=out, where=bottom != 0)
 
@@ -48,7 +48,7 @@ def _jensenshannon(x: Array, y: Array) -> Array:
     )
 
 
-# The others are functions of the straight distance between embedded points, or of booleans.
+# The other metrics are functions of the Euclidean distance after `embed`, or compare booleans.
 SLOPES: dict[str, Slope] = {
     "cityblock": _cityblock,
     "chebyshev": _chebyshev,
@@ -61,7 +61,7 @@ SLOPES: dict[str, Slope] = {
 def pulled_back(
     metric: str, X: Array, Y: Array, gradients: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Gradients in the embedded points, made gradients in the given ones."""
+    """The chain rule through `embed`: from gradients in the embedded points to ones in X and Y."""
     if metric in POOLED:  # each point also moves the variances
         centre, matrix = whitening(X, Y, metric)
         points = whitened(np.concatenate([X, Y]), centre, matrix)
@@ -81,12 +81,14 @@ def pulled_back(
 
 
 def _across(points: Array, gradient: Array) -> Array:
+    """The chain rule through x / |x|."""
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     along = (gradient * points).sum(axis=1, keepdims=True) / lengths**2
     return np.asarray((gradient - along * points) / lengths)
 
 
 def _in_degrees(places: Array, gradient: Array) -> Array:
+    """The chain rule through `unit_vectors`."""
     (lat, lon), (x, y, z) = np.radians(places).T, gradient.T
     north = z * np.cos(lat) - np.sin(lat) * (x * np.cos(lon) + y * np.sin(lon))
     east = np.cos(lat) * (y * np.cos(lon) - x * np.sin(lon))

@@ -26,7 +26,7 @@ from .mapping import averaged, features
 
 
 def points_of(coupling: Coupling, purpose: str) -> Mapping[str, Any]:
-    """What the cost's `PointCloud` was made of."""
+    """The points, metric and scale of the cost's `PointCloud`. `purpose` is for the refusal."""
     if not (points := coupling.cost.points):
         raise ValueError(
             f"{purpose} needs a cost that is computed from points, and this one is a matrix. "
@@ -71,8 +71,9 @@ def extended(
 ) -> Array:
     """The mean of the other side's `values` at new points of side `axis`, in one pass over those.
 
-    Each point gets the entropic plan's row that it would have had with a negligible weight. Where
-    the cost was adjusted point by point, it is treated `like` that point of the problem.
+    Each new point gets the row of the plan that it would have had with a negligible weight. If the
+    cost has adjustments for single points, such as class penalties, new point k gets those of the
+    problem's point `like[k]`.
     """
     given, problem = points_of(coupling, "transform"), coupling.problem
     matrix, shape = features(problem, values, axis, "values")

@@ -16,7 +16,10 @@ from .coupling import Coupling
 def features(
     problem: Problem, values: Any, axis: int, name: str | None = None
 ) -> tuple[Array, tuple[int, ...]]:
-    """Values that go to side `axis`, as a matrix on the other side's support, and their shape."""
+    """Check values that are to be carried to side `axis`, with a row for each opposite point.
+
+    Returns them as a matrix, without the points of zero weight, and the shape of one row.
+    """
     name, size = name or "yx"[axis], len((problem.b, problem.a)[axis])
     array = finite_array(values, name)
     if array.ndim not in (1, 2) or len(array) != size:

@@ -1,4 +1,9 @@
-"""The debiased Sinkhorn divergence between two point clouds."""
+"""The debiased Sinkhorn divergence between two point clouds.
+
+It is a difference of three transport values, and can be far smaller than any of them. So each value
+is taken from the dual, with a bound on its error, and the solves are repeated at lower tolerances
+until that bound is small against the difference.
+"""
 
 import warnings
 from dataclasses import dataclass, field
@@ -21,13 +26,13 @@ from ..transport.problem import BALANCED, Problem, make_problem
 from .settings import Callback, Settings
 from .sinkhorn.solver import sinkhorn
 
-ACCURACY = 0.01  # relative to the divergence
-TERMS = {"xy": 1.0, "xx": -0.5, "yy": -0.5}
-FINEST_SINGLE, FINEST_DOUBLE = 1e-6, 1e-13  # the least tol that is asked of each precision
-LARGEST_STRIDE = 1e-3  # by which tol falls while the divergence is still unknown
-REFINING_STEPS = 40  # a solve that needs more from a converged start is not worth its passes
-CLOSE = 0.1  # in units of reg, a divergence at which each cloud's own potential is a good start
-SETTLED = 1e-9  # a residual at which the last change is a better guide than the bound
+ACCURACY = 0.01  # the uncertainty that is allowed, as a share of the divergence
+TERMS = {"xy": 1.0, "xx": -0.5, "yy": -0.5}  # each pair of clouds, and its factor in the sum
+FINEST_SINGLE, FINEST_DOUBLE = 1e-6, 1e-13  # the least tol that is asked of float32 and float64
+LARGEST_STRIDE = 1e-3  # one round lowers tol by this factor at most
+REFINING_STEPS = 40  # max_iter of the later rounds, which start from a converged solve
+CLOSE = 0.1  # below this divergence, in units of reg, the "xx" and "yy" potentials start "xy"
+SETTLED = 1e-9  # below this residual, the last round's change tells the error better than the bound
 
 
 @explains_pot_keywords
@@ -76,9 +81,15 @@ def divergence_of(
     names = "workdir", "progress", "callback", "storage_options"
     terms = _Terms.of(cross, problem, settings.checkpoint, {k: getattr(settings, k) for k in names})
     found = terms.solve(settings.tol, settings.max_iter, {})
+    for pair, solution in terms.solutions.items():
+        if solution.status.startswith(("infeasible", "overflow")):
+            between = " to ".join(pair.upper())
+            raise ValueError(
+                f"there is no divergence, since the solve of {between} is {solution.status}"
+            )
     if any(solution.status.startswith("max_iter") for solution in terms.solutions.values()):
         value = max(found.value, 0.0)  # the solver has warned
-    elif found.value <= found.doubt / ACCURACY and terms.are_one_measure():
+    elif found.value <= found.uncertainty / ACCURACY and terms.are_one_measure():
         value = 0.0
     else:
         value = _checked(
@@ -88,14 +99,16 @@ def divergence_of(
 
 
 class _Estimate(NamedTuple):
+    """The divergence after one round of three solves."""
+
     value: float
-    residual: float
-    shortfall: float  # the most that unfinished solves can have put it out by
-    rounding: float
+    residual: float  # the L1 norm of the duals' gradients
+    truncation: float  # a bound on the error from stopping the solves at tol
+    rounding: float  # the error from floating point
 
     @property
-    def doubt(self) -> float:
-        return self.shortfall + self.rounding
+    def uncertainty(self) -> float:
+        return self.truncation + self.rounding
 
 
 @dataclass
@@ -123,25 +136,25 @@ class _Terms:
             (x, y), metric = whiten(x, y, str(metric)), "euclidean"
         rows, cols = problem.support
         padded = (len(rows), len(cols)) != cross.shape
-        gauge, size = cross, partial(_absolute, metric) if callable(metric) else metric
+        magnitudes, size = cross, partial(_absolute, metric) if callable(metric) else metric
         if cross.scale != "max" or padded or callable(metric):
-            gauge = PointCloud(x[rows], y[cols], size, scale="max")
-        for cloud in (cross, gauge):
+            magnitudes = PointCloud(x[rows], y[cols], size, scale="max")
+        for cloud in (cross, magnitudes):
             cloud._measure(run["progress"])
         points, weights = {"x": x, "y": y}, {"x": problem.a, "y": problem.b}
-        largest = gauge.divisor / cross.divisor
+        largest = magnitudes.divisor / cross.divisor
         return cls(points, weights, metric, cross.divisor, problem, checkpoint, run, largest)
 
     @property
-    def single(self) -> bool:
+    def in_float32(self) -> bool:
         floats = any(points.dtype == np.float32 for points in self.points.values())
         return floats and self.metric != "haversine"
 
-    def widen(self) -> None:
+    def use_float64(self) -> None:
         self.points = {side: points.astype(np.float64) for side, points in self.points.items()}
 
     def starts(self, close: bool) -> dict[str, Any]:
-        """Where each solve goes on from.
+        """The `init` of each solve in the next round.
 
         A cloud against itself has equal potentials. Averaging the two removes the error that a
         solver is slowest to: f too high and g too low on a group of points far from the rest.
@@ -150,7 +163,8 @@ class _Terms:
         return {"xy": (x, y) if close else self.solutions["xy"], "xx": (x, x), "yy": (y, y)}
 
     def solve(self, tol: float, max_iter: int, starts: dict[str, Any]) -> _Estimate:
-        suffix = f"-{self.rounds}-float{32 if self.single else 64}" if self.rounds else ""
+        """One round: solve all three problems."""
+        suffix = f"-{self.rounds}-float{32 if self.in_float32 else 64}" if self.rounds else ""
         self.rounds += 1
         problem, value, residual, size = self.problem, 0.0, 0.0, 0.0
         for pair, factor in TERMS.items():
@@ -169,7 +183,7 @@ class _Terms:
             size += abs(factor) * dual.size
         # The dual is concave, so it is short by at most its gradient times the way still to go,
         # and no potential has further to go than the costs range.
-        eps = float(np.finfo(np.float32 if self.single else np.float64).eps)
+        eps = float(np.finfo(np.float32 if self.in_float32 else np.float64).eps)
         return _Estimate(value, residual, residual * self.largest_cost, eps * size)
 
     def are_one_measure(self) -> bool:
@@ -188,6 +202,7 @@ def _absolute(metric: Any, x: Array, y: Array) -> Any:
 
 
 def _rows(points: Any) -> Any:
+    """Each point as an array, which has the same bytes for equal points."""
     points = points.astype(np.float64) if points.dtype.kind == "f" else points
     if not issparse(points):
         return points
@@ -198,7 +213,7 @@ def _rows(points: Any) -> Any:
 class _Dual(NamedTuple):
     value: float  # less the terms in Σa and Σb alone, which cancel in the divergence
     residual: float  # the L1 norm of its gradient
-    size: float  # of what was summed
+    size: float  # the sum of its terms' magnitudes, which sets its rounding error
 
 
 def _dual(solution: Solution, rho: float) -> _Dual:
@@ -221,12 +236,12 @@ def _dual(solution: Solution, rho: float) -> _Dual:
 def _refined(terms: _Terms, found: _Estimate, tol: float, max_iter: int) -> _Estimate:
     """Lower tol until the estimate is accurate, or cannot be made more so."""
     reg, mass = terms.problem.reg, max(weights.sum() for weights in terms.weights.values())
-    while found.doubt > (allowed := ACCURACY * abs(found.value)):
+    while found.uncertainty > (allowed := ACCURACY * abs(found.value)):
         reached = min(tol, found.residual / mass)
         enough = min(allowed / (8 * mass * terms.largest_cost), reached / 4)
         tol = max(enough, reached * LARGEST_STRIDE, FINEST_DOUBLE)
-        if terms.single and (tol < FINEST_SINGLE or found.rounding > allowed / 2):
-            terms.widen()
+        if terms.in_float32 and (tol < FINEST_SINGLE or found.rounding > allowed / 2):
+            terms.use_float64()
         elif reached <= FINEST_DOUBLE:
             break
         starts = terms.starts(close=terms.rounds == 1 and found.value < CLOSE * reg * mass)
@@ -234,23 +249,23 @@ def _refined(terms: _Terms, found: _Estimate, tol: float, max_iter: int) -> _Est
             last, found = found, terms.solve(tol, max_iter, starts)
         if found.residual < min(SETTLED * mass, last.residual / 10):
             likely = abs(found.value - last.value) + reg * found.residual
-            found = found._replace(shortfall=min(found.shortfall, likely))
-        if terms.rounds > 2 and found.doubt > last.doubt / 2:
-            return min(last, found, key=lambda estimate: estimate.doubt)
+            found = found._replace(truncation=min(found.truncation, likely))
+        if terms.rounds > 2 and found.uncertainty > last.uncertainty / 2:
+            return min(last, found, key=lambda estimate: estimate.uncertainty)
     return found
 
 
 def _checked(found: _Estimate) -> float:
-    if found.value < -found.doubt:
+    if found.value < -found.uncertainty:
         raise ValueError(
             f"the three terms add up to {found.value:.3g}, so this metric gives no divergence: "
             "exp(-cost/reg) is not a positive definite kernel. Use a metric such as sqeuclidean, "
             "euclidean or cityblock, or compare the value of sinkhorn itself"
         )
-    if found.doubt > ACCURACY * abs(found.value):
+    if found.uncertainty > ACCURACY * abs(found.value):
         warn_caller(
             f"this divergence is below the resolution of its three solves: it is "
-            f"{max(found.value, 0):.3g} ± {found.doubt:.1g}, and so is not known to 1%",
+            f"{max(found.value, 0):.3g} ± {found.uncertainty:.1g}, and so is not known to 1%",
             AccuracyWarning,
         )
     return max(found.value, 0.0)

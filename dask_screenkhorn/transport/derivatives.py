@@ -23,9 +23,10 @@ def point_gradients(
     distance: int | Slope,
     factor: float,
 ) -> tuple[Array, Array]:
-    """The cost is `factor` times a kind of distance, or times a metric with that slope.
+    """The gradients in the sources and in the targets, for `plan` with rows of these masses.
 
-    The plan's rows sum to 1, and have these masses.
+    The cost is `factor` times a metric. `distance` is one of the compiled kinds of distance, or
+    else the metric's gradient function.
     """
     plan = plan.within(passes)
     x, y = (passes.inward(axis, own) for axis, own in enumerate(points))
@@ -47,7 +48,7 @@ def point_gradients(
 def _straight(
     reg: float, distance: int, factor: float, tile: Tile, rows: Side, cols: Side
 ) -> Results:
-    """The gradient is along x - y, so two matrix products give it."""
+    """For metrics whose gradient is a multiple of x - y, two matrix products give the sums."""
     if distance == SQUARED:
         weights, scale = plan_tile(reg, tile, rows, cols), 2.0
     else:  # close pairs cancel in the products, which float64 can afford
@@ -65,6 +66,7 @@ def _straight(
 
 
 def _any_slope(reg: float, slope: Slope, _: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    """For other metrics, every pair's gradient is made, in blocks of `SCRATCH` numbers."""
     plan, x, y = plan_tile(reg, tile, rows, cols, np.float64), rows["x"], cols["y"]
     plan *= rows["mass"][:, None]
     down, across = np.zeros(x.shape), np.zeros(y.shape)

@@ -103,7 +103,7 @@ def energy_terms(
     joint = np.linalg.qr(rows * np.column_stack([first.A, means]), "r")
     x, y = np.hsplit(joint, [first.A.shape[1]])
     mismatch = x @ first.times_j(x.T) - y @ second.times_j(y.T)
-    spread = np.linalg.qr(np.vstack([y, cols * second.A]), "r")
+    spread = np.asarray(np.linalg.qr(np.vstack([y, cols * second.A]), "r"))
     return float(np.square(mismatch).sum()), second.times_j(spread.T)
 
 

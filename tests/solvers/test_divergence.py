@@ -51,6 +51,17 @@ def test_a_metric_that_gives_no_divergence_is_refused():
         ds.sinkhorn_divergence(X, Y, 1.0, metric=lambda x, y: -1 - cdist(x, y))
 
 
+def test_forbidden_pairs_that_allow_no_plan_give_no_divergence():
+    def near(x, y):
+        return np.where(cdist(x, y) < 1, cdist(x, y), np.inf)
+
+    with (
+        pytest.raises(ValueError, match="X to Y is infeasible"),
+        pytest.warns(ds.ConvergenceWarning),
+    ):
+        ds.sinkhorn_divergence([0.0, 0.1, 9], [0.0, 9, 9.1], 1.0, metric=near)
+
+
 def test_unbalanced_and_scaled():
     largest = cdist(X, Y).max()
     expected = dense_divergence(lambda P, Q: cdist(P, Q) / largest, A, 2 * B, 0.1, 0.5)
@@ -95,5 +106,5 @@ def test_pot_keywords_name_ours(theirs, ours):
 
 def test_a_solver_warns_at_its_caller_in_spite_of_that_check():
     with pytest.warns((ds.ConvergenceWarning, ds.AccuracyWarning)) as caught:
-        ds.screenkhorn(None, None, cdist(X, Y), 0.1, tol=1e-14, max_iter=1)
+        ds.screenkhorn(None, None, cdist(X, Y), 0.1, 20, 15, tol=1e-14, max_iter=1)
     assert [warning.filename for warning in caught] == [__file__] * 2

@@ -171,7 +171,7 @@ def test_gibbs_kernel(tmp_path, scheduler):
     a, b = np.full(45, 1 / 45), np.full(35, 1 / 35)
     expected = reference.screenkhorn(a, b, COST, 2.0, 22, 17).plan
     for kernel in (K, tmp_path / "k.zarr"):
-        solution = ds.screenkhorn(a, b, ds.Kernel(kernel), 2.0, tol=1e-9)
+        solution = ds.screenkhorn(a, b, ds.Kernel(kernel), 2.0, 22, 17, tol=1e-9)
         assert l1(solution.plan, expected) < 1e-7
         assert solution.value_linear == pytest.approx((expected * COST).sum())
 

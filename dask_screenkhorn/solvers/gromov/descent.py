@@ -122,7 +122,8 @@ class Descent:
         if linear.share:
             cost = linear.on(job.operator.cost)
         else:
-            cost = PointCloud(*(own.astype(job.passes.dtype) for own in linear[:2]))._cost()
+            dtype = job.passes.dtype
+            cost = PointCloud(linear.u.astype(dtype), linear.v.astype(dtype))._cost()
         tol = max(min(FORCING * last.error if last else 1, LOOSEST), job.settings.tol / 4)
         with job.passes.beside(given.support, cost, job.task.needs) as passes:
             point, verdict, deficit = settle(passes, given, tol, last and self._start(last, linear))
