@@ -32,7 +32,7 @@ def load(
 
     A cost with another shape or fingerprint raises `ValueError`. Checking a matrix takes one pass;
     with `verify=False` that is left to the first method that makes a pass anyway. A metric that
-    is a function is always checked here, in one pass.
+    is a function is always checked here, in two passes.
     """
     from . import stored
 

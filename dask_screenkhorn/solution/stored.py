@@ -8,13 +8,16 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from ..arrays import Array
+from ..costs.clouds import known_by_sample
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
 from ..costs.opening import open_cost
+from ..engine.memory import Needs
 from ..io.labels import SIDES, Labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
 from ..transport.arcs import Arcs
+from ..transport.checksum import checksum
 from ..transport.forms import as_cost, open_input
 from ..transport.offsets import Offsets
 from ..transport.operator import Operator
@@ -63,6 +66,9 @@ def write_result(
         for axis, values in enumerate(coupling.offsets or ()):
             arrays[_OFFSETS[axis]] = problem.spread(axis, values, 0.0)
         header["linear"] = coupling.linear and _split("linear", coupling.linear._asdict(), arrays)
+    source = coupling.source
+    if not (coupling.recipe or isinstance(source, str)) and known_by_sample(source.cost):
+        arrays["checksum"] = _checksum(source, None)
     header["labels"] = {
         side: _write_labels(side, own, arrays)
         for side, own in zip(SIDES, problem.labels, strict=True)
@@ -98,6 +104,8 @@ def read_result(
         offsets = Offsets(arrays[_OFFSETS[0]][rows], arrays[_OFFSETS[1]][cols])
     if not isinstance(source, str):
         source = Operator(source, problem.support, fingerprint, offsets)
+        if "checksum" in arrays:
+            _checksum(source, arrays["checksum"])
     posed, report = (problem, source, fingerprint, recipe), Report(**header["report"])
     if figures := header.get("sparse"):
         *arcs, masses, alpha, beta = (arrays[name] for name in _SPARSE)
@@ -106,6 +114,11 @@ def read_result(
     potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
     screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
     return Coupling(*posed, potentials, marginals, offsets, linear), report, screening
+
+
+def _checksum(operator: Operator, expected: Array | None) -> Array:
+    with operator.open(Needs(), reorder=False) as passes:
+        return checksum(passes, expected)
 
 
 def _reopen(recipe: Any, options: Options) -> Cost | PointCloud | Kernel | str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..costs.clouds import known_by_sample
 from ..costs.cost import Cost, content_hash
 from ..engine.current import current_runner
 from ..engine.fingerprints import CostChangedError
@@ -24,6 +25,7 @@ from ..io.workstore import WorkStore
 from ..solution.coupling import Coupling
 from ..solution.report import Report, Screening, Stop
 from ..solution.solution import Solution
+from ..transport.checksum import checksum
 from ..transport.forms import as_cost
 from ..transport.logs import log_sum
 from ..transport.operator import Operator
@@ -70,6 +72,7 @@ class Job:
             self.checkpoint = Checkpoint(location, task.solver, identity)
         self.resumed = self.checkpoint.found if self.checkpoint else None
         self.history = list(self.resumed.history) if self.resumed else []
+        self._checksum: dict[str, Array] = {}  # of a metric function, for the checkpoint
         self._store: WorkStore | None = None
         self.earlier: tuple[dict[str, Array], dict[str, Any]] = {}, {}  # of a finished phase
 
@@ -97,6 +100,9 @@ class Job:
             runner, needs, reorder=not task.in_order, copy=copy, budget=budget
         )
         self.problem = self.passes.reordered(self.given)
+        if self.checkpoint and known_by_sample(cost):
+            stored = self.resumed.arrays.get("checksum") if self.resumed else None
+            self._checksum = {"checksum": checksum(self.passes, stored)}
 
     @property
     def passes_made(self) -> float:
@@ -112,6 +118,7 @@ class Job:
         """Offer the solver's state to the checkpoint."""
         if self.checkpoint and (fingerprint := self.operator.fingerprint.value):
             arrays, scalars = self.earlier[0] | arrays, self.earlier[1] | scalars
+            arrays = arrays | self._checksum
             self.checkpoint.offer(State(fingerprint, arrays, scalars, list(self.history)))
 
     def entry(self, before: int, step: str, error: float, reg: float) -> dict[str, Any]:

@@ -106,12 +106,33 @@ def test_load_refuses_another_metric_function(right, wrong, form, tmp_path):
     x, y = map(form, apart_at_the_corner())
     b = np.r_[0, np.ones(34)]
     found = ds.sinkhorn(None, b, ds.PointCloud(x, y, right), 0.5, unbalanced=(np.inf, 1e3))
-    found.save(tmp_path / "r")
+    found.save(tmp_path / "first")
+    ds.load(tmp_path / "first").save(tmp_path / "r")  # with no checksum, as in earlier releases
     loaded = ds.load(tmp_path / "r", ds.PointCloud(x, y, right))
     np.testing.assert_allclose(loaded.pull(np.ones(35)), found.marginal_a)
     for verify in (True, False):
         with pytest.raises(ValueError, match="cost has changed, or is another"):
             ds.load(tmp_path / "r", ds.PointCloud(x, y, wrong), verify=verify)
+
+
+@pytest.mark.parametrize("solver", ["sinkhorn", "screenkhorn", "emd"])
+def test_one_entry_tells_two_functions_apart(solver, tmp_path, scheduler):
+    """It is the largest, which no plan uses."""
+    largest = cdist(X, Y).max()
+    rest = {"sinkhorn": (0.1,), "screenkhorn": (0.1, 20, 20), "emd": ()}[solver]
+
+    def solve(cloud):
+        return getattr(ds, solver)(None, None, cloud, *rest, checkpoint=tmp_path / "state")
+
+    right, wrong = (ds.PointCloud(X, Y, capped(share * largest)) for share in (1, 0.999))
+    (found := solve(right)).save(tmp_path / "r")
+    with tiles(300):
+        assert ds.load(tmp_path / "r", right).value == found.value
+        assert solve(right).history[:1] == found.history[:1]
+    with pytest.raises(ValueError, match="cost has changed, or is another"):
+        ds.load(tmp_path / "r", wrong)
+    with pytest.raises(ValueError, match="belongs to another problem"):
+        solve(wrong)
 
 
 def test_load_allows_for_a_function_s_rounding_in_float32(tmp_path):
