@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..io.arrays import finite_array
 from ..io.labels import carry_labelled, match
 from .groups import Groups, as_table
-from .mapping import features
+from .mapping import averaged, features
 from .result import Result
 
 
@@ -47,6 +47,8 @@ class Chain:
         Shapes and labels are as for `Solution.push`.
         """
         carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
+        if normalize:
+            carry = partial(averaged, carry, axis=1, recipe=self.solutions[0]._coupling.recipe)
         return carry_labelled(carry, x, self._labels, 1)
 
     def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
@@ -56,6 +58,8 @@ class Chain:
         one-hot types is the probability of each fate.
         """
         carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
+        if normalize:
+            carry = partial(averaged, carry, axis=0, recipe=self.solutions[-1]._coupling.recipe)
         return carry_labelled(carry, y, self._labels, 0)
 
     def transitions(

@@ -17,6 +17,7 @@ from ..transport.draws import DRAW_BYTES
 from . import printing
 from .coupling import Posed
 from .groups import Groups, as_table
+from .mapping import averaged
 from .report import Report, Screening
 
 C = TypeVar("C", bound=Posed)
@@ -71,15 +72,20 @@ class Result(ABC, Generic[C]):
         label, and give a result of the same type with the targets' labels.
         """
         carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
+        if normalize:
+            carry = partial(averaged, carry, axis=1, recipe=self._coupling.recipe)
         return carry_labelled(carry, x, self._coupling.problem.labels, 1)
 
     def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
         """P y for a vector or a matrix with a row for each target, in one pass at most.
 
         `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
-        A source with no mass gets zeros. Labels are treated as by `push`.
+        Under haversine the targets' own places are averaged on the sphere. A source with no mass
+        gets zeros. Labels are treated as by `push`.
         """
         carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
+        if normalize:
+            carry = partial(averaged, carry, axis=0, recipe=self._coupling.recipe)
         return carry_labelled(carry, y, self._coupling.problem.labels, 0)
 
     def transitions(

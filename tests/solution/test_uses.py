@@ -47,17 +47,29 @@ def test_places_are_averaged_on_the_sphere(lat, lon, west):
     x, y = (
         np.c_[rng.uniform(*lat, n), (rng.uniform(*lon, n) - west) % 360 + west] for n in (40, 30)
     )
-    found = ds.sinkhorn(None, None, ds.PointCloud(x, y, "haversine"), 100.0)
+    found = ds.sinkhorn(None, None, ds.PointCloud(x, y, "haversine"), 100.0, tol=1e-11)
     plan = found.plan.compute()
     north, east = np.radians(y).T
     around, up = plan @ (np.cos(north) * np.exp(1j * east)), plan @ np.sin(north)
     expected = np.degrees([np.arctan2(up, abs(around)), np.angle(around)]).T
     expected[:, 1] = (expected[:, 1] - west) % 360 + west
     np.testing.assert_allclose(found.transform(x), expected, atol=1e-8)
+    np.testing.assert_allclose(found.pull(y, normalize=True), expected, atol=1e-8)
+    np.testing.assert_allclose(found.pull(y), plan @ y)
+    back = ds.sinkhorn(None, None, ds.PointCloud(y, x, "haversine"), 100.0, tol=1e-11)
+    np.testing.assert_allclose(back.push(y, normalize=True), expected, atol=1e-6)
+    stay = ds.emd(None, None, ds.PointCloud(y, y, "haversine"))
+    np.testing.assert_allclose(ds.chain([found, stay]).pull(y, True), expected, atol=1e-8)
     heights = rng.random(30)
     mixed = found.transform(x, np.c_[y[:, 1], heights, y[:, 0]])
     np.testing.assert_allclose(mixed[:, [2, 0]], expected, atol=1e-8)
     np.testing.assert_allclose(mixed[:, 1], plan @ heights / plan.sum(1))
+
+
+def test_an_exact_plan_splits_a_source_across_the_date_line():
+    y = pd.DataFrame({"lon": [179.0, -177.0], "lat": [0.0, 0.0]})
+    found = ds.emd(None, None, ds.PointCloud(y[:1], y, "haversine"))
+    np.testing.assert_allclose(found.pull(y, normalize=True), [[-179, 0]], atol=1e-9)
 
 
 def test_new_points_keep_their_names_through_a_saved_result(tmp_path):
