@@ -52,8 +52,8 @@ def _check_marginal(coupling: Coupling, progress: bool | None) -> None:
     (f, g), problem, stored = coupling.potentials, coupling.problem, coupling.log_marginals[0]
     with coupling.passes(progress, reorder=False) as passes:
         found = f + averages(passes, g, problem.reg, np.empty((len(g), 0)), 0).log_sums
-        # A function may round its last bits otherwise in other blocks, or on another machine.
-        rounding = 8 * np.finfo(passes.dtype).eps * sampled_spread(passes) / problem.reg
+        # A function may work in float32, and round otherwise in other blocks or on other machines.
+        rounding = 8 * np.finfo(np.float32).eps * sampled_spread(passes) / problem.reg
     unit = np.maximum(stored, problem.log_weights[0])
     with np.errstate(over="ignore", invalid="ignore"):
         change = np.abs(np.exp(found - unit) - np.exp(stored - unit))
