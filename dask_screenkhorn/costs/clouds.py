@@ -35,7 +35,8 @@ class Cloud(Source):
         if metric == "haversine":
             self.dtype = np.dtype(np.float64)
         x, y = embed(X, Y, metric)
-        self.x, self.y = (np.ascontiguousarray(p, self.dtype) for p in (x, y))
+        # Embedded points stay in float64. Rounding them would lose the distances of close pairs.
+        self.x, self.y = (np.ascontiguousarray(p, np.result_type(p, self.dtype)) for p in (x, y))
         self.weightless = self.distance == ABSOLUTE or x.shape[1] <= FUSED_DIMENSIONS
         self.dear = x.shape[1] > FUSED_DIMENSIONS or self.distance == ARC
         self.identity = content_hash(metric, X, Y)
@@ -63,7 +64,7 @@ class Cloud(Source):
     def moved(self, x: Array, y: Array) -> "Cloud":
         """The same metric between other points, which are already embedded."""
         other = copy.copy(self)
-        other.x, other.y = (np.ascontiguousarray(points, self.dtype) for points in (x, y))
+        other.x, other.y = (np.ascontiguousarray(points, self.x.dtype) for points in (x, y))
         other.shape, other.dear = (len(x), len(y)), False
         return other
 
@@ -74,7 +75,8 @@ class Cloud(Source):
             return Task(None, _Called, x, y, self.metric, self.factor)
         if self.weightless:
             return Task(None, _Fused, x, y, self.distance, self.factor)
-        return Task(None, _Products, x, y, self.centre, self.distance == ROOT, self.factor)
+        root = self.distance == ROOT
+        return Task(None, _Products, x, y, self.centre, root, self.factor, self.dtype)
 
 
 @dataclass
@@ -99,16 +101,18 @@ class _Fused:
 class _Products:
     """Tiles from a matrix product of centred points."""
 
-    def __init__(self, x: Array, y: Array, centre: Array, root: bool, factor: float) -> None:
-        self.x, self.y, self.root, self.factor = x, y, root, factor
-        self.u, self.v = x - centre, y - centre
+    def __init__(
+        self, x: Array, y: Array, centre: Array, root: bool, factor: float, dtype: np.dtype[Any]
+    ) -> None:
+        self.x, self.y, self.root, self.factor, self.dtype = x, y, root, factor, dtype
+        self.u, self.v = ((p - centre).astype(centre.dtype, copy=False) for p in (x, y))
         self.u_norms, self.v_norms = (np.einsum("ij,ij->i", p, p) for p in (self.u, self.v))
 
     def __call__(self, rows: Pick, cols: Pick) -> Array:
         tile = self.u[rows] @ self.v[cols].T
         norms = self.u_norms[rows], self.v_norms[cols]
         finish_distances(tile, self.x[rows], self.y[cols], *norms, self.root, self.factor)
-        return tile.astype(self.x.dtype, copy=False)
+        return tile.astype(self.dtype, copy=False)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """`SparseSolution`: what `emd` and `assign` return."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,21 +49,27 @@ class SparseSolution(Result[SparseCoupling]):
         The distance between the `cost_bounds`, over Σ P |M|. If no plan exists, it is inf, as
         is `value`, and `plan` is empty.
 
-    The others are as for `Solution`, with a `reg` of 0.
+    The others are as for `Solution`, with a `reg` of 0. `plan`, `duals` and `assignment` give a new
+    copy each time, which the caller may change.
     """
 
     def __init__(self, coupling: SparseCoupling, report: Report) -> None:
         super().__init__(coupling, report)
-        self.value, self.duals, self.gap = self.value_linear, coupling.duals, coupling.gap
+        self.value, self.gap = self.value_linear, coupling.gap
 
-    @cached_property
+    @property
+    def duals(self) -> tuple[Array, Array]:
+        alpha, beta = self._coupling.duals
+        return alpha.copy(), beta.copy()
+
+    @property
     def plan(self) -> "csr_array":
         """P, with fewer than n + m entries."""
         from scipy.sparse import csr_array
 
-        return csr_array((self._coupling.masses, self._coupling.arcs[:2]), self.shape)
+        return csr_array((self._coupling.masses, self._coupling.arcs[:2]), self.shape, copy=True)
 
-    @cached_property
+    @property
     def assignment(self) -> Array | None:
         """From `assign`, each source's target, or -1 where it has none. From `emd`, None."""
         if self.solver != "assign":
@@ -112,7 +117,7 @@ class SparseSolution(Result[SparseCoupling]):
         matrix, shape = features(problem, values, axis)
         out = (self.plan.T if axis else self.plan) @ problem.spread(1 - axis, matrix, 0)
         if normalize:
-            marginal = self.marginal_b if axis else self.marginal_a
+            marginal = self._coupling.marginal(axis)
             out /= np.where(marginal > 0, marginal, 1)[:, None]
         return np.asarray(out.reshape(len(out), *shape))
 

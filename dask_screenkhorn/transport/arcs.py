@@ -1,6 +1,7 @@
 """The pricing pass: each row's least reduced cost, and a few promising pairs for every point."""
 
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ from ..kernels.arcs import merge_heaps, offer_arcs
 from ..kernels.cover import Cover
 from ..kernels.hashing import position_hashes
 from ..kernels.links import COST, OTHER, PRIORITY
-from ..kernels.tiles import BLOCK, Tile, plain
+from ..kernels.tiles import BLOCK, Tile, dense, plain, readonly, subtile
 from .operator import Passes
+from .shifts import Shifts
 from .skipping import WORTHWHILE
 
 SLOTS, FEW_SLOTS = 12, 4  # arcs for each point, and for each on a much longer side
 LONGER = 8
 REACH = 16.0  # temperatures: pairs whose reduced cost is higher are not looked at
+SHIFTED_ROWS = 64  # of a block whose costs are shifted at once, which stays in cache
 _EMPTY = np.array([[-np.inf], [-1.0], [0.0]])
 
 
@@ -46,18 +49,18 @@ class Arcs(NamedTuple):
 
 
 class Search(NamedTuple):
-    """What to look for. Here the rows are the longer side, whichever that is in the cost."""
+    """What a pricing pass looks for. Its rows are the longer side, even if M is wide."""
 
     alpha: Array  # about each row's least cost less β; -inf leaves the row out
     beta: Array  # -inf leaves the column out
     log_weights: tuple[Array, Array]
     temperature: float  # sets how far to look; inf looks at every pair
-    heat: float  # of the noise
+    heat: float  # the size of the noise that varies which arcs are chosen
     seed: int
 
 
 def slots(shape: tuple[int, int]) -> tuple[int, int]:
-    """Arcs for each point of the longer side, and of the other."""
+    """How many arcs a pass picks for each point of the longer side, and of the shorter."""
     return FEW_SLOTS if max(shape) > LONGER * min(shape) else SLOTS, SLOTS
 
 
@@ -66,10 +69,11 @@ def width(shape: tuple[int, int]) -> int:
     return 3 * (slots(shape)[0] + 1)
 
 
-def price(passes: Passes, search: Search) -> tuple[Array, Arcs]:
+def price(passes: Passes, search: Search, shifts: Shifts) -> tuple[Array, Arcs]:
     """A value for each row that none of its costs less β is below, and the arcs that were chosen.
 
-    The value is the least itself, unless that is far above what `search` expects.
+    The value is the least itself, unless that is far above what `search` expects. Values and
+    duals are for the costs less the `shifts`, and the arcs have the costs themselves.
     """
     flipped, reach = passes.shape[1] > passes.shape[0], REACH * search.temperature
     p, q = (search.heat * (logs - logs.mean()) for logs in search.log_weights)
@@ -78,8 +82,10 @@ def price(passes: Passes, search: Search) -> tuple[Array, Arcs]:
     rows["top"] = -search.alpha - reach if reach < np.inf else np.full(len(p), -np.inf)
     sides = {"best": ROWS, "rows": ROWS, "cols": COLS}
     fields = {name: Field(side, _merged, _EMPTY) for name, side in sides.items()}
-    visit = partial(_offer, slots(passes.shape), search.heat, search.seed)
-    cover = _cover(passes, search, flipped) if reach < np.inf else None
+    if len(shifts.units):
+        rows["shifts"], cols["shifts"] = shifts.rows[: len(p)], shifts.cols[: len(q)]
+    visit = partial(_offer, slots(passes.shape), search.heat, search.seed, shifts.units)
+    cover = _cover(passes, search, shifts, flipped) if reach < np.inf else None
     work = Pass("price", visit, fields, rows, cols, width(passes.shape), cover)
     found = passes.run(work.transposed() if flipped else work)
     best = found["best"]
@@ -89,10 +95,10 @@ def price(passes: Passes, search: Search) -> tuple[Array, Arcs]:
     return least, Arcs.joined(_arcs(best), _arcs(found["rows"]), _arcs(found["cols"]).transposed())
 
 
-def _cover(passes: Passes, search: Search, flipped: bool) -> Cover | None:
-    f, g = (
-        own / search.temperature for own in (search.alpha, search.beta)[:: -1 if flipped else 1]
-    )
+def _cover(passes: Passes, search: Search, shifts: Shifts, flipped: bool) -> Cover | None:
+    """The cells that may hold a pair within reach. Large duals are raised beyond their rounding."""
+    duals = shifts.added_to(search.alpha, search.beta)[:: -1 if flipped else 1]
+    f, g = (own * (1 + 1e-14 * np.sign(own)) / search.temperature for own in duals)
     bounds, rough = passes.bounds, (np.zeros(len(f)), np.zeros(len(g)))
     if not (bounds and (ceiling := bounds.ceiling(f, g, search.temperature, rough))):
         return None
@@ -104,16 +110,44 @@ def _cover(passes: Passes, search: Search, flipped: bool) -> Cover | None:
 
 
 def _offer(
-    sizes: tuple[int, int], heat: float, seed: int, tile: Tile, rows: Side, cols: Side
+    sizes: tuple[int, int], heat: float, seed: int, units: Array, tile: Tile, rows: Side, cols: Side
 ) -> Results:
     down, across = (
         (own["p"].copy(), position_hashes(own["place"], 2 * seed + 3 + axis), own["place"].copy(),
          _heaps(own["bar"], sizes[axis]))
         for axis, own in enumerate((rows, cols))
     )  # fmt: skip
-    best = _heaps(rows["top"], 1)
-    offer_arcs(tile, np.empty(BLOCK, tile.dtype), cols["beta"].copy(), down, across, heat, best)
+    best, beta = _heaps(rows["top"], 1), cols["beta"].copy()
+    if len(units) and (rows["shifts"].any() or cols["shifts"].any()):
+        shifts = Shifts(units, rows["shifts"], cols["shifts"])
+        _offer_shifted(tile, shifts, beta, down, across, heat, best)
+    else:
+        offer_arcs(tile, np.empty(BLOCK, tile.dtype), beta, down, across, heat, best)
     return {"best": best, "rows": down[-1], "cols": across[-1]}
+
+
+def _offer_shifted(
+    tile: Tile, shifts: Shifts, beta: Array, down: tuple[Array, ...], across: tuple[Array, ...],
+    heat: float, best: Array,
+) -> None:  # fmt: skip
+    """`offer_arcs` on the shifted costs, block by block. The heaps get the costs themselves."""
+    n, m = tile.shape
+    for top, left in product(range(0, n, SHIFTED_ROWS), range(0, m, BLOCK)):
+        i, j = slice(top, top + SHIFTED_ROWS), slice(left, left + BLOCK)
+        rows, cols = tuple(own[i] for own in down), tuple(own[j] for own in across)
+        costs, u, v = dense(subtile(tile, i, j)), shifts.rows[i].any(1), shifts.cols[j].any(1)
+        block, (at, to) = (
+            costs.astype(np.float64),
+            np.ogrid[i.start : min(i.stop, n), j.start : min(j.stop, m)],
+        )
+        block[u] = shifts.subtracted_from(costs[u], at[u], to)
+        block[np.ix_(~u, v)] = shifts.subtracted_from(costs[~u][:, v], at[~u], to[:, v])
+        offer_arcs(readonly(block), np.empty(BLOCK), beta[j], rows, cols, heat, best[i])
+        for heaps, places, own in (
+            (best[i], cols[2], costs), (rows[3], cols[2], costs), (cols[3], rows[2], costs.T)
+        ):  # fmt: skip
+            lines, slot = np.nonzero(heaps[:, OTHER] >= places[0])
+            heaps[lines, COST, slot] = own[lines, places.searchsorted(heaps[lines, OTHER, slot])]
 
 
 def _heaps(bars: Array, size: int) -> Array:

@@ -1,10 +1,11 @@
 """The cheapest flow on a sparse set of arcs, by LEMON's network simplex.
 
-The simplex needs whole numbers, and has no warm start. So each *step* solves for a change to β, in
-which each column moves by at most half its *radius*. That is the price at which a hub takes mass
-from the column or gives it some. Only arcs that such a change could make tight take part, and a row
-with just one of those is left out. If the hub carries nothing, the flow is optimal on all the arcs,
-and the costs have been resolved to about 2**-40 of the largest radius.
+The simplex needs whole numbers, and has no warm start. So it is used in a trust-region method: each
+*step* finds the best change to the columns' duals β in which each moves by at most half its
+*radius*. In the flow, that limit is an extra node, the *hub*, which takes mass from any column or
+gives it some at the price of half the radius. Only arcs that such a change could make tight take
+part, and a row with just one of those is left out. If the hub carries nothing, the flow is optimal
+on all the arcs, and the costs have been resolved to about 2**-40 of the largest radius.
 """
 
 from typing import NamedTuple
@@ -42,7 +43,7 @@ def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: 
     `limit` is how far it is likely to move. Steps grow while the hub is used, but if they would
     need more than `effort` times the usual arcs, the flow is left unfinished.
     """
-    (supply, demand, _, dust), beta = units, start
+    supply, demand, dust, beta = units.supply, units.demand, units.dust, start
     stranded = (np.bincount(arcs.rows, minlength=len(supply)) == 0) & (supply > 0)
     if stranded.any():
         return Flow(None, start, (stranded, np.zeros(len(demand), bool)))
@@ -90,7 +91,7 @@ def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
 
 
 def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limit: float) -> Array:
-    """The largest that take in so many arcs, beside mere ties: on average, or at that column."""
+    """The largest radii that admit about `choices` arcs at a column. Ties are not counted."""
     within = np.flatnonzero((reduced > 2.0**-OCTAVES * limit) & (reduced < limit))
     octaves = np.minimum(-np.frexp(reduced[within] / limit)[1], OCTAVES - 1)
     cells = (end[within].astype(np.int64) * OCTAVES + octaves for end in ends)
@@ -103,6 +104,7 @@ def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limi
 def _step(
     arcs: Arcs, reduced: Array, homes: Array, radii: Array, supply: Array, demand: Array
 ) -> _Step:
+    """Run the simplex on the arcs within the radii, and the hub."""
     m, active = len(demand), np.flatnonzero(reduced < (radii[arcs.cols] + radii[homes]) / 2)
     choosing = np.bincount(arcs.rows[active], minlength=len(supply)) > 1
     lone, active = active[~choosing[arcs.rows[active]]], active[choosing[arcs.rows[active]]]
@@ -138,7 +140,7 @@ def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[A
 
 
 def _cut(arcs: Arcs, step: _Step, n: int, dust: int) -> tuple[Array, Array] | None:
-    """All that is tied to columns whose excess no rerouting can take to one that lacks mass."""
+    """Rows that outweigh the columns they reach, and those columns, if the step shows any."""
     used, size = step.amounts > 0, n + len(step.excess)
     tails = np.concatenate([arcs.rows, n + arcs.cols[used]])
     heads = np.concatenate([n + arcs.cols, arcs.rows[used]])
@@ -151,6 +153,7 @@ def _cut(arcs: Arcs, step: _Step, n: int, dust: int) -> tuple[Array, Array] | No
 
 
 def _reached(tails: Array, heads: Array, seeds: Array, size: int) -> Array:
+    """Which nodes of a directed graph can be reached from the seeds."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
 

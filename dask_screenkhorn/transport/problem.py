@@ -9,13 +9,14 @@ import numpy as np
 
 from ..arrays import Array
 from ..engine.memory import check_size
-from ..errors import AccuracyWarning
-from ..io.arguments import positive, warn_caller
+from ..io.arguments import positive
 from ..io.arrays import finite_array
 from ..io.labels import SIDES, UNLABELLED, Labels, Pair, aligned, are_named, labels_of
 
 # Totals that differ by less than this share are taken to differ by rounding.
 MASS_TOLERANCE = 1e-5
+# How far rounding may move normalised weights of each type. float32 allows for a few operations.
+PRECISIONS = {"float32": 2.0**-21, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 BALANCED = (math.inf, math.inf)
 
 
@@ -29,6 +30,7 @@ class Problem:
     rho: tuple[float, float] = BALANCED
     labels: Pair = UNLABELLED
     capped: int | None = None  # the side whose weights are upper limits, and total more
+    precision: float = 0.0  # the share by which the weights' types can set equal totals apart
 
     @cached_property
     def mass(self) -> float:
@@ -104,35 +106,52 @@ def _checked(a: Any, b: Any, M: Any, reg: float, rho: tuple[float, float], at_mo
     a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
     labels = _best_labels(rows, a), _best_labels(cols, b)
     uniform = capped is not None and (a, b)[1 - capped] is None
-    a, b = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
+    (a, of_a), (b, of_b) = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
     if (len(a), len(b)) != shape:
         hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but M has shape {shape}{hint}")
     if capped is not None and uniform and not ((a, b)[capped] % 1).any():
-        warn_caller(
+        raise ValueError(
             f"the {SIDES[1 - capped]}s have no weights, so together they weigh 1, and a capacity "
-            "of 1 or more limits nothing. To count them, give each a weight of 1, or use assign",
-            AccuracyWarning,
+            "of 1 or more limits nothing. To count them, give each a weight of 1, or use assign"
         )
     if rho == BALANCED:
-        b, capped = _meeting(a, b, capped, not reg)
+        b, capped = _meeting(a, b, capped, not reg, of_a + of_b)
     if (statistic := getattr(M, "_statistic", None)) and not (a.all() and b.all()):
-        mend = ", or pass a number as scale" if isinstance(M.scale, str) else ""
-        warn_caller(
-            f"points of zero weight count toward {statistic}, so they can change the cost and the "
-            f"plan of the others. If they are padding, drop those rows{mend}",
-            AccuracyWarning,
+        mend = (
+            "pass a number as scale, such as this cloud's divisor"
+            if isinstance(M.scale, str)
+            else "standardise the points yourself, and use metric='euclidean'"
         )
-    return Problem(a, b, reg, rho, labels, capped)
+        raise ValueError(
+            f"points of zero weight would count toward {statistic}, and so change the cost and the "
+            f"plan of the others. Drop those rows, or {mend}"
+        )
+    return Problem(a, b, reg, rho, labels, capped, of_a + of_b)
 
 
-def _meeting(a: Array, b: Array, capped: int | None, exact: bool) -> tuple[Array, int | None]:
+def precision_of(weights: Array, given: object) -> float:
+    """The share of a total by which the weights' type may have rounded it. Counts are exact.
+
+    `weights` is what was read from the user's `given`, which turns bfloat16 into float32.
+    """
+    if not (weights % 1).any():
+        return 0.0
+    name = "bfloat16" if "bfloat16" in str(getattr(given, "dtype", "")) else weights.dtype.name
+    # Below 2**-14, float16 rounds to a fixed step, and no longer to a share of the value.
+    steps = 2.0**-25 * np.count_nonzero(weights[weights < 2.0**-14]) if name == "float16" else 0.0
+    return PRECISIONS.get(name, 0.0) + steps / float(weights.sum(dtype=np.float64))
+
+
+def _meeting(
+    a: Array, b: Array, capped: int | None, exact: bool, precision: float
+) -> tuple[Array, int | None]:
     """`b` and the capped side, once the totals allow a plan. Capacity with none to spare is met."""
     totals = float(a.sum()), float(b.sum())
     if capped is not None and totals[capped] > totals[1 - capped] * (1 + 2**-48):
         return b, capped
     counts = (exact or capped is not None) and not ((a % 1).any() or (b % 1).any())
-    if math.isclose(*totals, rel_tol=2**-48 if counts else MASS_TOLERANCE):
+    if math.isclose(*totals, rel_tol=2**-48 if counts else max(MASS_TOLERANCE, precision)):
         return b * (totals[0] / totals[1]), None
     if capped is not None:
         raise ValueError(
@@ -172,16 +191,18 @@ def _penalties(unbalanced: Any) -> tuple[float, float]:
     return first, second
 
 
-def _weights(value: Any, name: str, size: int) -> Array:
-    weights = np.empty(0) if value is None else finite_array(value, name).astype(np.float64)
+def _weights(value: Any, name: str, size: int) -> tuple[Array, float]:
+    """The weights in float64, and their precision."""
+    read = np.empty(0) if value is None else finite_array(value, name)
+    weights = read.astype(np.float64)
     if weights.ndim != 1:
         hint = "; for several histograms, use sinkhorn_batch" * (weights.shape[1:] > (1,))
         raise ValueError(f"{name} must be a vector, but has shape {weights.shape}{hint}")
     if not weights.size:  # POT spells uniform weights as []
-        return np.full(size, 1 / size)
+        return np.full(size, 1 / size), 0.0
     if (weights < 0).any():
         at = int(np.argmax(weights < 0))
         raise ValueError(f"{name}[{at}] is {weights[at]}; a weight cannot be negative")
     if not 0 < weights.sum() < np.inf:
         raise ValueError(f"{name} sums to {weights.sum()}; its total must be finite and above 0")
-    return weights
+    return weights, precision_of(read, value)

@@ -63,7 +63,7 @@ def test_sinkhorn_takes_capacities_and_has_no_list_of_pairs(cli):
         "value_linear"
     ] == pytest.approx(16, rel=1e-3)
     assert "use --top-k" in cli("export r.zarr --pairs --out p.csv", 2).err
-    assert "limits nothing" in cli(f"{line} --target-weight-column room").err
+    assert "limits nothing" in cli(f"{line} --target-weight-column room", 2).err
 
 
 def test_an_infeasible_problem_exports_nothing(cli):

@@ -242,8 +242,23 @@ def test_labels_go_in_and_come_out():
     assert found.transitions([0, 0, 1], ["n", "f"], None).values.tolist() == [[1, 1], [1, 0]]
     assert "3 carry mass" in repr(found)
     assert "1 of 3 sources, since the capacities" in repr(ds.assign(M))
-    with pytest.warns(ds.AccuracyWarning, match="limits nothing"):
+    with pytest.raises(ValueError, match="limits nothing"):
         ds.emd(None, [2, 1], M, at_most="target")
+
+
+def test_changing_what_it_hands_out_leaves_the_solution_as_it_was():
+    M = problem(9, 9)[2]
+    found, same = ds.assign(M), ds.assign(M)
+    plan, table = found.plan, found.pairs()
+    plan *= 30
+    table.iloc[:, :] = 0
+    for array in (plan.indices, found.assignment, *found.duals, *found.top_k(1), found.marginal_a):
+        array[:] = 0
+    assert np.array_equal(found.plan.toarray(), same.plan.toarray())
+    assert np.array_equal(found.pull(M, normalize=True), M[same.assignment])
+    assert np.array_equal(found.assignment, same.assignment)
+    assert np.array_equal(found.duals, same.duals)
+    assert found.pairs().equals(same.pairs())
 
 
 @pytest.mark.parametrize(

@@ -137,11 +137,10 @@ def test_undefined_distances(points, metric, message):
 @pytest.mark.parametrize(
     "options", [{"scale": "max"}, {"scale": "mean"}, {"scale": "median"}, {"metric": "seuclidean"}]
 )
-def test_padding_that_counts_toward_a_statistic_warns(options):
+def test_padding_that_counts_toward_a_statistic_is_refused(options):
     b = np.r_[np.full(19, 1 / 19), 0]
-    with pytest.warns(ds.AccuracyWarning, match="zero weight.*drop those rows") as caught:
+    with pytest.raises(ValueError, match="zero weight.*Drop those rows"):
         ds.sinkhorn(None, b, ds.PointCloud(X, Y, **options), 1.0)
-    assert caught[0].filename == __file__
     ds.sinkhorn(None, b, ds.PointCloud(X, Y, scale=1000), 1.0)
 
 

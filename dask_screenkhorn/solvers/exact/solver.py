@@ -1,5 +1,6 @@
-"""Unregularised transport: a simplex on a few arcs, and passes that price all the others."""
+"""`emd` and `assign`: a simplex on a few candidate arcs, and passes that price all the others."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from ..sinkhorn.sampling import needs_of
 from .start import begin, state_of_network
 
 CHEAP_DIMENSIONS = 64  # up to which keeping tiles saves too little of an exact solve for its memory
+MOST_IDLE_PASSES = 3  # in a row that find no better arc; the gap is then put down to rounding
 
 
 @explains_pot_keywords
@@ -50,7 +52,8 @@ def emd(
         minimise ⟨P, M⟩   subject to   P1 = a,  Pᵀ1 = b,  P ≥ 0
 
     `init` is an earlier result of any solver, or duals (α, β) in the cost's units. `tol` is the
-    `gap` at which to stop. The other arguments are as for `sinkhorn`.
+    `gap` at which to stop. If a few expensive pairs make up most of the cost, the bounds must also
+    be within `tol` of what the cheap ones cost. The other arguments are as for `sinkhorn`.
 
     Every iteration ends with a feasible plan and true bounds. If forbidden pairs allow no plan, the
     status is "infeasible". Warns with `ConvergenceWarning` if `tol` was not reached.
@@ -86,7 +89,7 @@ def assign(
 
 
 def assignment_problem(M: Any, capacities: Any) -> Problem:
-    """Unit sources, with the side that has more to spare as capacities."""
+    """Each source weighs 1. The weights of the side with the larger total are upper limits."""
     (n, m), labels = M.shape, getattr(M, "_labels", UNLABELLED)[1]
     capacities = aligned(capacities, labels, "capacities", "target")
     counts = as_array(capacities, "capacities").astype(np.float64)
@@ -107,7 +110,7 @@ def assignment_problem(M: Any, capacities: Any) -> Problem:
 
 
 def exact_task(solver: str, problem: Problem, M: Any) -> Task:
-    """What either solver asks of a job."""
+    """The memory and the kind of passes that `emd` and `assign` need."""
     shape = len(problem.support[0]), len(problem.support[1])
     needs = replace(
         needs_of(problem, True, modest=True), width=width(shape), driver=driver_bytes(shape)
@@ -118,9 +121,11 @@ def exact_task(solver: str, problem: Problem, M: Any) -> Task:
 
 
 class _Certified(NamedTuple):
+    """A plan, and the duals that bound how far it is from the optimum."""
+
     plan: Plan
     duals: Duals
-    verdict: Stop | None = None
+    error: float  # what `tol` applies to
 
 
 def _solve(solver: str, problem: Problem, M: Any, init: Any, settings: Settings) -> SparseSolution:
@@ -130,9 +135,8 @@ def _solve(solver: str, problem: Problem, M: Any, init: Any, settings: Settings)
         def standing(point: _Certified) -> Standing:
             state = state_of_network(job.passes, network) if job.checkpoint else {}
             scalars = {"temperature": network.temperature}
-            return Standing(
-                min(point.plan.gap(point.duals), 1e300), 0.0, state, scalars, point.verdict
-            )
+            verdict = Stop.INFEASIBLE if point.plan.deficit else None
+            return Standing(min(point.error, 1e300), 0.0, state, scalars, verdict)
 
         loop = Loop(job, standing)
         stop = loop.run(lambda take: _iterate(network, settings.tol, take))
@@ -143,20 +147,35 @@ def _solve(solver: str, problem: Problem, M: Any, init: Any, settings: Settings)
 
 def _iterate(network: Network, tol: float, take: Take[_Certified]) -> Stop:
     """Plans only get cheaper, and the best duals are kept, so the last iterate is the best."""
-    duals, plan, afresh = network.price(), network.solve(), False
-    take("simplex", _Certified(plan, duals, Stop.INFEASIBLE if plan.deficit else None))
+    best, plan = [network.price()], network.solve()
+    cheap, restarted, idle = math.inf, False, 0
     while True:
-        duals = max(network.price(), duals, key=lambda own: own.value)
-        if plan.gap(duals) <= tol or (afresh and not network.cheaper):
-            take("price", _Certified(plan, duals))
+        best = [network.revalued(duals) for duals in best]
+        take("simplex", _certified(plan, best, tol))
+        best = [network.price(), *best]
+        best = [max(best, key=lambda duals: duals.value), min(best, key=plan.cheap_gap)]
+        point, idle = _certified(plan, best, tol), 0 if network.cheaper else idle + 1
+        if point.error <= tol or idle > MOST_IDLE_PASSES:
+            take("price", point)
             return Stop.PRECISION
         # With no better arc to be had, the gap is rounding, of which smaller duals have less.
-        plan, afresh = network.solve(afresh=not network.cheaper), afresh or not network.cheaper
-        take("simplex", _Certified(plan, duals))
+        settled = plan.gap(best[0]) <= tol
+        afresh = bool(idle) and not (settled or restarted)
+        if settled or (idle and restarted):  # the total is right, so turn to the cheap pairs
+            cheap = min(cheap, plan.cheap)
+        plan, restarted = network.solve(afresh=afresh, cheap=cheap), restarted or afresh
+
+
+def _certified(plan: Plan, best: list[Duals], tol: float) -> _Certified:
+    """The first of `best` has the highest bound, and the last has the least `cheap_gap`."""
+    if (gap := plan.gap(best[0])) > tol:
+        return _Certified(plan, best[0], gap)
+    duals = best[-1] if plan.gap(best[-1]) <= tol else best[0]
+    return _Certified(plan, duals, max(plan.gap(duals), plan.cheap_gap(best[-1])))
 
 
 def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> SparseSolution:
-    (plan, duals, _), passes, settings = point, job.passes, job.settings
+    (plan, duals, error), passes, settings = point, job.passes, job.settings
     arcs = plan.arcs._replace(
         rows=passes.names(0)[plan.arcs.rows], cols=passes.names(1)[plan.arcs.cols]
     )
@@ -169,7 +188,7 @@ def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> Spar
     figures = {"tol": settings.tol, "max_iter": settings.max_iter, "deficit": plan.deficit}
     report = Report(
         job.task.solver, stop is Stop.CONVERGED,
-        stop.status(measure="gap", error=gap, regularised=False, **figures), job.passes_made,
+        stop.status(measure="gap", error=error, regularised=False, **figures), job.passes_made,
         plan.cost, -float(plan.masses @ np.log(plan.masses)), job.history,
     )  # fmt: skip
     job.operator.release()  # no use of a sparse plan reads the cost

@@ -22,14 +22,15 @@ from ..sinkhorn.sampling import Sampler
 from ..sinkhorn.scaling import ROUGH_ERROR, iterates
 from ..sinkhorn.solver import first_iterate, state_of
 
-ALL_PAIRS = 2**16  # entries that go into the pool whole
+ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate arcs
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
-ERROR = 3e-3
+ERROR = 3e-3  # the marginal error at which the entropic start is good enough
 PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
 
 
 def begin(job: Job, init: Any) -> Network:
+    """The network that a solve starts from: a checkpoint's, or a new one."""
     if job.resumed and "costs" in job.resumed.arrays:
         return _resumed(job, job.resumed)
     if math.prod(job.passes.shape) <= ALL_PAIRS:
@@ -64,6 +65,7 @@ def _resumed(job: Job, state: State) -> Network:
 
 
 def _complete(job: Job, init: Any) -> Network:
+    """A network with every allowed pair as a candidate."""
     passes, (n, m) = job.passes, job.passes.shape
     costs = passes.all_entries()
     check_entries(costs, passes.names(0), passes.names(1))
@@ -80,7 +82,7 @@ def _complete(job: Job, init: Any) -> Network:
 
 
 def _entropic(job: Job, init: Any) -> Iterate:
-    """Cool until each point has few partners, or until that stops helping."""
+    """A rough entropic plan, with reg lowered until each point has few partners."""
     passes, before = job.passes, math.inf
     reg = job.resumed.scalars["reg"] if job.resumed else temperature_of(init)
     reg = reg or FIRST_SHARE * sampled_spread(passes)
@@ -105,6 +107,6 @@ def _entropic(job: Job, init: Any) -> Iterate:
 
 
 def _partners(point: Iterate) -> float:
-    """The others that a point shares its mass with. On a much longer side each counts for more."""
+    """How many points each shares its mass with. On a much longer side they count for more."""
     short, long = sorted(map(len, point.potentials))
     return (math.exp(-point.sums.mean_log) / long - 1) * max(long / (4 * short), 1)
