@@ -1,17 +1,21 @@
-"""What the estimators share: fitting, with the rounds of the class penalty, and the maps."""
+"""What the estimators share: their parameters, fitting, and the maps of points and labels."""
 
+import inspect
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
+import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Array
 from ..costs.cost import Adjustment, Cost
 from ..costs.metrics import Metric
-from ..costs.points import Points
+from ..costs.points import are_text
 from ..errors import AccuracyWarning, ConvergenceWarning
 from ..io.arguments import count, positive, warn_caller
 from ..solution.extension import extended
@@ -19,94 +23,92 @@ from ..solution.solution import Solution
 from ..transport.forms import as_cost
 from ..transport.pointcloud import PointCloud
 from ..transport.statistics import statistic
-from .classes import Classes, encode, known_codes
-from .domains import Domain, dense_points, domains
+from .classes import Classes
+from .domains import Domain, dense_points
 
+Data: TypeAlias = ArrayLike | None  # points or labels, which POT lets a call leave out
 _LOG_NORMS = {"log": 1, "loglog": 2}
+# The parts of scikit-learn that cut every fit parameter as long as X down to a fold.
+_SPLITTERS = {"model_selection", "calibration", "ensemble", "feature_selection"}
 
 
-class _Framed(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """`set_output` wraps this `transform`, and renames its argument to X in doing so."""
+class _Transformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """`set_output` wraps this `transform`, which renames its argument to X; POT's is Xs."""
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Data) -> Array:
         return self._map(X, 0)
 
 
-class Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """An estimator supplies its parameters and `_solve`."""
+@dataclass(eq=False, repr=False)
+class Transport(_Transformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """`SinkhornTransport` describes the parameters. An estimator adds its own, and `_solve`."""
 
-    reg_e: float
-    reg_cl: float
-    metric: Metric
-    norm: str | None
-    tol: float
-    max_iter: int
-    n_rounds: int
-    progress: bool | None
-    out_of_sample_map = "ferradans"  # also for an estimator that an earlier release pickled
-    limit_max = np.inf
+    reg_e: float = 1.0
+    reg_cl: float = 0.0
+    _: KW_ONLY
+    Xt: Data = None
+    yt: Data = None
+    metric: Metric | None = None
+    norm: Literal["max", "mean", "median", "log", "loglog"] | None = None
+    tol: float = 1e-4
+    max_iter: int = 10_000
+    n_rounds: int = 10
+    progress: bool | None = None
+    out_of_sample_map: Literal["continuous", "ferradans"] = "continuous"
+    limit_max: float = np.inf
 
-    def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
+    def _solve(self, cost: Cost, **run: Any) -> Solution:
         raise NotImplementedError
 
-    @property
-    def _run(self) -> dict[str, Any]:
-        return {"tol": self.tol, "max_iter": self.max_iter, "progress": self.progress}
-
-    def fit(self, Xs: Any = None, ys: Any = None, Xt: Any = None, yt: Any = None) -> Self:
+    def fit(self, Xs: Data = None, ys: Data = None, Xt: Data = None, yt: Data = None) -> Self:
         """Couple the source points `Xs` to the target points `Xt`, with uniform weights.
 
         The class penalty needs the source labels `ys`. With `yt` too, in which -1 or a missing
         value is unknown, pairs of different known classes are forbidden, or cost `limit_max`.
         """
+        if Xt is None and yt is None:
+            Xt, yt = self.Xt, self.yt
+        elif self.Xt is not None or self.yt is not None:
+            raise ValueError("give Xt and yt either to the constructor or to fit, not to both")
         if Xs is None or Xt is None:
-            raise ValueError("fit needs both Xs and Xt")
-        if yt is not None and ys is None:
-            raise ValueError("yt needs the source labels ys")
-        if self.out_of_sample_map not in ("continuous", "ferradans"):
-            raise ValueError(
-                f"out_of_sample_map is continuous or ferradans, not {self.out_of_sample_map!r}"
-            )
+            raise ValueError("fit needs both Xs and Xt; Xt may also be given to the constructor")
+        self._check_parameters()
+        if ys is None and (self.reg_cl or yt is not None):
+            raise ValueError(f"{'reg_cl' if self.reg_cl else 'yt'} needs the source labels ys")
+        x, y = dense_points(Xs, "Xs"), dense_points(Xt, "Xt")
+        if len(x.values) == len(y.values) and self.Xt is None:
+            _refuse_split_targets(type(self).__name__)
+        cloud = PointCloud(x, y, self.metric, scale=None if self.norm in _LOG_NORMS else self.norm)
+        source, target = Domain.of(x, y, cloud)
+        # A Pipeline passes its y to every step, and several outputs are no classes.
+        outputs = not self.reg_cl and yt is None and np.asarray(ys).shape[1:] not in ((), (1,))
+        classes = None if ys is None or outputs else Classes.of(ys, source, "ys")
+        known = classes.shared_with(yt, target) if classes and yt is not None else None
+        solution = self._rounds(self._cost(cloud, known), classes)
+        if known and self.limit_max == np.inf and not solution.converged:
+            advice = "give limit_max a finite value, or use UnbalancedSinkhornTransport"
+            warn_caller(f"if yt has more of a class than ys supplies, {advice}", ConvergenceWarning)
+        self.solution_, self.n_iter_ = solution._with_labels((x.labels, y.labels)), solution.n_iter
+        self._domains, self._classes = (source, target), classes
+        self.xs_, self.xt_ = source.as_given(source.points), target.as_given(target.points)
+        self.classes_, self.n_features_in_ = classes and classes.names, x.values.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if are_text(x.columns):
+            self.feature_names_in_ = np.array(x.columns, object)
+        return self
+
+    def _check_parameters(self) -> None:
+        if (kind := self.out_of_sample_map) not in ("continuous", "ferradans"):
+            raise ValueError(f"out_of_sample_map is continuous or ferradans, not {kind!r}")
         if self.norm not in (None, "max", "mean", "median", *_LOG_NORMS):
             raise ValueError(f"norm is None, max, mean, median, log or loglog, not {self.norm!r}")
         positive(self.reg_e, "reg_e")
-        strength = positive(self.reg_cl, "reg_cl") if self.reg_cl else 0.0
-        rounds = count(self.n_rounds, "n_rounds")
-        if strength and ys is None:
-            raise ValueError("reg_cl above 0 needs the source labels ys")
-        points = dense_points(Xs, "Xs"), dense_points(Xt, "Xt")
-        scale = None if self.norm in _LOG_NORMS else self.norm
-        cloud = PointCloud(*points, self.metric, scale=scale)
-        sides = domains(points, cloud)
-        # A Pipeline passes its y to every step, and several outputs are no classes.
-        unused = ys is None or (
-            not strength and yt is None and np.asarray(ys).shape[1:] not in ((), (1,))
-        )
-        classes = None if unused else encode(ys, sides[0], "ys")
-        cost = self._cost(
-            cloud, known_codes(yt, sides[1], classes) if classes and yt is not None else None
-        )
-        self.solution_ = self._rounds(cost, strength, rounds, classes)._with_labels(cloud._labels)
-        if yt is not None and self.solution_.status.startswith("infeasible"):
-            warn_caller(
-                "some class has more weight among the labelled targets than its sources can "
-                "supply. Give limit_max a finite value, or use UnbalancedSinkhornTransport",
-                ConvergenceWarning,
-            )
-        self._domains, self._classes = sides, classes
-        self.xs_, self.xt_ = (side.as_given(side.points) for side in sides)
-        self.classes_ = classes.names if classes else None
-        self.n_iter_ = self.solution_.n_iter
-        self._name_features(points[0])
-        return self
-
-    def _name_features(self, source: Points) -> None:
-        self.n_features_in_ = source.values.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
-        if source.columns and all(isinstance(name, str) for name in source.columns):
-            self.feature_names_in_ = np.array(source.columns, object)
+        count(self.n_rounds, "n_rounds")
+        if self.reg_cl:
+            positive(self.reg_cl, "reg_cl")
 
     def _cost(self, cloud: PointCloud, known: tuple[Array, Array] | None) -> Cost:
+        """The cloud's cost after `norm`, raised between points of different `known` classes."""
         cost, _ = as_cost(cloud, self.reg_e, self.progress)
         for _ in range(_LOG_NORMS.get(self.norm or "", 0)):
             cost = cost.adjusted(Adjustment("log1p", _log1p))
@@ -116,88 +118,90 @@ class Transport(_Framed, auto_wrap_output_keys=None):  # type: ignore[call-arg]
             price *= 1 if self.norm == "max" else statistic(cost, "max", self.progress)[0]
         return cost.adjusted(Adjustment(f"labels {price}", partial(_keep_apart, price), *known))
 
-    def _rounds(
-        self, cost: Cost, strength: float, rounds: int, classes: Classes | None
-    ) -> Solution:
+    def _rounds(self, cost: Cost, classes: Classes | None) -> Solution:
+        """Solve, and under a class penalty solve again with the penalty of each plan in turn."""
+        solve = partial(self._solve, tol=self.tol, max_iter=self.max_iter, progress=self.progress)
         penalised, solution = cost, None
-        if strength and classes:
+        if self.reg_cl and classes:
             classes.check_discrete()
-            with warnings.catch_warnings():  # only the last round's plan is of interest
-                warnings.simplefilter("ignore", AccuracyWarning)
-                for _ in range(rounds - 1):
-                    solution = self._solve(penalised, solution)
+            # A budget's error matters only in the last round, whose plan is the result.
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+                for _ in range(self.n_rounds - 1):
+                    solution = solve(penalised, init=solution)
                     by_class = solution.push(classes.one_hot(), progress=self.progress)
-                    penalty = (strength * 0.5 / np.sqrt(by_class + 1e-3)).astype(cost.dtype)
+                    penalty = (self.reg_cl * 0.5 / np.sqrt(by_class + 1e-3)).astype(cost.dtype)
                     adjustment = Adjustment("classes", _penalise, classes.codes, penalty)
                     penalised = cost.adjusted(adjustment)
-        return self._solve(penalised, solution)
+        return solve(penalised, init=solution)
 
     @property
-    def coupling_(self) -> Any:
+    def coupling_(self) -> da.Array:
         """The plan, as a lazy Dask array."""
         check_is_fitted(self)
         return self.solution_.plan
 
-    @property
-    def mu_s(self) -> Array:
-        """The sources' weights."""
-        check_is_fitted(self)
-        return self.solution_.a
+    # The weights are properties, since scikit-learn lets `fit` set only names that end in "_".
+    mu_s = property(lambda self: self.solution_.a)
+    mu_t = property(lambda self: self.solution_.b)
 
-    @property
-    def mu_t(self) -> Array:
-        """The targets' weights."""
-        check_is_fitted(self)
-        return self.solution_.b
-
-    def fit_transform(self, Xs: Any = None, ys: Any = None, Xt: Any = None, yt: Any = None) -> Any:
+    def fit_transform(
+        self, Xs: Data = None, ys: Data = None, Xt: Data = None, yt: Data = None
+    ) -> Array:
         """`fit`, then `transform(Xs)`."""
         return self.fit(Xs, ys, Xt, yt).transform(Xs)
 
-    def transform(self, Xs: Any = None) -> Any:
-        """Map source points to the target domain. `out_of_sample_map` says how new ones go.
-
-        Columns are paired by name, and the result's are those of the `Xs` that `fit` saw.
-        """
+    def transform(self, Xs: Data = None) -> Array:
+        """Map source points to the target domain, with the columns of the `Xs` that `fit` saw."""
         return super().transform(Xs)
 
-    def inverse_transform(self, Xt: Any = None) -> Array:
+    def inverse_transform(self, Xt: Data = None) -> Array:
         """Map target points to the source domain, in the same way."""
         return self._map(Xt, 1)
 
-    def transform_labels(self, ys: Any = None) -> Array:
+    def transform_labels(self, ys: Data = None) -> Array:
         """Each target's share of each source class, with the classes in sorted order."""
         check_is_fitted(self)
-        classes = self._classes if ys is None else encode(ys, self._domains[0], "ys")
+        classes = self._classes if ys is None else Classes.of(ys, self._domains[0], "ys")
         if classes is None:
             raise ValueError("pass ys, here or to fit")
-        return np.asarray(self.solution_.push(classes.one_hot(), True, progress=self.progress))
+        return self._mean(1, classes.one_hot())
 
-    def inverse_transform_labels(self, yt: Any = None) -> Array:
+    def inverse_transform_labels(self, yt: Data = None) -> Array:
         """Each source's share of each target class."""
         check_is_fitted(self)
-        classes = encode(yt, self._domains[1], "yt")
-        return np.asarray(self.solution_.pull(classes.one_hot(), True, progress=self.progress))
+        return self._mean(0, Classes.of(yt, self._domains[1], "yt").one_hot())
 
-    def _map(self, points: Any, axis: int) -> Array:
+    def _mean(self, axis: int, values: Array) -> Array:
+        """For each point of side `axis`, the plan's weighted mean of the other side's values."""
+        carry = self.solution_.push if axis else self.solution_.pull
+        return np.asarray(carry(values, normalize=True, progress=self.progress))
+
+    def _map(self, given: Data, axis: int) -> Array:
         check_is_fitted(self)
-        own: Domain = self._domains[axis]
-        points = own.read(points, type(self).__name__)
-        other, coupling = self._domains[1 - axis], self.solution_._coupling
+        own, other = self._domains[axis], self._domains[1 - axis]
+        points, coupling = own.read(given, type(self).__name__), self.solution_._coupling
         fitted = np.array_equal(points, own.points)
         if fitted or self.out_of_sample_map == "ferradans":
-            carry = (self.solution_.pull, self.solution_.push)[axis]
-            mapped = other.averaged(partial(carry, normalize=True, progress=self.progress))
+            mapped = other.averaged(partial(self._mean, axis))
             return own.as_given(mapped if fitted else own.move(points, mapped))
         # Where classes change the cost, a new point is taken to be of its nearest one's class.
-        like = (
-            own.nearest(points) if any(x is not None for x in coupling.cost.extras(axis)) else None
-        )
+        by_class = any(data is not None for data in coupling.cost.extras(axis))
+        like = own.nearest(points) if by_class else None
         average = partial(extended, coupling, points, axis=axis, progress=self.progress, like=like)
         return own.as_given(other.averaged(average))
 
 
-def _log1p(tile: Array, *_: Any) -> Array:
+def _refuse_split_targets(estimator: str) -> None:
+    """Targets that were cut to a fold look like any others, so only the caller gives them away."""
+    callers = (entry.frame.f_globals.get("__name__", "") for entry in inspect.stack(0))
+    if any(name.split(".")[1] in _SPLITTERS for name in callers if name.startswith("sklearn.")):
+        raise ValueError(
+            "scikit-learn splits a fit parameter that is as long as X, so each fold would see only "
+            f"some of the targets. Give them to the constructor instead: {estimator}(Xt=...)"
+        )
+
+
+def _log1p(tile: Array, *_: Array) -> Array:
     return np.log1p(tile)
 
 

@@ -1,9 +1,9 @@
-"""The estimators, which differ in their solver."""
+"""The estimators, which differ only in their solver."""
 
-import math
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..costs.cost import Cost
-from ..costs.metrics import Metric
 from ..io.arguments import positive
 from ..solution.solution import Solution
 from ..solvers.screenkhorn.solver import screenkhorn
@@ -20,17 +20,18 @@ class SinkhornTransport(Transport):
         The entropic regularisation.
     reg_cl
         Above 0, the Lp-L1 penalty of Courty et al. 2017, which sends each target mass from few
-        classes: `n_rounds` solves on M + reg_cl · 0.5/√(S[class(i), j] + 1e-3), where S is the
-        last plan summed by source class.
-    metric
-        As for `PointCloud`.
+        classes. It makes `n_rounds` solves on M + reg_cl · 0.5/√(S[class(i), j] + 1e-3), where S
+        is the last plan summed by source class.
+    Xt, yt
+        The targets and their labels, if `fit` is not given them. Give them here for
+        cross-validation and metadata routing, which split or drop such arguments of `fit`.
+    metric, tol, max_iter, progress
+        As for `PointCloud` and `sinkhorn`.
     norm
         Divide the cost by its "max", "mean" or "median", or take its "log" (of 1 + M) or "loglog".
-    tol, max_iter, progress
-        As for `sinkhorn`, for each solve.
     out_of_sample_map
-        How a point that `fit` did not see is mapped: "continuous" is `Solution.transform`, and with
-        "ferradans" it moves like the nearest fitted point.
+        How a point that `fit` did not see is mapped. "continuous" is `Solution.transform`, and
+        with "ferradans" the point moves like the nearest fitted one.
     limit_max
         With target labels, the cost between two different known classes, as a multiple of the
         largest cost. `inf` forbids such pairs.
@@ -45,92 +46,39 @@ class SinkhornTransport(Transport):
         The number of columns of `Xs`, and their names if all are strings.
     """
 
-    def __init__(
-        self,
-        reg_e: float = 1.0,
-        reg_cl: float = 0.0,
-        *,
-        metric: Metric = "sqeuclidean",
-        norm: str | None = None,
-        tol: float = 1e-4,
-        max_iter: int = 10_000,
-        n_rounds: int = 10,
-        progress: bool | None = None,
-        out_of_sample_map: str = "ferradans",
-        limit_max: float = math.inf,
-    ) -> None:
-        self.out_of_sample_map, self.limit_max = out_of_sample_map, limit_max
-        self.reg_e, self.reg_cl, self.metric, self.norm = reg_e, reg_cl, metric, norm
-        self.tol, self.max_iter, self.n_rounds, self.progress = tol, max_iter, n_rounds, progress
-
-    def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
-        return sinkhorn(None, None, cost, self.reg_e, init=earlier, **self._run)
+    def _solve(self, cost: Cost, **run: Any) -> Solution:
+        return sinkhorn(None, None, cost, self.reg_e, **run)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ScreenkhornTransport(Transport):
-    """Adaptation by Screenkhorn, whose plan is approximate.
+    """Adaptation by Screenkhorn, whose plan is approximate if it is given a budget.
 
     `ns_budget` and `nt_budget` are as for `screenkhorn`, and the rest as for `SinkhornTransport`.
 
-    With `reg_cl`, pass `nt_budget=1.0`. A screened target that gets too much mass gets a lower
-    penalty, and so still more in the next round, until the plan collapses onto a few targets.
+    With `reg_cl` and a budget, pass `nt_budget=1.0`. A screened target that gets too much mass
+    gets a lower penalty, and so still more in the next round, until a few targets get it all.
     """
 
-    def __init__(
-        self,
-        reg_e: float = 1.0,
-        reg_cl: float = 0.0,
-        *,
-        ns_budget: int | float | None = None,
-        nt_budget: int | float | None = None,
-        metric: Metric = "sqeuclidean",
-        norm: str | None = None,
-        tol: float = 1e-4,
-        max_iter: int = 10_000,
-        n_rounds: int = 10,
-        progress: bool | None = None,
-        out_of_sample_map: str = "ferradans",
-        limit_max: float = math.inf,
-    ) -> None:
-        self.out_of_sample_map, self.limit_max = out_of_sample_map, limit_max
-        self.reg_e, self.reg_cl, self.metric, self.norm = reg_e, reg_cl, metric, norm
-        self.tol, self.max_iter, self.n_rounds, self.progress = tol, max_iter, n_rounds, progress
-        self.ns_budget, self.nt_budget = ns_budget, nt_budget
+    ns_budget: int | float | None = None
+    nt_budget: int | float | None = None
 
-    def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
-        budgets = self.ns_budget, self.nt_budget
-        return screenkhorn(None, None, cost, self.reg_e, *budgets, init=earlier, **self._run)
+    def _solve(self, cost: Cost, **run: Any) -> Solution:
+        return screenkhorn(None, None, cost, self.reg_e, self.ns_budget, self.nt_budget, **run)
 
 
+@dataclass(eq=False, repr=False)
 class UnbalancedSinkhornTransport(Transport):
     """Adaptation by unbalanced transport, for classes whose shares differ between the domains.
 
     `reg_m` is `sinkhorn`'s `unbalanced`, and the rest are as for `SinkhornTransport`.
     """
 
-    def __init__(
-        self,
-        reg_e: float = 1.0,
-        reg_m: float | tuple[float, float] = 0.1,
-        *,
-        reg_cl: float = 0.0,
-        metric: Metric = "sqeuclidean",
-        norm: str | None = None,
-        tol: float = 1e-4,
-        max_iter: int = 10_000,
-        n_rounds: int = 10,
-        progress: bool | None = None,
-        out_of_sample_map: str = "continuous",
-        limit_max: float = 10.0,
-    ) -> None:
-        self.reg_e, self.reg_m, self.reg_cl = reg_e, reg_m, reg_cl
-        self.metric, self.norm = metric, norm
-        self.tol, self.max_iter, self.n_rounds, self.progress = tol, max_iter, n_rounds, progress
-        self.out_of_sample_map, self.limit_max = out_of_sample_map, limit_max
+    reg_m: float | tuple[float, float] = 0.1
+    reg_cl: float = field(default=0.0, kw_only=True)
+    limit_max: float = field(default=10.0, kw_only=True)
 
-    def _solve(self, cost: Cost, earlier: Solution | None) -> Solution:
+    def _solve(self, cost: Cost, **run: Any) -> Solution:
         for penalty in self.reg_m if isinstance(self.reg_m, tuple | list) else [self.reg_m]:
             positive(penalty, "reg_m", finite=False)
-        return sinkhorn(
-            None, None, cost, self.reg_e, unbalanced=self.reg_m, init=earlier, **self._run
-        )
+        return sinkhorn(None, None, cost, self.reg_e, unbalanced=self.reg_m, **run)

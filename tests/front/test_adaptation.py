@@ -5,11 +5,13 @@ import numpy as np
 import ot
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_validate
 from sklearn.pipeline import Pipeline
 from sklearn.utils import estimator_checks
 
@@ -31,7 +33,8 @@ Xs, Xt = rng.normal(CENTRES[ys], 0.5), rng.normal(1.5 * CENTRES[yt] + 0.5, 0.5)
 def pair():
     """Our estimator and POT's, fitted alike."""
     theirs = ot.da.SinkhornTransport(reg_e=0.5, out_of_sample_map="ferradans", tol=1e-12)
-    return SinkhornTransport(0.5, tol=1e-9).fit(Xs, ys, Xt), theirs.fit(Xs=Xs, Xt=Xt)
+    ours = SinkhornTransport(0.5, out_of_sample_map="ferradans", tol=1e-9)
+    return ours.fit(Xs, ys, Xt), theirs.fit(Xs=Xs, Xt=Xt)
 
 
 @pytest.mark.parametrize(
@@ -124,8 +127,69 @@ def test_screenkhorn_matches_dense_rounds(reg_cl, budgets):
 
 def test_only_the_last_round_warns_of_its_accuracy():
     with warnings.catch_warnings(record=True, action="always") as caught:
-        ScreenkhornTransport(0.02, 0.1, norm="max", n_rounds=3).fit(Xs, ys, Xt)
+        ScreenkhornTransport(0.02, 0.1, ns_budget=0.5, norm="max", n_rounds=3).fit(Xs, ys, Xt)
     assert [warning.category for warning in caught] == [ds.AccuracyWarning]
+
+
+@pytest.mark.parametrize("reg_cl", [0, 0.1])
+def test_screenkhorn_with_no_budget_is_a_transport(reg_cl):
+    M = cdist(Xs, Xt, "sqeuclidean")
+    M, penalty = M / M.max(), 0
+    for _ in range(3):
+        plan = reference.sinkhorn(ot.unif(60), ot.unif(47), M + penalty, 0.02)
+        penalty = reg_cl * 0.5 / np.sqrt((ys[:, None] == ys) @ plan + 1e-3)
+    ours = ScreenkhornTransport(0.02, reg_cl, norm="max", tol=1e-9, n_rounds=3).fit(Xs, ys, Xt)
+    assert reference.l1(ours.coupling_, plan) < 1e-6
+
+
+@pytest.mark.parametrize("name", adaptation.__all__)
+def test_new_points_take_the_continuous_map_by_default(name):
+    fitted, new = getattr(adaptation, name)(0.5).fit(Xs, ys, Xt), Xs[:9] + 0.3
+    moved = cdist(new, Xt, "sqeuclidean") - cdist(Xs[:9], Xt, "sqeuclidean")
+    rows = fitted.coupling_[:9].compute() * np.exp(-moved / 0.5)
+    assert_allclose(fitted.transform(new), rows @ Xt / rows.sum(1, keepdims=True))
+
+
+def test_degrees_need_a_metric():
+    places = pd.DataFrame(Xs, columns=["lat", "lon"])
+    with pytest.raises(ValueError, match="haversine.*sqeuclidean"):
+        SinkhornTransport().fit(places, Xt=Xt)
+    found = SinkhornTransport(metric="sqeuclidean").fit_transform(places, Xt=Xt)
+    assert_allclose(found, SinkhornTransport().fit_transform(Xs, Xt=Xt))
+
+
+def moving(**parameters):
+    return Pipeline([("move", SinkhornTransport(tol=1e-9, **parameters)), ("fit", Ridge())])
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_every_fold_sees_all_the_targets_of_the_constructor(routing):
+    X, y, folds = Xs[:47], ys[:47], KFold(2)
+    with sklearn.config_context(enable_metadata_routing=routing):
+        found = cross_validate(moving(Xt=Xt), X, y, cv=folds, return_estimator=True)
+    for pipeline, (train, _) in zip(found["estimator"], folds.split(X), strict=True):
+        M = cdist(X[train], Xt, "sqeuclidean")
+        expected = reference.sinkhorn(ot.unif(len(train)), ot.unif(47), M, 1.0)
+        assert reference.l1(pipeline["move"].coupling_, expected) < 1e-7
+
+
+def test_targets_that_scikit_learn_has_split_are_refused():
+    X, y = Xs[:47], ys[:47]
+    for validate in (
+        lambda T: cross_validate(moving(), X, y, cv=2, params={"move__Xt": T}),
+        lambda T: cross_val_predict(moving(), X, y, cv=2, params={"move__Xt": T}),
+        lambda T: GridSearchCV(moving(), {"move__reg_e": [1]}, cv=2).fit(X, y, move__Xt=T),
+    ):
+        with pytest.raises(ValueError, match=r"SinkhornTransport\(Xt=...\)"):
+            validate(Xt)
+        validate(Xt[:40])
+    assert clone(moving()).fit(X, y, move__Xt=Xt)["move"].coupling_.shape == (47, 47)
+
+
+def test_target_labels_may_be_given_to_the_constructor():
+    known = np.where(np.arange(47) % 4, -1, yt)
+    shares = SinkhornTransport(30.0, Xt=Xt, yt=known).fit(Xs, ys).transform_labels()
+    assert_allclose(shares[::4], np.eye(3)[yt[::4]])
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -147,6 +211,7 @@ def test_scikit_learn_protocol(estimator):
     ("parameters", "data", "message"),
     [
         ({}, {"Xt": None}, "both Xs and Xt"),
+        ({"Xt": Xt}, {}, "not to both"),
         ({}, {"yt": yt + 1}, "yt has the class 3"),
         ({"out_of_sample_map": "near"}, {}, "continuous or ferradans"),
         ({}, {"ys": ys[1:]}, "ys must hold 60 labels"),
@@ -198,7 +263,8 @@ def test_columns_and_classes_go_by_name():
 
 
 def test_places_are_averaged_and_moved_on_the_sphere():
-    fitted = SinkhornTransport(100, metric="haversine").fit([[0, 180]], Xt=[[0, 179], [0, -179]])
+    fitted = SinkhornTransport(100, metric="haversine", out_of_sample_map="ferradans")
+    fitted.fit([[0, 180]], Xt=[[0, 179], [0, -179]])
     assert_allclose(abs(fitted.transform([[0, 180]])), [[0, 180]], atol=1e-9)
     source = pd.DataFrame({"lon": [179.0, -90], "lat": 0.0})
     fitted.fit(source, Xt=pd.DataFrame({"lat": 0.0, "lon": [-177, -80]}))
@@ -212,6 +278,7 @@ def test_places_are_averaged_and_moved_on_the_sphere():
     ("labels", "message"),
     [
         ([1.0, np.nan], r"ys\[1\] is missing"),
+        (np.ma.array([1, 2], mask=[0, 1]), r"ys\[1\] is missing"),
         (["a", None], r"ys\[1\] is missing"),
         (["a", np.nan], r"ys\[1\] is missing"),
         (pd.Series(["a", None], dtype="string"), r"ys\[1\] is missing"),
@@ -273,7 +340,7 @@ def test_the_checks_of_scikit_learn():
 
 @pytest.mark.parametrize("options", [{}, {"reg_cl": 0.1}, {"norm": "log"}])
 def test_the_continuous_map_extends_the_fitted_one(options):
-    ours = SinkhornTransport(0.5, out_of_sample_map="continuous", **options).fit(Xs, ys, Xt)
+    ours = SinkhornTransport(0.5, **options).fit(Xs, ys, Xt)
     np.testing.assert_allclose(ours.transform(Xs[::2]), ours.transform(Xs)[::2], atol=1e-9)
     np.testing.assert_allclose(
         ours.inverse_transform(Xt[1:]), ours.inverse_transform(Xt)[1:], atol=1e-9
