@@ -2,7 +2,7 @@
 
     python cluster/local.py cost.zarr 0.01 result.zarr
 
-The command line does the same with `--method sinkhorn --workers 2 --memory-limit 2GB`.
+The command line does the same with `--reg 0.01 --workers 2 --memory-limit 2GB`.
 """
 
 import sys

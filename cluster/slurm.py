@@ -1,8 +1,7 @@
 """Run a dask-screenkhorn command on Slurm workers, over TLS with throwaway certificates.
 
     python cluster/slurm.py --interface ib0 --jobs 8 --cores 8 --memory 32GB -- \\
-        solve /scratch/cost.zarr --reg 0.01 --method sinkhorn \\
-        --checkpoint state.zarr --out result.zarr
+        solve /scratch/cost.zarr --reg 0.01 --checkpoint state.zarr --out result.zarr
 
 Run it in a folder that the nodes share, from a login node or as a batch job of its own. It needs
 dask-jobqueue and cryptography.

@@ -1,37 +1,46 @@
 """Pictures of a result. They need matplotlib: the `plot` extra."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from .arrays import Array
 from .io.arguments import count
-from .solution.result import Result
+from .solution.solution import Solution
+from .solution.sparse import SparseSolution
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["convergence", "marginals", "plan", "transitions"]
 
 MOST_MARKERS, MOST_NUMBERS = 20_000, 150
 
 
-def convergence(solution: Result[Any], ax: Axes | None = None, **style: Any) -> Axes:
+def convergence(solution: Solution | SparseSolution, ax: Axes | None = None, **style: Any) -> Axes:
     """The solver's own error at each iteration. `style` goes to `Axes.plot`."""
     ax = ax or plt.subplots(layout="constrained")[1]
     steps, errors = ([record[key] for record in solution.history] for key in ("iteration", "error"))
     ax.semilogy(steps, np.maximum(errors, 1e-17), **{"marker": ".", **style})
-    own = "screened dual's residual" if solution.screening else "error" if solution.reg else "gap"
+    own = "error" if solution.reg else "gap"  # while Screenkhorn screens, that of its own dual
     ax.set(xlabel="iteration", ylabel=own, title=f"marginal error {solution.marginal_error:.2g}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
 
 
-def marginals(solution: Result[Any], axes: Any = None) -> tuple[Axes, Axes]:
+def marginals(
+    solution: Solution | SparseSolution, axes: Sequence[Axes] | None = None
+) -> tuple[Axes, Axes]:
     """Each point's mass in the plan over its weight, sorted, with the screened points marked.
 
-    A true plan lies on the line at 1. Of a very large side, evenly spaced ranks are drawn.
+    A transport lies on the line at 1. Screenkhorn with no budget frees the screened points, so
+    they lie there too. Of a very large side, evenly spaced ranks are drawn.
     """
     left, right = (
         plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")[1] if axes is None else axes
@@ -59,12 +68,12 @@ def marginals(solution: Result[Any], axes: Any = None) -> tuple[Axes, Axes]:
 
 
 def plan(
-    solution: Result[Any],
+    solution: Solution | SparseSolution,
     ax: Axes | None = None,
     *,
     pixels: int = 256,
-    row_order: Any = None,
-    col_order: Any = None,
+    row_order: ArrayLike | None = None,
+    col_order: ArrayLike | None = None,
     progress: bool | None = None,
 ) -> Axes:
     """The plan's mass on a grid of at most `pixels` a side, in one pass whatever its size.
@@ -87,7 +96,7 @@ def plan(
     return ax
 
 
-def transitions(table: Any, ax: Axes | None = None) -> Axes:
+def transitions(table: "pd.DataFrame", ax: Axes | None = None) -> Axes:
     """A table from `transitions` as a heat map, with its numbers if it is small."""
     ax, values = ax or plt.subplots(layout="constrained")[1], np.asarray(table, np.float64)
     shown = ax.imshow(values, "Blues", vmin=0, aspect="auto")
@@ -102,7 +111,7 @@ def transitions(table: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _ranks(size: int, order: Any, name: str) -> Array:
+def _ranks(size: int, order: ArrayLike | None, name: str) -> Array:
     order = np.arange(size) if order is None else np.asarray(order)
     if order.shape != (size,) or not np.array_equal(np.sort(order), np.arange(size)):
         raise ValueError(f"{name} must be a permutation of 0..{size - 1}")

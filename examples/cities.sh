@@ -18,7 +18,7 @@ out=${3:-cities-result}
 dask-screenkhorn solve \
     --source "$1" --source-columns lat,lon --source-weight-column pop \
     --target "$2" --target-columns lat,long --target-weight-column cnt \
-    --metric haversine --normalize --method sinkhorn --reg 20 \
+    --metric haversine --normalize --reg 20 \
     --out "$out/result.zarr" --overwrite
 
 dask-screenkhorn info "$out/result.zarr" --json > "$out/summary.json"

@@ -19,7 +19,6 @@ spec:
             - solve
             - s3://bucket/cost.zarr
             - --reg=0.01
-            - --method=sinkhorn
             - --scheduler=$(DASK_SCHEDULER_ADDRESS)
             - --wait-for-workers=4 # the replicas below
             - --workdir=s3://bucket/work

@@ -4,17 +4,18 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import click
 import dask
 from dask.system import CPU_COUNT
 
-from .options import refuse
+from .options import Options, refuse
+
+LOOPBACK = "127.0.0.1:0"  # Dask's dashboards would otherwise serve every interface
 
 
 @contextmanager
-def cluster(given: dict[str, Any]) -> Iterator[None]:
+def cluster(given: Options) -> Iterator[None]:
     """The Dask scheduler that the options ask for: local threads if they ask for none."""
     if sum(given[name] is not None for name in ("scheduler", "scheduler_file", "workers")) > 1:
         raise click.UsageError("give only one of --scheduler, --scheduler-file and --workers")
@@ -29,7 +30,14 @@ def cluster(given: dict[str, Any]) -> Iterator[None]:
         if given["workers"]:
             # Dask would give a worker up for good if it is down 15 s after any of its deaths.
             stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "365d"}))
-            local = local_cluster(given["workers"], given["memory_limit"] or "auto")
+            from distributed import LocalCluster
+
+            local = LocalCluster(
+                n_workers=given["workers"], memory_limit=given["memory_limit"] or "auto",
+                threads_per_worker=max(1, CPU_COUNT // given["workers"]), host="127.0.0.1",
+                dashboard_address=LOOPBACK, worker_dashboard_address=LOOPBACK,
+                silence_logs=logging.CRITICAL,
+            )  # fmt: skip
             # A default client: one held in Dask's configuration would stop a dead worker's
             # restart, which pickles that configuration.
             stack.enter_context(stack.enter_context(local).get_client())
@@ -44,15 +52,3 @@ def cluster(given: dict[str, Any]) -> Iterator[None]:
             if count := given["wait_for_workers"]:
                 await_workers(client, count)
         yield
-
-
-def local_cluster(workers: int, memory_limit: str) -> Any:
-    """Worker processes that share this machine's cores, and listen on loopback alone."""
-    from distributed import LocalCluster
-
-    loopback = "127.0.0.1:0"
-    return LocalCluster(
-        n_workers=workers, threads_per_worker=max(1, CPU_COUNT // workers),
-        memory_limit=memory_limit, host="127.0.0.1", dashboard_address=loopback,
-        worker_dashboard_address=loopback, silence_logs=logging.CRITICAL,
-    )  # fmt: skip

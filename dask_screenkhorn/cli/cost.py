@@ -1,24 +1,21 @@
 """`dask-screenkhorn cost`."""
 
-from typing import Any
-
 import click
 import numpy as np
 
+from .. import PointCloud, gibbs_kernel
 from ..costs.metrics import OF_DIFFERENCES
 from ..engine.writing import check_target
-from ..transport.gibbs import gibbs_kernel
-from ..transport.pointcloud import PointCloud
-from . import files, options
+from . import files
 from .cluster import cluster
+from .options import SIDES, Options
 
 
-def cost(given: dict[str, Any]) -> None:
+def cost(given: Options) -> None:
     if given["kernel"] != (given["reg"] is not None):
         raise click.UsageError("--kernel and --reg go together")
-    options.nonempty(given)
-    files.check_file_options(given, "source", "target")
-    location, cloud = files.zarr_output(given["out"]), files.point_cloud(given)
+    location = files.zarr_output(given["out"])
+    cloud = files.point_cloud(given, files.file_reader(given, *SIDES))
     if given["dtype"] not in (None, cloud.dtype.name):
         cloud = _converted(cloud, given["dtype"])
     check_target(location, cloud.shape, cloud.dtype, given["overwrite"])

@@ -6,54 +6,48 @@ import click
 from dask.utils import format_bytes
 
 from ..engine.current import current_runner
-from ..engine.memory import MemoryBudget
-from ..solvers.job import Task, prepare
+from ..solvers.job import prepare
 from ..solvers.settings import Settings
-from ..transport.problem import Problem
-from . import options
+from .methods import Solver, has_budget
+from .options import Options, print_json
 
 SCREENKHORN_PASSES, USUAL_PASSES = 3, 10
 
 
-def dry_run(given: dict[str, Any], M: Any, problem: Problem, task: Task, settings: Settings) -> int:
+def dry_run(given: Options, M: Any, solver: Solver) -> None:
+    settings = Settings(given["tol"], given["max_iter"], given["workdir"])
     with current_runner(False) as runner:
-        budget, workdir = prepare(runner, task, M, problem, settings)
-    passes = SCREENKHORN_PASSES if task.budgets else USUAL_PASSES if budget.returned else None
-    size = passes and passes * budget.cost
+        budget, workdir = prepare(runner, solver.task, M, solver.problem, settings)
+    # Screenkhorn with no budget goes on to the optimum, so only a budget limits the passes.
+    limited = bool(has_budget(given) and solver.task.budgets)
+    passes = SCREENKHORN_PASSES if limited else USUAL_PASSES if budget.returned else None
+    size, smallest = passes and passes * budget.cost, budget.resources.smallest
     if given["as_json"]:
-        forecast = {"expected_passes": passes, "passes_are_a_limit": bool(task.budgets)}
-        places = {"bytes_to_read": size, "workdir": workdir and str(workdir)}
-        options.print_json(_figures(budget) | forecast | places)
-        return 0
+        home = "work store" if budget.gathered_in_store else "memory"
+        figures = {
+            "workers": len(budget.resources.workers),
+            "threads_per_worker": smallest.threads,
+            "worker_limit_bytes": smallest.limit,
+            "tasks_per_pass": budget.layout.tasks,
+            "tile_entries": budget.layout.tile_entries,
+            "pass_bytes": budget.cost,
+            "kept_bytes": budget.kept,
+            "k_ij_bytes": budget.gathered,
+            "k_ij_in": home if budget.gathered else None,
+            "staged_bytes": budget.staged,
+            "sketch_bytes": budget.returned,
+            "worker_peak_bytes": budget.worker_peak,
+            "driver_peak_bytes": budget.driver_peak,
+            "expected_passes": passes,
+            "passes_are_a_limit": limited,
+            "bytes_to_read": size,
+            "workdir": workdir and str(workdir),
+        }
+        print_json(figures)
+        return
     click.echo(budget)
     if workdir:
         click.echo(f"{'work store':12} under {workdir}")
-    if size and task.budgets:
-        click.echo(f"{'to be read':12} about {format_bytes(size)}, in {passes} passes or fewer")
-    elif size:
-        knobs = "--reg and --tol fall" if problem.reg else "--tol falls"
-        click.echo(
-            f"{'to be read':12} about {format_bytes(size)} if it takes {passes} passes. That is no "
-            f"limit: the number depends on the data, and grows as {knobs}"
-        )
-    return 0
-
-
-def _figures(budget: MemoryBudget) -> dict[str, Any]:
-    """Where workers differ, their own figures are those of the smallest."""
-    home = "work store" if budget.gathered_in_store else "memory"
-    return {
-        "workers": len(budget.resources.workers),
-        "threads_per_worker": budget.resources.smallest.threads,
-        "worker_limit_bytes": budget.resources.smallest.limit,
-        "tasks_per_pass": budget.layout.tasks,
-        "tile_entries": budget.layout.tile_entries,
-        "pass_bytes": budget.cost,
-        "kept_bytes": budget.kept,
-        "k_ij_bytes": budget.gathered,
-        "k_ij_in": home if budget.gathered else None,
-        "staged_bytes": budget.staged,
-        "sketch_bytes": budget.returned,
-        "worker_peak_bytes": budget.worker_peak,
-        "driver_peak_bytes": budget.driver_peak,
-    }
+    if size:
+        bound = "or fewer" if limited else "as is usual, though the data may need more"
+        click.echo(f"{'to be read':12} about {format_bytes(size)}, in {passes} passes {bound}")

@@ -1,55 +1,43 @@
 """The files that options name, opened as costs, points and outputs."""
 
-from typing import Any
-
 import click
 
-from ..costs.gibbs import Kernel
-from ..costs.metrics import NAMES
-from ..costs.opening import open_cost
+from .. import Kernel, PointCloud, open_cost
+from ..costs.cost import Cost
 from ..costs.points import read_file
 from ..io.files import FileReader, format_of
 from ..io.location import Location
-from ..transport.pointcloud import PointCloud
-from .options import refuse
+from .options import SIDES, Options, refuse
 
 
-def check_file_options(given: dict[str, Any], *inputs: str) -> None:
-    """Refuse the options for a format that none of these inputs has."""
+def file_reader(given: Options, *inputs: str) -> FileReader:
+    """The reader for the options `inputs`. It refuses settings for a format that none has."""
     formats = {format_of(given[name]) for name in inputs if given[name] is not None}
-    if "text" not in formats:
+    if inputs and "text" not in formats:
         refuse(given, "is for CSV files, and none was given", "decimal", "encoding")
-    if "zarr" not in formats:
+    if inputs and "zarr" not in formats:
         refuse(given, "is for zarr stores, and none was given", "missing_chunks")
-
-
-def file_reader(given: dict[str, Any]) -> FileReader:
     encoding = given["encoding"] or "utf-8-sig"
     return FileReader(given["decimal"], encoding, given["missing_chunks"] == "fill")
 
 
-def stored_cost(path: str, given: dict[str, Any]) -> Any:
+def is_table(path: str | None) -> bool:
+    return path is not None and format_of(path) in ("text", "parquet")
+
+
+def stored_cost(given: Options) -> Cost | Kernel:
+    path, missing = given["cost"], given["missing_chunks"] or "error"
     if format_of(path) != "zarr" and not path.lower().endswith(".npy"):
-        raise click.UsageError(
-            "a cost is a zarr store or a .npy file; for points, use --source and --target"
-        )
+        raise click.UsageError("COST is zarr or .npy; for points, use --source and --target")
     opener = Kernel if given["kernel"] else open_cost
-    missing_chunks = given["missing_chunks"] or "error"
-    return opener(path, component=given["component"], missing_chunks=missing_chunks)
+    return opener(path, component=given["component"], missing_chunks=missing)
 
 
-def point_cloud(given: dict[str, Any]) -> PointCloud:
+def point_cloud(given: Options, reader: FileReader) -> PointCloud:
     if not (given["source"] and given["target"]):
         raise click.UsageError("give both --source and --target")
-    source, target = ((given[side], given[f"{side}_columns"]) for side in ("source", "target"))
-    reader, metric = file_reader(given), given["metric"] or "sqeuclidean"
-    if metric not in NAMES:
-        raise click.UsageError(f"--metric must be one of {', '.join(NAMES)}, not {metric!r}")
-    if metric == "haversine":  # its columns are told apart by their own names, not by each other's
-        sides: Any = read_file(reader, *source), read_file(reader, *target)
-    else:
-        sides = reader.points(source, target)
-    return PointCloud(sides[0], sides[1], metric, scale=given["scale"])
+    x, y = (read_file(reader, given[side], given[f"{side}_columns"]) for side in SIDES)
+    return PointCloud(x, y, given["metric"], scale=given["scale"])
 
 
 def zarr_output(path: str) -> Location:

@@ -5,15 +5,14 @@ from typing import Any
 import click
 import numpy as np
 
+from .. import load
 from ..costs.matrices import Stored
 from ..costs.opening import open_matrix
 from ..io.checked import CheckedArray
 from ..io.formats import read_stamp
 from ..io.location import Location
 from ..io.opening import open_node
-from ..solution.loading import load
-from ..solution.printing import as_text
-from . import options
+from .options import print_json
 
 
 def info(path: str, component: str | None, as_json: bool) -> None:
@@ -23,24 +22,18 @@ def info(path: str, component: str | None, as_json: bool) -> None:
     if found["holds"] == "result" and component is None:
         solution = load(path, verify=False)
         if not as_json:
-            click.echo(as_text(solution, "For one that is, solve again with --method sinkhorn."))
+            click.echo(solution)
             return
         found |= solution.summary()
     elif found["holds"] == "checkpoint" and component is None:
-        last = (stamp["history"] or [{}])[-1]
-        found |= {
-            "solver": stamp["solver"],
-            "n_iter": len(stamp["history"]),
-            "error": last.get("error"),
-        }
+        error = stamp["history"][-1]["error"] if stamp["history"] else None
+        found |= {"solver": stamp["solver"], "n_iter": len(stamp["history"]), "error": error}
     else:
         found |= _matrix(path, component)
     if as_json:
-        options.print_json(found)
+        print_json(found)
     else:
-        click.echo(
-            "\n".join(f"{key:15} {value}" for key, value in found.items() if value is not None)
-        )
+        click.echo("\n".join(f"{key:15} {own}" for key, own in found.items() if own is not None))
 
 
 def _matrix(path: str, component: str | None) -> dict[str, Any]:

@@ -1,33 +1,29 @@
 """The command group, and how every failure becomes one message and an exit code."""
 
-import logging
 import signal
 import sys
-import warnings
-from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
 
 import click
 
 from .. import __version__
-from ..errors import AccuracyWarning, ConvergenceWarning
 from .commands import cost, export, info, solve
-from .options import BAD_INPUT, FAILURE, INTERRUPTED, LOG
-from .wording import in_flags
+from .messages import LOG, report, reporting
+from .options import BAD_INPUT, FAILURE, INTERRUPTED
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands=[solve, cost, info, export],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="dask-screenkhorn")
 def commands() -> None:
-    """Entropic optimal transport on cost matrices too big for one machine.
+    """Exact and entropic optimal transport on cost matrices too big for one machine.
 
     \b
     Examples:
       dask-screenkhorn cost --source x.npy --target y.npy --scale max --out cost.zarr
-      dask-screenkhorn solve cost.zarr --reg 0.01 --method sinkhorn --out result.zarr
+      dask-screenkhorn solve cost.zarr --reg 0.01 --out result.zarr
       dask-screenkhorn info result.zarr
       dask-screenkhorn export result.zarr --top-k 3 --out matches.csv
 
@@ -41,13 +37,9 @@ def commands() -> None:
     """
 
 
-for command in (solve, cost, info, export):
-    commands.add_command(command)
-
-
 def run(arguments: list[str] | None = None) -> int:
     """Run a command line and return its exit code."""
-    with _messages_to_stderr():
+    with reporting():
         try:
             return int(commands.main(arguments, "dask-screenkhorn", standalone_mode=False) or 0)
         except click.ClickException as error:
@@ -64,32 +56,9 @@ def run(arguments: list[str] | None = None) -> int:
             return _fail(f"{type(error).__name__}: {error} (--verbose shows where)", FAILURE)
 
 
-@contextmanager
-def _messages_to_stderr() -> Iterator[None]:
-    """Warnings as one line each, and the log that --verbose turns on."""
-    handler, level = logging.StreamHandler(), LOG.level
-    LOG.addHandler(handler)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = partial(_show_warning, set())
-            for category in (AccuracyWarning, ConvergenceWarning):
-                warnings.simplefilter("default", category)
-            yield
-    finally:
-        LOG.removeHandler(handler)
-        LOG.setLevel(level)
-
-
 def _fail(message: object, code: int) -> int:
-    click.echo(f"Error: {in_flags(message) or type(message).__name__}", err=True)
+    report("Error", str(message) or type(message).__name__)
     return code
-
-
-def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
-    """Once each, though `solve` checks its problem before the solver does."""
-    if (text := in_flags(message)) not in shown:
-        shown.add(text)
-        click.echo(f"Warning: {text}", err=True)
 
 
 def main() -> None:

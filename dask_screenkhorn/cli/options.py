@@ -1,141 +1,105 @@
-"""Options that several commands share, the checks between them, and the exit codes."""
+"""Options that several commands share, how their values are read, and the exit codes."""
 
 import json
 import logging
-import math
 from collections.abc import Callable
-from typing import Any
+from functools import reduce
+from typing import Any, TypeAlias
 
 import click
+from click import option
+
+from .messages import LOG
 
 FAILURE, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 EXPORT_FORMATS = (".csv", ".parquet", ".npy", ".npz")
-LOG = logging.getLogger("dask_screenkhorn")
+SIDES = ("source", "target")
+COUNT = click.IntRange(1)
 
-Decorator = Callable[[Any], Any]
+Options: TypeAlias = dict[str, Any]  # a command's options by name; None or False if left out
+Decorator: TypeAlias = Callable[[Any], Any]
 
 
 def together(*options: Decorator) -> Decorator:
-    def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    return lambda command: reduce(lambda done, add: add(done), reversed(options), command)
 
 
-def nonempty(given: dict[str, Any]) -> None:
-    """An unset shell variable gives an empty value, which must not pass for an absent option."""
-    for name, value in given.items():
-        if value == "":
-            raise click.UsageError(f"the value for {name.replace('_', '-')} is empty")
+def per_side(suffix: str, metavar: str, text: str, **more: Any) -> Decorator:
+    """An option for the sources, and its twin for the targets."""
+    return together(
+        *(option(f"--{s}{suffix}", metavar=metavar, help=text.format(s), **more) for s in SIDES)
+    )
 
 
-def names(_context: Any, _option: Any, text: str | None) -> list[str] | None:
-    found = None if text is None else [name.strip() for name in text.split(",")]
-    if found and not all(found):
-        raise click.BadParameter(f"{text!r} has an empty name; write names as in lat,lon")
+def names(text: str) -> list[str]:
+    if not all(found := [name.strip() for name in text.split(",")]):
+        raise ValueError(f"{text!r} has an empty name; write names as in lat,lon")
     return found
 
 
-def _scale(_context: Any, _option: Any, text: str | None) -> float | str | None:
-    try:
-        return text and float(text)
-    except ValueError:
-        return text
+def positive(text: str) -> float:
+    if not float(text) > 0:
+        raise ValueError(f"it must be above 0, not {text}")
+    return float(text)
 
 
-def _log_more(_context: Any, _option: Any, verbose: bool) -> None:
-    if verbose:
-        LOG.setLevel(logging.INFO)
+def _scale(text: str) -> float | str:
+    return text if text.isalpha() else positive(text)
 
 
-verbose_option = click.option(
-    "--verbose", "-v", is_flag=True, expose_value=False, callback=_log_more,
-    help="Log the memory plan and other choices.",
+verbose = option(
+    "--verbose", "-v", is_flag=True, expose_value=False, help="Log the memory plan and choices.",
+    callback=lambda _context, _option, wanted: wanted and LOG.setLevel(logging.INFO),
 )  # fmt: skip
-file_options = together(
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="Decimal mark of CSV files, if in doubt."
-    ),
-    click.option("--encoding", help="Encoding of CSV files, if not UTF-8."),
-    click.option(
+reading = together(
+    option("--decimal", type=click.Choice([".", ","]), help="Decimal mark of CSV, if in doubt."),
+    option("--encoding", help="Encoding of CSV files, if not UTF-8."),
+    option(
         "--missing-chunks",
         type=click.Choice(["error", "fill"]),
         help="'fill' for zarr stores that leave all-fill chunks unwritten.",
     ),
 )
-store_options = together(
-    click.option("--component", metavar="NAME", help="The matrix to take from a zarr group."),
-    click.option("--kernel", is_flag=True, help="COST holds exp(-cost/reg)."),
-)
-point_options = together(
-    click.option(
-        "--source", metavar="FILE", help="Source points: zarr, .npy, .npz, CSV or Parquet."
-    ),
-    click.option("--target", metavar="FILE", help="Target points."),
-    click.option(
-        "--source-columns", metavar="A,B", callback=names, help="Columns or arrays to use."
-    ),
-    click.option(
-        "--target-columns", metavar="A,B", callback=names, help="The same for the target."
-    ),
-    click.option(
+component = option("--component", metavar="NAME", help="The matrix to take from a zarr group.")
+kernel = option("--kernel", is_flag=True, help="The matrix holds exp(-cost/reg).")
+points = together(
+    per_side("", "FILE", "The {} points: zarr, .npy, .npz, CSV or Parquet."),
+    per_side("-columns", "A,B", "Columns or arrays to take from --{}.", type=names),
+    option(
         "--metric",
         metavar="NAME",
-        help="sqeuclidean (the default), euclidean, cosine, cityblock, haversine, or another "
-        "metric of SciPy's cdist.",
+        help="haversine, or a metric of SciPy's cdist. [default: sqeuclidean, unless the columns "
+        "are named as latitude and longitude]",
     ),
-    click.option(
-        "--scale", metavar="S", callback=_scale, help="Divide by max, mean, median or a number."
-    ),
+    option("--scale", metavar="S", type=_scale, help="Divide by max, mean, median or a number."),
 )
-cluster_options = together(
-    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
-    click.option(
-        "--scheduler-file", metavar="FILE", help="Run on the scheduler that wrote this file."
-    ),
-    click.option(
-        "--workers",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Start this many local worker processes.",
-    ),
-    click.option(
-        "--wait-for-workers",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Start once the scheduler has this many workers.",
-    ),
-    click.option("--memory-limit", metavar="SIZE", help="For each of --workers, such as 4GB."),
-    click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
-    verbose_option,
+cluster = together(
+    option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
+    option("--scheduler-file", metavar="FILE", help="Run on the scheduler that wrote this file."),
+    option("--workers", type=COUNT, metavar="N", help="Start this many local worker processes."),
+    option("--wait-for-workers", type=COUNT, metavar="N", help="Start once there are this many."),
+    option("--memory-limit", metavar="SIZE", help="For each of --workers, such as 4GB."),
+    option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
+    verbose,
 )
-id_options = together(
-    click.option("--source-id", metavar="COLUMN", help="The column that holds the sources' ids."),
-    click.option("--target-id", metavar="COLUMN", help="The same for the targets."),
-)
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace --out if it exists.")
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON alone on standard output."
-)
+ids = per_side("-id", "COLUMN", "The column that holds the {}s' ids.")
+overwrite = option("--overwrite", is_flag=True, help="Replace --out if it exists.")
+as_json = option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
 
 
-def refuse(given: dict[str, Any], reason: str, *options: str) -> None:
-    """No option is accepted and then ignored."""
+def nonempty(given: Options) -> Options:
+    """An unset shell variable gives an empty value, which must not pass for an absent option."""
+    refuse(given, "is empty", *(name for name, value in given.items() if value == ""))
+    return given
+
+
+def refuse(given: Options, reason: str, *options: str) -> None:
+    """Refuse any of these options that was given, so that none is accepted and then ignored."""
     for name in options:
         if given[name] is not None and given[name] is not False:
             raise click.UsageError(f"--{name.replace('_', '-')} {reason}")
 
 
 def print_json(values: dict[str, Any]) -> None:
-    """Strict JSON, in which a number that is not finite is null."""
-
-    def strict(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, tuple):
-            return [strict(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    click.echo(json.dumps(strict(values), indent=2))
+    """Print strict JSON, in which a number that is not finite is null."""
+    click.echo(json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), indent=2))

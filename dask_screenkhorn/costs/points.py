@@ -59,12 +59,8 @@ def read_points(value: Any, name: str, columns: Any = None, obsm: str | None = N
 
 def read_file(reader: "FileReader", path: Any, columns: Sequence[str] | None) -> Points:
     name = str(Location.of(path))
-    values, names = reader._read(path, columns, (2,))
-    named = names or columns
-    values = as_matrix(values, name)
-    return Points(
-        values, name, named if named and all(named) and len(named) == values.shape[1] else None
-    )
+    values, names, labels = reader.contents(path, columns, (2,))
+    return Points(as_matrix(values, name), name, names if names and all(names) else None, labels)
 
 
 def _select(table: Any, name: str, columns: list[Any]) -> Any:

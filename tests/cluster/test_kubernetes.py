@@ -55,6 +55,6 @@ def test_the_driver_command_parses():
     assert driver["args"][:2] == ["dask-screenkhorn", "solve"]
     given = solve.make_context("solve", driver["args"][2:]).params
     assert given["scheduler"] == "$(DASK_SCHEDULER_ADDRESS)"
-    assert given["method"] == "sinkhorn"
+    assert given["reg"] == 0.01
     workers = yaml.safe_load(MANIFEST)["spec"]["cluster"]["spec"]["worker"]
     assert given["wait_for_workers"] == workers["replicas"]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ import ot
 import pandas as pd
 import pytest
 import zarr
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
@@ -29,7 +29,7 @@ M = cdist(X, Y, "sqeuclidean")
 UNIFORM = np.full(12, 1 / 12), np.full(9, 1 / 9)
 PLAN = reference.sinkhorn(*UNIFORM, M, 0.1)
 POINTS = "--source x.npy --target y.npy"
-EXACT = "--reg 0.1 --method sinkhorn --tol 1e-9"
+EXACT = "--reg 0.1 --tol 1e-9"
 ON_PATH = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -65,12 +65,12 @@ def test_solve_from_a_cost_or_from_points(cli, cost):
 @pytest.mark.parametrize(
     ("arguments", "solver", "options"),
     [
-        ("", ds.screenkhorn, {}),
+        ("", ds.sinkhorn, {}),
+        ("--method screenkhorn", ds.screenkhorn, {}),
         ("--budget 0.75", ds.screenkhorn, {"ns_budget": 0.75, "nt_budget": 0.75}),
         ("--ns-budget 1 --nt-budget 1.0", ds.screenkhorn, {"ns_budget": 1, "nt_budget": 1.0}),
-        ("--method sinkhorn", ds.sinkhorn, {}),
         ("--method classic --tol 1e-2", ds.sinkhorn, {"method": "classic", "tol": 1e-2}),
-        ("--method sinkhorn --unbalanced 0.5,inf", ds.sinkhorn, {"unbalanced": (0.5, np.inf)}),
+        ("--unbalanced 0.5,inf", ds.sinkhorn, {"unbalanced": (0.5, np.inf)}),
     ],
 )
 def test_json_is_the_solution_and_nothing_else(cli, arguments, solver, options):
@@ -85,32 +85,40 @@ def test_json_is_the_solution_and_nothing_else(cli, arguments, solver, options):
 
 
 def test_a_poor_plan_warns_on_standard_error(cli):
-    assert cli("solve m.zarr --reg 0.01").err.startswith("Warning: this Screenkhorn plan")
+    assert cli("solve m.zarr --reg 0.01 --budget 0.5").err.startswith("Warning: this Screenkhorn")
 
 
-def test_a_screened_plan_says_so_first_and_gives_the_command_for_a_transport(cli):
-    np.save("my points", X)
-    line = "solve --source 'my points.npy' --target y.csv --target-columns u,v --reg 0.1 --tol 1e-9"
-    line += " --budget 0.3 --checkpoint c.zarr --out r.zarr --no-progress -v"
-    out = cli(line).out
-    assert "not a transport between the given weights" in out.splitlines()[0]
-    assert "not a transport" in cli("info r.zarr").out.splitlines()[0]
-    assert "not a transport" in repr(ds.load("r.zarr")).splitlines()[0]
-    (command,) = re.findall(r"dask-screenkhorn (solve .*)", out)
-    assert "dask-screenkhorn solve" in cli(f"{line} --json --overwrite").err
-    assert "not a transport" not in cli(command).out
-    assert l1(ds.load("r.zarr").plan, PLAN) < 1e-7
-    assert "not a transport" not in cli("solve m.zarr --reg 0.1 --budget 1 --tol 0.01").out
+@pytest.mark.parametrize("method", ["", "--method screenkhorn"])
+def test_with_no_budget_the_plan_is_a_transport(cli, method):
+    out, err = cli(f"solve m.zarr --reg 0.01 --tol 1e-9 {method} --out r.zarr")
+    assert ("not a transport" in out, err) == (False, "")
+    assert l1(ds.load("r.zarr").plan, reference.sinkhorn(*UNIFORM, M, 0.01)) < 1e-7
 
 
-def test_warnings_name_flags_and_come_once(cli):
-    for text in cli("solve m.zarr --reg 0.1 --method classic --max-iter 1", 3):
-        assert "above --tol 0.0001. Raise --max-iter, --tol or --reg" in text
+def test_the_line_implies_the_exact_methods(cli):
+    found = json.loads(cli("solve m.zarr --json").out)
+    assert (found["solver"], found["value"]) == ("emd", pytest.approx(ot.emd2(*UNIFORM, M)))
+    found, doubled = json.loads(cli("solve m.zarr --capacity 2 --json").out), np.tile(M, 2)
+    least = doubled[linear_sum_assignment(doubled)].sum()
+    assert (found["solver"], found["value"]) == ("assign", pytest.approx(least))
+
+
+def test_a_plan_within_a_budget_says_first_that_it_is_no_transport(cli):
+    line = "solve m.zarr --reg 0.1 --tol 1e-9 --budget 0.3"
+    for out in (cli(f"{line} --out r.zarr").out, cli("info r.zarr").out):
+        assert "not a transport between the given weights" in out.splitlines()[0]
+    assert "give no budget" in cli(f"{line} --json").err
+    out, err = cli("solve m.zarr --reg 0.1 --budget 1 --tol 0.01")
+    assert ("not a transport" in out, err) == (False, "")
+
+
+def test_messages_say_which_option_an_argument_is(cli):
+    err = cli("solve m.zarr --reg 0.1 --method classic --max-iter 1", 3).err
+    assert err.count("Warning:") == 1
+    assert err.endswith("(Here max_iter is --max-iter; tol is --tol; reg is --reg.)\n")
     zarr.create_array("holes.zarr", shape=(2, 2), dtype="f8")
-    assert "say so with --missing-chunks fill" in cli("solve holes.zarr --reg 1", 2).err
-    np.save("a", np.r_[0, np.ones(11)])
-    err = cli(f"solve {POINTS} --scale max --source-weights a.npy --normalize {EXACT}").err
-    assert err.count("zero weight count toward --scale") == 1
+    assert "--missing-chunks fill" in cli("solve holes.zarr --reg 1", 2).err
+    assert cli("solve tol.zarr --reg 1", 2).err.endswith("tol.zarr does not exist\n")
 
 
 @pytest.mark.parametrize(
@@ -164,7 +172,9 @@ def test_dry_run(cli):
     before = files()
     line = f"solve {POINTS} --scale max --reg 1 --out r.zarr --checkpoint c.zarr --dry-run"
     assert "to be read" in cli(line).out
-    assert json.loads(cli(f"{line} --json").out)["bytes_to_read"] == 3 * M.nbytes
+    assert json.loads(cli(f"{line} --budget 0.5 --json").out)["bytes_to_read"] == 3 * M.nbytes
+    for more, limit in (("", False), ("--method screenkhorn", False), ("--ns-budget 2", True)):
+        assert json.loads(cli(f"{line} {more} --json").out)["passes_are_a_limit"] is limit
     assert files() == before
 
 
@@ -243,6 +253,11 @@ def test_destinations_across_the_date_line_and_without_mass(cli):
     cli(f"solve {POINTS} --source-weights a.npy --metric haversine {EXACT} --out r.zarr")
     cli("export r.zarr --barycentric --out o.npy")
     np.testing.assert_allclose(abs(np.load("o.npy")), [[0, 180], [np.nan, np.nan]], atol=1e-6)
+    cli("export r.zarr --barycentric --values y.npy --out own.npy")
+    np.testing.assert_array_equal(np.load("own.npy"), np.load("o.npy"))
+    Path("v.csv").write_text("lon,n,lat\n179,1,0\n-179,3,0\n")
+    cli("export r.zarr --barycentric --values v.csv --out named.npy")
+    np.testing.assert_allclose(abs(np.load("named.npy")[0]), [180, 2, 0], atol=1e-6)
 
 
 SOLVE = "solve m.zarr --reg 1 --out new/r.zarr --checkpoint new/c.zarr"
@@ -251,7 +266,11 @@ COST = f"cost {POINTS} --scale max --out new/c.zarr"
 EXPORT = "export r.zarr --out new/o.csv"
 REFUSALS = {
     "solve --reg 1": "give a COST",
-    "solve m.zarr": "--reg",
+    "solve m.zarr --method classic": "--reg",
+    "solve m.zarr --budget 0.5": "'--reg', which screenkhorn needs",
+    "solve m.zarr --capacity 2 --reg 1": "this line asks for assign",
+    f"{SOLVE} --normalise": "No such option",
+    f"{EXPORT} --map": "No such option",
     "solve typo.zarr --reg 1": "typo.zarr does not exist",
     "solve x.csv --reg 1": "--source and --target",
     "solve --source x.npy --reg 1": "both --source and --target",
@@ -264,9 +283,9 @@ REFUSALS = {
     f"{SOLVE} --checkpoint new/r.zarr/c": "outside --out",
     f"{SOLVE} --budget 5": "--ns-budget",
     f"{SOLVE} --budget 0.5 --nt-budget 2": "cannot go with",
-    f"{SOLVE} --ns-budget half": "neither a count",
+    f"{SOLVE} --ns-budget half": "Invalid value for '--ns-budget'",
     f"{SOLVE} --method sinkhorn --budget 0.5": "--budget is for",
-    f"{SOLVE} --unbalanced 1": "--unbalanced needs",
+    f"{SOLVE} --budget 0.5 --unbalanced 1": "--unbalanced is for",
     f"{SOLVE} --metric cosine": "--metric is for points",
     f"{SOLVE} --scale max": "--scale is for points",
     f"{SOLVE} --component cost": "single array",
@@ -279,12 +298,12 @@ REFUSALS = {
     f"{SOLVE} --target-weights a.npy": "12 weights, but there are 9 targets",
     f"{SOLVE} --source-weights x.csv": "'place' is not a finite number",
     f"{SOLVE} --source-weight-column n": "needs --source-weights",
-    f"{SOLVE_POINTS} --reg 0": "--reg must be",
-    f"{SOLVE_POINTS} --tol -1": "--tol must be",
-    f"{SOLVE_POINTS} --max-iter 0": "--max-iter must be",
-    f"{SOLVE_POINTS} --ns-budget 13": "--ns-budget must be a count from 1 to 12",
-    f"{SOLVE_POINTS} --metric nearest": "--metric must be one of",
-    f"{SOLVE_POINTS} --scale most": "--scale must be",
+    f"{SOLVE_POINTS} --reg 0": "'--reg': it must be above 0",
+    f"{SOLVE_POINTS} --tol -1": "'--tol': it must be above 0",
+    f"{SOLVE_POINTS} --max-iter 0": "Invalid value for '--max-iter'",
+    f"{SOLVE_POINTS} --ns-budget 13": "ns_budget is --ns-budget",
+    f"{SOLVE_POINTS} --metric nearest": "metric is --metric",
+    f"{SOLVE_POINTS} --scale most": "scale is --scale",
     f"{SOLVE_POINTS} --checkpoint m.zarr": "m.zarr",
     f"{SOLVE_POINTS} --kernel": "--kernel is for",
     f"{SOLVE_POINTS} --missing-chunks fill": "--missing-chunks is for zarr",
@@ -294,7 +313,7 @@ REFUSALS = {
     f"{SOLVE_POINTS} --target m.npy": "same number of columns",
     f"{COST} --kernel": "go together",
     f"{COST} --reg 1": "go together",
-    f"{COST} --kernel --reg -1": "--reg must be",
+    f"{COST} --kernel --reg -1": "'--reg': it must be above 0",
     f"{COST} --out m.zarr": "--overwrite",
     f"{COST} --out r.zarr --overwrite": "not a zarr array",
     f"{COST} --out c.npy": "zarr store",
@@ -304,18 +323,18 @@ REFUSALS = {
     EXPORT: "either --top-k or --barycentric",
     f"{EXPORT} --top-k 1 --barycentric": "either --top-k or --barycentric",
     f"{EXPORT} --top-k 1 --out o.xlsx": "must end in",
-    f"{EXPORT} --top-k 10": "--top-k is 10, but there are only 9",
-    f"{SOLVE} --method sinkhorn --unbalanced 0": "--unbalanced must be",
-    f"{SOLVE} --source-weights a.npy": "the sources' weights sum to",
+    f"{EXPORT} --top-k 10": "k is 10, but there are only 9",
+    f"{SOLVE} --unbalanced 1,0": "'--unbalanced': it must be above 0",
+    f"{SOLVE} --source-weights a.npy": "b is the targets' weights and a the sources'",
     f"{SOLVE} --source-id name": "--source-id needs a table",
     f"{SOLVE_POINTS} --source x.csv --source-id name": "needs --source-columns",
-    f"{EXPORT} --top-k 1 --source-id name": "give the table with --source",
+    f"{EXPORT} --top-k 1 --source-id name": "at the solve, with --source",
     f"{EXPORT} --top-k 1 --source x.csv": "needs --source-id",
-    f"{EXPORT} --top-k 1 --source y.csv --source-id name": "9 ids, but there are 12 sources",
+    f"{EXPORT} --top-k 1 --source y.csv --source-id name": "9 ids for 12 sources",
     f"{EXPORT} --top-k 1 --source-id name --out o.npy": "only floats",
     f"{EXPORT} --barycentric --with-cost": "--with-cost is for --top-k",
     f"{EXPORT} --barycentric --target-id name": "--target-id is for --top-k",
-    f"{EXPORT} --top-k 1 --values y.npy": "--values is for",
+    f"{EXPORT} --top-k 1 --values y.npy": "--values needs --barycentric",
     f"{EXPORT} --top-k 1 --kernel": "needs --cost",
     f"{EXPORT} --top-k 1 --missing-chunks fill": "--missing-chunks is for zarr",
     f"{EXPORT} --barycentric": "give --values",
@@ -333,8 +352,7 @@ def test_a_refusal_is_one_message_before_any_pass_and_changes_nothing(cli, reque
     for line, message in REFUSALS.items():
         out, err = cli(line, 2)
         assert (out, err.count("Error: ")) == ("", 1), line
-        assert message in err.splitlines()[-1], line
-        assert not re.search(r"\w=|max_iter|_budget", err.splitlines()[-1]), line
+        assert message in err.partition("Error: ")[2], line
         assert files() == before, line
 
 

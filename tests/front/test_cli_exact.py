@@ -20,7 +20,7 @@ def _files(tmp_path, monkeypatch):
 
 def test_emd_within_capacities_gives_names_and_costs(cli):
     line = f"solve {POINTS} {WEIGHTS} --method emd --source-id name --target-id name"
-    assert "--at-most target" in cli(line, 2).err
+    assert "at_most is --at-most" in cli(line, 2).err
     assert "sum to 5, less than the 7" in cli(f"{line} --at-most source", 2).err
     assert "a pass" in cli(f"{line} --at-most target --dry-run").out
     found = json.loads(cli(f"{line} --at-most target --out r.zarr --json").out)
@@ -63,7 +63,6 @@ def test_sinkhorn_takes_capacities_and_has_no_list_of_pairs(cli):
         "value_linear"
     ] == pytest.approx(16, rel=1e-3)
     assert "use --top-k" in cli("export r.zarr --pairs --out p.csv", 2).err
-    assert "limits nothing" in cli(f"{line} --target-weight-column room").err
 
 
 def test_an_infeasible_problem_exports_nothing(cli):
@@ -76,12 +75,12 @@ def test_an_infeasible_problem_exports_nothing(cli):
     ("options", "message"),
     [
         ("--method sinkhorn", "Missing option '--reg'"),
-        ("--method emd --reg 1", "--reg cannot go with"),
-        ("--method emd --unbalanced 1", "--unbalanced needs"),
+        ("--method emd --reg 1", "--reg is for"),
+        ("--method emd --unbalanced 1", "--unbalanced is for"),
         ("--method emd --capacity 2", "--capacity is for"),
-        ("--reg 1 --at-most target", "--at-most needs"),
+        ("--reg 1 --budget 0.5 --at-most target", "--at-most is for"),
         (f"--method emd {WEIGHTS} --at-most target --normalize", "--normalize would"),
-        (f"--method assign {WEIGHTS}", "--source-weight-column cannot"),
+        (f"--method assign {WEIGHTS}", "--source-weight-column is for"),
         ("--method assign --at-most target", "sum to 2, less than the 3"),
     ],
 )

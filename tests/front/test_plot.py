@@ -78,6 +78,13 @@ def test_marginals_mark_the_screened_points():
             assert_allclose(drawn[label], np.sort(found[points] / weights[points]))
 
 
+def test_screenkhorn_with_no_budget_brings_the_screened_points_to_the_target():
+    for ax in plot.marginals(ds.screenkhorn(a, b, M, 0.05, tol=1e-9)):
+        assert [line.get_label() for line in ax.lines] == ["optimised", "screened", "target"]
+        for line in ax.lines:
+            assert_allclose(line.get_ydata(), 1, atol=1e-5)
+
+
 def test_exact_marginals_are_thinned_and_lie_on_the_target(monkeypatch):
     monkeypatch.setattr(plot, "MOST_MARKERS", 12)
     for ax in plot.marginals(ds.sinkhorn(a, b, M, 0.05, tol=1e-9), plt.subplots(2)[1]):
