@@ -1,12 +1,13 @@
 PYTHON ?= python3
+EXTRAS = $(addprefix --extra ,tables plot sklearn s3 jobqueue)
 
-.PHONY: demo test lint test-lowest benchmark clean
+.PHONY: demo test lint test-lowest test-newest benchmark clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/installed
-	$(MAKE) -j 2 lint test-lowest
+	$(MAKE) -j 2 lint test-lowest test-newest
 	.venv/bin/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed
@@ -21,11 +22,20 @@ test-lowest: .venv-lowest/installed
 	NUMBA_CACHE_DIR=.venv-lowest/numba .venv-lowest/bin/pytest -q -p no:cacheprovider \
 	    -W ignore::DeprecationWarning $(QUICK)
 
+# The same subset on the newest libraries, some of which need a newer Python than the main tests use.
+NEWEST = $(shell .venv/bin/python .ci/newest_python.py)
+test-newest: .venv/installed
+	@newest="$(NEWEST)"; if [ -z "$$newest" ]; then \
+	    echo "No Python newer than .venv's is installed, so the newest libraries may be untested."; \
+	else $(MAKE) .venv-newest/installed NEWEST="$$newest" && \
+	    NUMBA_CACHE_DIR=.venv-newest/numba .venv-newest/bin/pytest -q -p no:cacheprovider $(QUICK); \
+	fi
+
 benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-lowest .venv-demo .venv-benchmark
+	rm -rf .venv .venv-lowest .venv-newest .venv-demo .venv-benchmark
 
 # pip takes minutes over the test extra: it tries dozens of boto3 releases, and compiles on one core.
 # torch comes through pip, which takes a CPU build where it has been set up with one.
@@ -40,9 +50,15 @@ clean:
 .venv-lowest/installed: pyproject.toml | .venv/installed
 	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-lowest
 	.venv/bin/uv pip compile --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
-	    $(addprefix --extra ,tables plot sklearn s3 jobqueue) pyproject.toml -o .venv-lowest/pins.txt
+	    $(EXTRAS) pyproject.toml -o .venv-lowest/pins.txt
 	.venv/bin/uv pip install --quiet --python .venv-lowest/bin/python -r .venv-lowest/pins.txt \
 	    pytest hypothesis
+	touch $@
+
+.venv-newest/installed: pyproject.toml | .venv/installed
+	.venv/bin/uv venv --quiet --clear --python "$(NEWEST)" .venv-newest
+	.venv/bin/uv pip install --quiet --python .venv-newest/bin/python -r pyproject.toml \
+	    $(EXTRAS) pytest hypothesis
 	touch $@
 
 .venv-demo/installed: WANTED = -e ".[sklearn]"
