@@ -1,4 +1,4 @@
-"""One use of each library that the package needs. CI also runs this on their oldest versions."""
+"""One use of each library that the package needs. CI also runs this on their oldest and newest."""
 
 import importlib
 import pkgutil
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
@@ -54,6 +55,32 @@ def test_stores(tmp_path, form):
         cost = da.from_array(M, 15)
     solution = ds.sinkhorn(None, None, cost, REG, tol=1e-8, progress=True)
     assert reference.l1(reference.plan_of(solution, M), PLAN) < 1e-6
+
+
+@pytest.mark.parametrize("pipeline", ["BatchedCodecPipeline", "FusedCodecPipeline"])
+@pytest.mark.parametrize("shards", [None, (10, 10)])
+def test_a_lost_chunk_under_each_of_zarrs_pipelines(tmp_path, pipeline, shards):
+    if not hasattr(zarr.core.codec_pipeline, pipeline):
+        pytest.skip(f"zarr {zarr.__version__} has no {pipeline}")
+    holed = M.copy()
+    holed[5:10, :5] = 0
+    whole = store(tmp_path / "whole", M, (5, 5), shards=shards)
+    lost = store(tmp_path / "lost", holed, (5, 5), shards=shards, config={})
+    with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
+        for opener in str, lambda path: dask.optimize(da.from_zarr(path) + 0)[0]:
+            solution = ds.sinkhorn(None, None, opener(whole), REG, tol=1e-8)
+            assert reference.l1(reference.plan_of(solution, M), PLAN) < 1e-6
+            with pytest.raises(ValueError, match="is missing"):
+                ds.sinkhorn(None, None, opener(lost), REG)
+
+
+def test_labels_and_packing_in_a_store_that_xarray_wrote(tmp_path):
+    cost = xr.DataArray(1.0 - np.eye(2), {"s": [7, 5], "t": [1, 2]}, name="cost")
+    packed = {"cost": {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}}
+    cost.to_zarr(tmp_path, encoding=packed, consolidated=False)
+    a, b = pd.Series({5: 1.0, 7: 3.0}), pd.Series({1: 3.0, 2: 1.0})
+    assert ds.emd(a, b, tmp_path).value == 0
+    assert ds.emd([1, 3], [3, 1], da.from_zarr(tmp_path / "cost").T).value == 2
 
 
 def test_a_cluster_with_a_work_store(tmp_path):

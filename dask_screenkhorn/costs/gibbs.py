@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..io.labels import labels_of
+from ..io.labels import UNLABELLED
 from ..io.location import Options
 from .cost import Adjustment, Cost
 from .opening import open_matrix
@@ -33,7 +33,7 @@ class Kernel:
         if details.get("holds") == "cost":
             raise ValueError("this store holds a cost, not a kernel; pass it without Kernel")
         self.shape, self.dtype = self._matrix.shape, self._matrix.dtype
-        self._labels = labels_of(K, 0), labels_of(K, 1)
+        self._labels = getattr(self._matrix, "_labels", UNLABELLED)
         self.reg: float | None = details.get("reg")
 
     def _cost(self, reg: float) -> Cost:

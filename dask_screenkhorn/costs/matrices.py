@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from dask._task_spec import convert_legacy_graph
-from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+from dask.core import istask
+from dask.task_spec import Alias, List, Task, TaskRef
 
 from ..arrays import Array, Pick
-from ..io.arrays import zarr_inputs
+from ..io.graphs import zarr_inputs
 from ..io.revisions import store_revision
 from ..kernels.tiles import dense, subtile
 from .cost import Hold, Source, working_dtype
@@ -73,13 +73,16 @@ class Chunked(Source):
     @cached_property
     def dear(self) -> bool:  # type: ignore[override]
         """Unless its blocks are in memory already."""
-        nodes = convert_legacy_graph(self._graph).values()
-        return not all(isinstance(node, DataNode | Alias) for node in nodes)
+        return any(istask(node) and not isinstance(node, Alias) for node in self._graph.values())
 
     def revision(self) -> Hashable:
         """A graph is taken to give the same each time, as Dask assumes, but for its stores."""
-        stores = [store_revision(array) for array in zarr_inputs(self.array)]
+        stores = [store_revision(array) for array in self._stores]
         return (self.array.name, *stores) if self.dear and all(stores) else None
+
+    @cached_property
+    def _stores(self) -> list[Any]:
+        return zarr_inputs(self.array)
 
     @cached_property
     def _graph(self) -> dict[Any, Any]:

@@ -1,21 +1,24 @@
 """Opening a cost matrix in any of the forms that users keep one."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..io.arrays import as_array, checked_graph, comes_from, is_a, is_path, is_sparse, xarray_data
+from ..io.arrays import as_array, xarray_data
 from ..io.formats import read_stamp
+from ..io.graphs import checked_graph
 from ..io.hdf5 import Hdf5Array
+from ..io.kinds import comes_from, is_a, is_path, is_sparse
+from ..io.labels import labels_of, stored_labels, with_index
 from ..io.limits import MOST_CHUNKS, POINT_BYTES, check_memory, sides
 from ..io.location import Location, Options, is_url
 from ..io.npy import NpyMatrix
-from ..io.opening import SPARSE_ADVICE, find_array, open_node, reopen
-from ..io.packing import read_packing, zarr_attributes
+from ..io.opening import SPARSE_ADVICE, StoredArray
+from ..io.packing import Packing, read_packing, zarr_attributes
 from .cost import TILE, Adjustment, Cost, Source
+from .labelled import with_labels
 from .matrices import Chunked, InMemory, Stored
 
 
@@ -57,50 +60,40 @@ def open_matrix(
     if options and not is_url(M):
         raise ValueError("storage_options apply only to a URL, such as s3://bucket/cost.zarr")
     allow_missing = missing_chunks == "fill"
-    if is_path(M):
-        location = Location.of(M, options)
-        if not repr(location).lower().endswith(".npy"):
-            return _from_zarr(open_node(location), location, component, allow_missing)
-    elif is_a(M, "zarr", "Array", "Group"):
-        return _from_zarr(*reopen(M), component, allow_missing)
+    is_npy = is_path(M) and repr(Location.of(M)).lower().endswith(".npy")
+    if is_a(M, "zarr", "Array", "Group") or (is_path(M) and not is_npy):
+        stored = StoredArray.open(M, component, options, allow_missing)
+        cost = with_labels(_from_zarr(stored), stored_labels(stored))
+        return cost, read_stamp(stored.array.attrs, stored.root)
     if component is not None:
         raise ValueError("component applies only to a zarr group")
-    if is_path(M):
-        return _from_npy(location), {}
-    return _from_object(M, allow_missing), {}
+    if is_npy:
+        return _from_npy(Location.of(M, options)), {}
+    M = with_index(M)
+    return with_labels(_from_object(M, allow_missing), (labels_of(M, 0), labels_of(M, 1))), {}
 
 
-def _from_zarr(
-    node: Any, location: Location, component: str | None, allow_missing: bool
-) -> tuple[Cost, dict[str, Any]]:
+def _from_zarr(stored: StoredArray) -> Cost:
     from ..io.checked import CheckedArray, ZeroIsMissing
 
-    array = find_array(node, location, component)
+    array, reader, attributes = stored.array, CheckedArray, zarr_attributes(stored.array)
     _check_shape(array.shape)
-    place, attributes = location / array.path, zarr_attributes(array)
-    reader = CheckedArray
-    if (
-        array.metadata.zarr_format == 2
-        and "_ARRAY_DIMENSIONS" in attributes
-        and array.fill_value == 0
-    ):
+    by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes
+    if by_xarray and array.fill_value == 0:
         reader, attributes = ZeroIsMissing, dict(array.attrs)
-    matrix = reader(array, place, allow_missing)
+    matrix = reader(array, stored.location, stored.allow_missing)
     small = math.prod(matrix.stored_chunks) <= TILE
     source = Stored(matrix, matrix.stored_chunks if small else matrix.chunks)
-    cost = _unpacked(source, attributes, array.dtype, place)
-    if not location.url.startswith("unnamed://"):
-        recipe = {"path": repr(location), "component": array.path or None}
-        cost = replace(
-            cost, recipe={**recipe, "missing_chunks": "fill" if allow_missing else "error"}
-        )
-    return cost, read_stamp(array.attrs, location)
+    cost = _unpacked(source, read_packing(attributes, array.dtype, stored.location))
+    if stored.root.url.startswith("unnamed://"):
+        return cost
+    recipe = {"path": repr(stored.root), "component": array.path or None}
+    missing_chunks = "fill" if stored.allow_missing else "error"
+    return replace(cost, recipe={**recipe, "missing_chunks": missing_chunks})
 
 
 def _from_npy(location: Location) -> Cost:
-    if not location.exists():
-        raise FileNotFoundError(f"{location} does not exist")
-    matrix = NpyMatrix(location)
+    matrix = NpyMatrix(location.existing())
     _check_shape(matrix.shape)
     _check_points(location, matrix.shape)
     # Any box can be read, but one that runs along the file reads faster.
@@ -110,11 +103,11 @@ def _from_npy(location: Location) -> Cost:
 
 
 def _from_object(M: Any, allow_missing: bool) -> Cost:
-    attributes: Mapping[str, Any] = {}
+    packing = None
     if comes_from(M, "xarray"):
         if not hasattr(M, "variable"):
             raise ValueError(f"M is an xarray Dataset; pass one of {list(M.data_vars)}")
-        attributes, M = M.attrs, xarray_data(M)
+        M, packing = xarray_data(M, "M")
     if is_sparse(M):
         raise ValueError(f"M is sparse, and {SPARSE_ADVICE}")
     if comes_from(M, "anndata"):
@@ -125,11 +118,11 @@ def _from_object(M: Any, allow_missing: bool) -> Cost:
         _check_shape(M.shape or ())
         _check_points("M", M.shape)
         stored = Stored(Hdf5Array(M, allow_missing), M.chunks or (1, M.shape[1]))
-        return _unpacked(stored, M.attrs, M.dtype, "M")
+        return _unpacked(stored, read_packing(M.attrs, M.dtype, "M"))
     if not is_a(M, "dask.array", "Array"):
         values = as_array(M, "M")
         _check_shape(values.shape)
-        return _unpacked(InMemory(values), attributes, values.dtype, "M")
+        return _unpacked(InMemory(values), packing)
     if np.isnan(M.shape).any():
         raise ValueError("M has unknown chunk sizes; call M.compute_chunk_sizes() first")
     _check_shape(M.shape)
@@ -138,8 +131,7 @@ def _from_object(M: Any, allow_missing: bool) -> Cost:
             f"M has {M.npartitions:,} chunks, and the limit is {MOST_CHUNKS:,}. Make it with "
             "larger chunks, of about a million entries"
         )
-    source = Chunked(checked_graph(M, allow_missing, unpack=not attributes))
-    return _unpacked(source, attributes, M.dtype, "M")
+    return _unpacked(Chunked(checked_graph(M, "M", allow_missing, packing)), packing)
 
 
 def _check_points(name: object, shape: tuple[int, ...]) -> None:
@@ -152,7 +144,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"M must be a matrix with rows and columns, but has shape {tuple(shape)}")
 
 
-def _unpacked(source: Source, attributes: Mapping[str, Any], stored: Any, name: object) -> Cost:
-    if packing := read_packing(attributes, stored, name):
+def _unpacked(source: Source, packing: Packing | None) -> Cost:
+    if packing:
         return Cost(source).adjusted(Adjustment(packing.label, packing.unpack))
     return Cost(source)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..errors import OutputExistsError
-from .location import Location
+from .location import Location, sync_path
 
 
 def outrun(location: Location) -> OutputExistsError:
@@ -75,10 +75,13 @@ def _replace(location: Location, data: bytes, allowed: Callable[[], bool]) -> bo
             with open(draft, "xb") as file:
                 Location(folder).discard(set(filter(drafts.fullmatch, os.listdir(folder))) - {own})
                 file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
             if not allowed():
                 return False
             with suppress(FileNotFoundError):
                 os.replace(draft, location.url)
+                sync_path(folder)  # before the caller deletes what the old file referred to
                 return True
         except OSError as error:
             raise OSError(error.errno, error.strerror, location.url) from None

@@ -158,6 +158,7 @@ class MatrixDraft:
         location = self._location
         if not self._in_place:
             self._move_in()
+            location.sync(self._entries())
         # Listed first, these are of jobs that the swap defeats, and of none that follows it.
         stale = {name for name in location.names() if not self._naming.owns(name)}
         self._swapping = True

@@ -3,14 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from .arrays import finite_array, read_zarr
+from .arrays import finite_array
 from .headers import name_key
+from .labels import UNLABELLED, Labels, Pair, stored_labels
 from .location import Location
 from .npy import read_numpy
+from .opening import StoredArray
 from .tables import PARQUET, read_table
 
 TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
@@ -26,6 +29,14 @@ def format_of(path: str) -> str:
     return next((kind for kind, endings in formats.items() if name.endswith(endings)), "zarr")
 
 
+class Contents(NamedTuple):
+    """The numbers in a file, and what it calls their columns and rows."""
+
+    values: Array
+    columns: list[str]  # empty if the columns have no names
+    labels: Labels | None = None  # the coordinates of a store that xarray wrote
+
+
 @dataclass(frozen=True)
 class FileReader:
     """Reads an array by its file's extension. Anything that is no table or NumPy file is zarr."""
@@ -36,7 +47,7 @@ class FileReader:
 
     def read(self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]) -> Array:
         """`columns` are those of a table, or the arrays of an `.npz` file or of a zarr group."""
-        return self._read(path, columns, dimensions)[0]
+        return self.contents(path, columns, dimensions).values
 
     def points(self, source: Selection, target: Selection) -> tuple[Array, Array]:
         """Both sets of points. Columns with the same names in another order are paired by name."""
@@ -75,10 +86,10 @@ class FileReader:
 
     def ids(self, path: str, column: str) -> Array:
         """A column of a table, or an array of an `.npz` file or a zarr group, as text."""
-        location, kind = _existing(path), format_of(path)
+        location, kind = Location.of(path), format_of(path)
         if kind in ("text", "parquet"):
             return read_table(location, [column], self.decimal, self.encoding).ids(column)
-        values = self._arrays(location, kind, [column], (1,))[0]
+        values = self._arrays(location, kind, [column], (1,))[0][0]
         if values.ndim != 1:
             raise ValueError(f"{column!r} of {location} has shape {values.shape}; ids are a vector")
         ids = [v.decode(self.encoding) if isinstance(v, bytes) else str(v) for v in values]
@@ -89,12 +100,20 @@ class FileReader:
     def _read(
         self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
     ) -> tuple[Array, list[str]]:
-        """The values, and the names of their columns where each has one."""
-        location, kind = _existing(path), format_of(path)
+        values, names, _ = self.contents(path, columns, dimensions)
+        return values, names
+
+    def contents(
+        self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
+    ) -> Contents:
+        """As `read`, with the names of the columns and the labels of the rows."""
+        location, kind = Location.of(path), format_of(path)
         if kind in ("text", "parquet"):
             table = read_table(location, columns or (), self.decimal, self.encoding)
-            return table.numbers(columns or (), self.decimal)
-        arrays = self._arrays(location, kind, columns, dimensions)
+            if dimensions == (2,):  # for weights, a lost row shows in their count
+                table.check_no_gap()
+            return Contents(*table.numbers(columns or (), self.decimal))
+        arrays, (rows, cols) = self._arrays(location, kind, columns, dimensions)
         arrays = [np.atleast_1d(array) for array in arrays]
         if len(set(map(len, arrays))) > 1:
             shapes = ", ".join(
@@ -102,8 +121,11 @@ class FileReader:
             )
             raise ValueError(f"the named arrays of {location} differ in length: {shapes}")
         values = np.column_stack(arrays) if len(arrays) > 1 else arrays[0]
-        named = columns and all(array.ndim == 1 for array in arrays)
-        return finite_array(values, str(location)), list(columns or ()) if named else []
+        if columns and all(array.ndim == 1 for array in arrays):
+            names = list(columns)
+        else:
+            names = list(map(str, cols.index)) if cols and len(arrays) == 1 else []
+        return Contents(finite_array(values, str(location)), names, rows)
 
     def _arrays(
         self,
@@ -111,23 +133,19 @@ class FileReader:
         kind: str,
         names: Sequence[str] | None,
         dimensions: tuple[int, ...],
-    ) -> list[Array]:
+    ) -> tuple[list[Array], Pair]:
+        """The named arrays, and the labels of the first."""
         if kind == "numpy":
-            return read_numpy(location, names, dimensions)
+            return read_numpy(location, names, dimensions), UNLABELLED
         if os.path.isfile(location.url) and not location.url.lower().endswith(".zip"):
             endings = ", ".join(NUMPY + TEXT + PARQUET)
             raise ValueError(f"cannot tell what {location} is; use zarr, {endings}")
         parts: Sequence[str | None] = names or (None,)
-        return [
-            read_zarr(location.url, part, None, self.allow_missing, dimensions, _NAME_ARRAY)
+        stored = [
+            StoredArray.open(location.url, part, None, self.allow_missing, dimensions, _NAME_ARRAY)
             for part in parts
         ]
-
-
-def _existing(path: str) -> Location:
-    if not (location := Location.of(path)).exists():
-        raise FileNotFoundError(f"{location} does not exist")
-    return location
+        return [array.read() for array in stored], stored_labels(stored[0])
 
 
 def _describe(path: str, points: Array, names: list[str]) -> str:

@@ -73,6 +73,13 @@ def read_text(
             f"{location}, line {frame.index[0]} may be a header or a point; name the columns to "
             "use, or add a header"
         )
+    elif delimiter == "," and len(used) == 2 and not decimal:
+        lines = frame[used[0]] + "," + frame[used[1]]
+        if lines.str.fullmatch(r"-?\d+,\d+").all() and lines.str.contains(r",0\d").any():
+            raise ValueError(
+                f"{location} may hold two columns, or one with decimal commas; add a header, or "
+                "pass --decimal . or --decimal ,"
+            )
     return frame[used], [names[k] for k in used], delimiter
 
 

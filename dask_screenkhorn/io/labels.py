@@ -3,16 +3,20 @@
 pandas is imported only once labelled input has come, which cannot happen without it.
 """
 
+import re
 import sys
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta, timezone
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..arrays import Array
-from .arrays import is_a
+from .kinds import is_a, is_path
+from .opening import StoredArray
 
 SIDES = ("source", "target")
 
@@ -42,7 +46,7 @@ class Labels:
         import pandas as pd
 
         levels = [
-            pd.Index(level, kind, name=name, tupleize_cols=False)
+            pd.Index(level, _with_named_zone(kind), name=name, tupleize_cols=False)
             for level, name, kind in zip(self.levels, self.names, self.types, strict=True)
         ]
         if len(levels) > 1:
@@ -53,11 +57,15 @@ class Labels:
         """The same labels in NumPy vectors: of numbers, of times, or of what JSON can hold."""
         levels, types = [], []
         for level, kind in zip(self.levels, self.types, strict=True):
-            as_text = str(level.dtype).startswith("period") or getattr(level, "tz", None)
-            types.append(str(level.dtype) if as_text else kind)
-            values = np.asarray(level)
+            values, dtype = np.asarray(level), level.dtype
+            if str(dtype).startswith("period") or getattr(level, "tz", None):
+                kind = _with_named_zone(str(dtype))
+            elif not isinstance(dtype, np.dtype) and level.hasnans and values.dtype.kind in "fO":
+                values = np.asarray(level.astype(object))  # floats would round large integers
+                kind = str(dtype) if dtype.kind in "biuf" else kind
             if values.dtype.kind not in "biufmM":
                 values = np.array([_plain(value) for value in values], object)
+            types.append(kind)
             levels.append(values)
         return Labels(self.size, tuple(levels), self.names, tuple(types), self.table)
 
@@ -66,8 +74,36 @@ Pair: TypeAlias = tuple[Labels | None, Labels | None]
 UNLABELLED: Pair = (None, None)
 
 
+def with_index(value: Any) -> Any:
+    """A Dask frame as pandas, or a store that has coordinates as xarray. Other values stay."""
+    if is_a(value, "dask.dataframe", "Series", "DataFrame"):
+        value = value.compute()
+        if value.index.name is None and value.index.dtype.kind == "i" and len(value):
+            numbers = np.asarray(value.index)
+            if numbers[0] == 0 and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
+                return value.reset_index(drop=True)  # each partition numbers its rows from 0
+    elif is_path(value) or is_a(value, "zarr", "Array", "Group"):
+        with suppress(FileNotFoundError):  # which is reported when the values are read
+            stored = StoredArray.open(value, dimensions=(1, 2))
+            if (found := stored.coordinates()) is not None:
+                return sys.modules["xarray"].DataArray(
+                    stored.read(), found.coords, stored.dimensions
+                )
+    return value
+
+
+def stored_labels(stored: StoredArray) -> Pair:
+    """The labels of the rows and the columns of an array that xarray wrote."""
+    if (found := stored.coordinates()) is None:
+        return UNLABELLED
+    indexes = [found.indexes.get(name) for name in (*stored.dimensions, None)[:2]]
+    rows, cols = (None if index is None else Labels.of_index(index) for index in indexes)
+    return rows, cols
+
+
 def labels_of(value: Any, axis: int = 0) -> Labels | None:
-    """The labels along an axis of a Series, a DataFrame or an xarray array."""
+    """The labels along an axis of a Series, a DataFrame, an xarray array or its store."""
+    value = with_index(value)
     if is_a(value, "pandas", "Series", "DataFrame") and axis < value.ndim:
         return Labels.of_index(value.axes[axis])
     if is_a(value, "xarray", "DataArray") and axis < value.ndim:
@@ -87,6 +123,7 @@ def aligned(values: Any, labels: Labels | None, name: str, side: str) -> Any:
         return values
     if is_a(values, "anndata", "AnnData"):  # NumPy would take it apart cell by cell, without end
         raise ValueError(f"{name} is an AnnData; pass a column of its obs, or its to_df()")
+    values = with_index(values)
     if labels is None:
         return values
     if is_a(values, "xarray", "DataArray") and labels.names and labels.names[0] in values.dims:
@@ -164,7 +201,24 @@ def _like_xarray(values: Any, out: Array, index: Any, side: str) -> Any:
     return array.assign_coords({new: index.rename(new)})
 
 
+def _with_named_zone(kind: str | None) -> str | None:
+    """A pandas type as text that pandas reads back, which it does not for dateutil's time zones.
+
+    A zone with neither a name nor a fixed offset becomes UTC. The instants stay the same.
+    """
+    if not (kind and (found := re.fullmatch(r"(datetime64\[\w+), (.*\(.*\))\]", kind))):
+        return kind
+    zone = "UTC"
+    if name := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(\w.*)'\)", found[2]):
+        zone = name[1]
+    elif offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)", found[2]):
+        zone = str(timezone(timedelta(seconds=int(offset[1]))))
+    return f"{found[1]}, {zone}]"
+
+
 def _plain(value: Any) -> Any:
+    if value is getattr(sys.modules.get("pandas"), "NA", None):
+        return None
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
     if isinstance(value, float) and not np.isfinite(value):
         return None if np.isnan(value) else str(value)

@@ -46,6 +46,11 @@ class Location:
             raise ValueError(f"expected a path or a URL, not {path!r}")
         text = os.fspath(path)
         if is_url(text):
+            if cache := re.search(r"\b(simple|file|block)cache::(?=.*://)", text):
+                raise ValueError(
+                    f"leave {cache[0]} out of the URL: a cache would hide changes to the store, "
+                    "and a solve already keeps the tiles that are slow to read"
+                )
             return cls(text.rstrip("/"), dict(options or {}))
         return cls(_absolute(os.path.expanduser(text.removeprefix("file://"))))
 
@@ -92,6 +97,11 @@ class Location:
         fs, path = self.filesystem()
         with self.discreetly():
             return bool(fs.exists(path))
+
+    def existing(self) -> "Location":
+        if not self.exists():
+            raise FileNotFoundError(f"{self} does not exist")
+        return self
 
     def read(self) -> bytes | None:
         """The contents of the file here, if there is one."""
@@ -143,6 +153,16 @@ class Location:
         with self.discreetly():
             request_each(move, names)
 
+    def sync(self, names: Iterable[str]) -> None:
+        """Wait until these local entries, all inside them and this folder are on the disk."""
+        for name in names if self.is_local else ():
+            for folder, _, files in os.walk((self / name).url, topdown=False):
+                for path in (*(os.path.join(folder, file) for file in files), folder):
+                    sync_path(path)
+            sync_path((self / name).url)
+        if self.is_local:
+            sync_path(self.url)
+
     def missing_folders(self) -> list[str]:
         """The local folders that writing here would create, innermost first."""
         path, missing = self.followed().url, []
@@ -189,6 +209,18 @@ class Location:
             raise
 
 
+def sync_path(path: str) -> None:
+    """Wait until a local file's contents, or a folder's list of entries, are on the disk."""
+    folder = os.path.isdir(path)
+    # Windows and some network file systems cannot sync a folder.
+    with suppress(*[OSError] * folder):
+        descriptor = os.open(path, os.O_RDONLY if folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def remove_empty(folders: Iterable[str]) -> None:
     """Take back the `missing_folders` that a write made, unless another job is using them."""
     with suppress(OSError):
@@ -206,7 +238,7 @@ def _absolute(path: str) -> str:
 
 
 def _hide_colons(url: str) -> str:
-    """Leave only the `::` that chain file systems, as in `simplecache::s3://` or `zip://::a`."""
+    """Leave only the `::` that chain file systems, as in `zip://m::s3://bucket/m.zip`."""
     import fsspec
 
     head, _, path = url.rpartition("://")

@@ -40,7 +40,7 @@ def read_numpy(
     location: Location, names: Sequence[str] | None, dimensions: tuple[int, ...]
 ) -> list[Array]:
     """The named arrays, or the only one with a fitting number of dimensions."""
-    fs, path = location.filesystem()
+    fs, path = location.existing().filesystem()
     with location.discreetly(), fs.open(path) as file:
         with _blaming(location):
             members = _members(file)

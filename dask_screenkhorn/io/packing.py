@@ -30,6 +30,15 @@ class Packing:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32 if self.stored.str[1:] == "f4" else np.float64)
 
+    def check_repeatable(self, name: str) -> None:
+        """Refuse to scale values that may have been decoded. Masking them again does no harm."""
+        if (self.scale, self.offset) != (1, 0):
+            raise ValueError(
+                f"{name} has a scale_factor or add_offset among its attributes, which xarray keeps "
+                "through arithmetic, so it may or may not be decoded. If it is, pass "
+                f"{name}.drop_attrs(); if not, let xarray decode it, as with xarray.decode_cf"
+            )
+
     def unpack(self, values: Array, *_: Any) -> Array:
         """Values as they are meant. A missing one becomes NaN."""
         import xarray as xr
@@ -68,6 +77,12 @@ def read_packing(attributes: Mapping[str, Any], stored: Any, name: object) -> Pa
     if (scale, offset, codes) == (1, 0, []) or np.dtype(stored).kind not in "biuf":
         return None
     return Packing(scale, offset, codes, np.dtype(stored))
+
+
+def unpacked(values: Array, attributes: Mapping[str, Any], name: object) -> Array:
+    """The values of a stored array that has these attributes, decoded."""
+    packing = read_packing(attributes, values.dtype, name)
+    return packing.unpack(values) if packing else values
 
 
 def zarr_attributes(array: "zarr.Array[Any]") -> dict[str, Any]:

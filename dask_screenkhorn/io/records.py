@@ -13,7 +13,7 @@ from ..errors import OutputExistsError
 from .atomic import outrun, swap
 from .formats import HEADER, group_header, read_stamp, stamp, write_array, write_header
 from .location import Location, remove_empty
-from .opening import find_array, open_node, read_whole
+from .opening import open_node
 
 Record: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
@@ -46,6 +46,7 @@ class RecordWriter:
             write_header(location / name, group_header({}))
             for key, values in arrays.items():
                 write_array(location / name / key, values)
+            location.sync([name])
             # Listed first, these are of jobs that the swap defeats, and of none that follows it.
             stale = set(filter(_LEFTOVER.fullmatch, location.names())) - {name}
             sent = not location.is_local  # a request can land after we have stopped waiting
@@ -113,8 +114,10 @@ def read_record(location: Location, kind: str) -> Record:
 
 
 def _read(location: Location, data: str, key: str) -> Array:
-    array = find_array(open_node(location, f"{data}/{key}"), location, None)
-    return read_whole(array, location, ours=True)
+    from .checked import CheckedArray
+
+    array: Any = open_node(location, f"{data}/{key}")
+    return CheckedArray(array, location / data / key, allow_missing=False, ours=True).read_all()
 
 
 def _data_name() -> str:

@@ -16,6 +16,7 @@ from .numerals import OTHER, TO_ASCII, is_value, shown_mark, spelling, to_floats
 
 PARQUET = (".parquet", ".pq")
 _TOTALS = {"total", "totals", "grand total", "sum"}
+_ROUNDED = 0.02  # the share by which a total may differ from the sum of rounded numbers
 _TEXT_COPIES = (
     6  # of a file's size: as text, in pandas' buffer at four bytes a letter, and as cells
 )
@@ -58,6 +59,27 @@ class Table(NamedTuple):
         if (empty := cells.isna() | cells.isin([""])).any():
             raise ValueError(f"{self._place(k, empty.idxmax())}: the id is empty")
         return cells.astype(str).to_numpy(str)
+
+    def check_no_totals(self) -> None:
+        """Refuse a last row that is called a total, if a number in it sums its column."""
+        last = [str(cell).casefold().rstrip(":") for cell in self.cells.iloc[-1]]
+        if not (named := [k for k, cell in enumerate(last) if cell in _TOTALS]):
+            return
+        subtotals = self.cells.astype(str).apply(lambda cells: cells.str.contains("(?i)total|sum"))
+        for k in range(len(self.names)):
+            text = self.cells.iloc[:, k].astype(str).fillna("").str.translate(TO_ASCII)
+            for values in (to_floats(text, mark) for mark in ".,"):
+                sums = values.iloc[:-1].sum(), values[~subtotals.any(axis=1)].sum()
+                if values.iloc[-1] and np.isclose(sums, values.iloc[-1], _ROUNDED, 0).any():
+                    place = self._place(named[0], self.cells.index[-1])
+                    raise ValueError(f"{place} looks like a row of totals; remove it")
+
+    def check_no_gap(self) -> None:
+        """In a table of one column, an empty line between two values may be a missing one."""
+        lines = self.cells.index
+        if len(self.names) == 1 and (gaps := np.flatnonzero(np.diff(lines) > 1)).size:
+            place = self._place(0, lines[gaps[0]] + 1)
+            raise ValueError(f"{place} is empty, so a value may be missing; fill it or remove it")
 
     def _decimal_mark(self, texts: dict[int, Any], decimal: str | None) -> str:
         """What the chosen columns show, else what the others do, else `decimal`."""
@@ -124,7 +146,7 @@ def read_table(
 ) -> Table:
     """A file's rows of data. The `wanted` names help to find its header."""
     require_tables(parquet := repr(location).lower().endswith(PARQUET))
-    fs, path = location.filesystem()
+    fs, path = location.existing().filesystem()
     with location.discreetly():
         size = fs.size(path) or 0
         check_memory(size * (1 if parquet else _TEXT_COPIES), f"{location}, of {size:,} bytes,")
@@ -142,10 +164,7 @@ def read_table(
         table = Table(location, *read_text(text, wanted, decimal, location))
     if table.cells.empty:
         raise ValueError(f"{location} has no rows of data")
-    for k, cell in enumerate(table.cells.iloc[-1]):
-        if str(cell).casefold().rstrip(":") in _TOTALS:
-            place = table._place(k, table.cells.index[-1])
-            raise ValueError(f"{place} looks like a row of totals; remove it")
+    table.check_no_totals()
     return table
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
-from ..costs.labelled import with_labels
 from ..costs.opening import open_cost
 from ..io.arrays import is_a
 from ..io.location import Options, is_url
@@ -17,7 +16,7 @@ def open_input(M: Any, storage_options: Options = None) -> Cost | PointCloud | K
         return M
     if is_a(M, "anndata", "AnnData"):
         raise ValueError("M is an AnnData, which holds points; pass PointCloud(source, target)")
-    return with_labels(open_cost(M, storage_options=storage_options if is_url(M) else None), M)
+    return open_cost(M, storage_options=storage_options if is_url(M) else None)
 
 
 def as_cost(M: Any, reg: float, progress: bool | None = None) -> tuple[Cost, float]:

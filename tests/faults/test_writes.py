@@ -191,6 +191,30 @@ def test_a_kill_at_any_file_leaves_the_old_matrix_or_the_new(tmp_path, old):
     assert ds.sinkhorn(None, None, path, 1.0).value_linear == pytest.approx(2)
 
 
+@both_kinds
+def test_the_new_is_on_the_disk_before_the_old_is_deleted(tmp_path, kind, monkeypatch):
+    (write, _), location, synced = RIVALS[kind], Location.of(tmp_path), set()
+    write(location, 1, False)
+    old, head = set(tmp_path.rglob("*")), tmp_path / "zarr.json"
+    first, fsync, at_swap, at_delete = head.read_bytes(), os.fsync, set(), []
+
+    def sync(descriptor):
+        synced.add((os.fstat(descriptor).st_ino, head.read_bytes() != first))
+        fsync(descriptor)
+
+    def watch():
+        if head.read_bytes() == first:
+            at_swap.update(inode for inode, _ in synced)
+        else:
+            at_delete.append((tmp_path.stat().st_ino, True) in synced)
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with before_each_change(watch):
+        write(location, 2, True)
+    assert {path.stat().st_ino for path in {*tmp_path.rglob("*")} - old | {head}} <= at_swap
+    assert set(at_delete) == {True}
+
+
 def test_a_failure_at_any_file_leaves_the_old_matrix(tmp_path):
     cloud(1).to_zarr(tmp_path, chunks=2)
     before, (write, _) = files(tmp_path), RIVALS["matrix"]

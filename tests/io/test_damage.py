@@ -3,17 +3,27 @@
 import pickle
 from pathlib import Path
 
+import dask
 import dask.array as da
 import h5py
 import numcodecs
 import numpy as np
 import pytest
 import xarray as xr
-from zarr.codecs import BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
+import zarr
+from zarr.codecs import (
+    BloscCodec,
+    BytesCodec,
+    Crc32cCodec,
+    GzipCodec,
+    ShardingCodec,
+    TransposeCodec,
+)
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.io.arrays import as_array, read_zarr
+from dask_screenkhorn.io.arrays import as_array
 from dask_screenkhorn.io.hdf5 import Hdf5Array
+from dask_screenkhorn.io.opening import StoredArray
 
 from ..support import store
 
@@ -57,13 +67,66 @@ def test_holes_and_cuts_in_shards(tmp_path, name):
         assert as_array(opener(whole), "X").tolist() == M.tolist()
         with pytest.raises(ValueError, match=r"c/1/0\): a chunk within it is missing"):
             as_array(opener(path), "X")
-    assert read_zarr(path, allow_missing=True).tolist() == holed.tolist()
+    assert StoredArray.open(path, allow_missing=True).read().tolist() == holed.tolist()
     shard = Path(whole, "c/0/1")
     shard.write_bytes(shard.read_bytes()[:-5])
     with pytest.raises(ValueError, match="chunk c/0/1"):
-        read_zarr(whole, allow_missing=True)
+        StoredArray.open(whole, allow_missing=True).read()
     with pytest.raises(ValueError, match="chunk c/0/1"):
-        ds.open_cost(da.from_zarr(whole), missing_chunks="fill")
+        ds.open_cost(da.from_zarr(whole), missing_chunks="fill").source.array.compute()
+
+
+@pytest.mark.parametrize("index", ["start", "end"])
+def test_a_shard_cut_at_any_byte_is_never_misread(tmp_path, index):
+    codec = ShardingCodec(
+        chunk_shape=(6, 4), codecs=[BytesCodec(), BloscCodec()], index_codecs=[BytesCodec()],
+        index_location=index,
+    )  # fmt: skip
+    path = store(tmp_path, M, (12, 8), serializer=codec, compressors=None)
+    whole, matrix = (tmp_path / "c/0/0").read_bytes(), ds.open_cost(path).source.matrix
+    for size in range(0, len(whole), 3):
+        (tmp_path / "c/0/0").write_bytes(whole[:size])
+        for rows in 2, 11:
+            with pytest.raises(ValueError, match="chunk c/0/0"):
+                matrix.read(slice(0, rows), slice(0, 8))
+
+
+LAZY = {
+    "optimized": lambda path: dask.optimize(da.from_zarr(path).T * 2)[0].T / 2,
+    "inline": lambda path: dask.optimize(da.from_zarr(path, inline_array=True) + 0)[0],
+    "xarray": lambda path: dask.optimize(xr.open_zarr(path.parent, consolidated=False).m + 0)[0],
+    "delayed": lambda path: da.from_delayed(
+        dask.delayed(np.asarray)(zarr.open_array(path)), M.shape, float
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LAZY)
+def test_a_lost_chunk_is_found_in_any_graph(tmp_path, scheduler, form):
+    zarr.create_group(tmp_path)
+    store(path := tmp_path / "m", M, (8, 6), dimension_names=["s", "t"])
+    cost, expected = ds.open_cost(LAZY[form](path)), ds.sinkhorn(None, None, M, 5.0).value
+    assert ds.sinkhorn(None, None, cost, 5.0).value == pytest.approx(expected)
+    (path / "c/1/0").unlink()
+    with pytest.raises(ValueError, match=r"block \(1, 0\).*missing"):
+        ds.sinkhorn(None, None, cost, 5.0)
+
+
+def test_relative_paths_mean_the_files_that_were_opened(tmp_path, client, monkeypatch):
+    expected, files = ds.sinkhorn(None, None, M, 5.0).value, []
+    for name, values in ("meant", M), ("other", 2 * M):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        with h5py.File("m.h5", "w") as file:
+            file["m"] = values
+        files.append(h5py.File("m.h5"))
+    for cost in files[0]["m"], da.from_array(files[0]["m"], 6):
+        assert ds.sinkhorn(None, None, cost, 5.0).value == pytest.approx(expected)
+    lazy = da.from_array(zarr.open_array(store("m.zarr", M, (8, 6))))
+    assert ds.sinkhorn(None, None, lazy, 5.0).value == pytest.approx(expected)
+    Path("m.h5").replace(tmp_path / "meant/m.h5")
+    with pytest.raises(FileNotFoundError, match="cannot tell which file m.h5:/m is"):
+        ds.sinkhorn(None, None, files[0]["m"], 5.0)
 
 
 def test_a_hole_stops_a_solve(tmp_path):
@@ -125,3 +188,20 @@ def test_a_virtual_dataset_with_a_lost_source(tmp_path, lost):
             with pytest.raises(ValueError, match="part.h5:/?part0.*is missing"):
                 use(dataset)
         assert ds.open_cost(dataset, missing_chunks="fill").shape == M.shape
+
+
+@pytest.mark.parametrize("gap", [None, "unmapped", "unwritten"])
+def test_a_virtual_dataset_with_a_gap(tmp_path, gap):
+    values = np.where(np.eye(11, 8), 0, M)  # 0 is the fill value, and a true cost too
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        part = file.create_dataset("part", (12, 8), float, chunks=(2, 8))
+        part[: 8 if gap == "unwritten" else 11] = values[: 8 if gap == "unwritten" else 11]
+        layout, source = h5py.VirtualLayout(M.shape, float), h5py.VirtualSource(part)
+        for rows in slice(0, 7), slice(3, 10 if gap == "unmapped" else 11):
+            layout[rows] = source[rows]
+        dataset = file.create_virtual_dataset("m", layout)
+        if gap:
+            with pytest.raises(ValueError, match="m.h5:/m reads as the fill value.*missing_chunks"):
+                as_array(dataset, "X")
+        else:
+            assert as_array(dataset, "X").tolist() == values.tolist()

@@ -76,7 +76,7 @@ def test_objects():
 
 def test_many_chunks_are_read_in_batches(monkeypatch):
     zarr.create_array("empty.zarr", shape=(3000, 3000), chunks=(1, 1), dtype=bool)
-    monkeypatch.setattr("dask_screenkhorn.io.checked._BATCH", 4)
+    monkeypatch.setattr("dask_screenkhorn.io.checked._BATCH", 2)
     with pytest.raises(ValueError, match=r"block \(0, 0\)"):  # and not after nine million requests
         as_array("empty.zarr", "X")
     values = np.arange(77).reshape(11, 7)

@@ -1,5 +1,6 @@
 """Packed values and missing ones read as xarray reads them, whatever holds them."""
 
+import dask
 import dask.array as da
 import h5py
 import numpy as np
@@ -42,7 +43,7 @@ def test_what_xarray_wrote_as_missing(tmp_path, encoding, zarr_format):
     gap = np.where(M == 8, np.nan, M)
     path = write(tmp_path, gap, encoding, zarr_format)
     raw = xr.open_zarr(tmp_path, mask_and_scale=False)["v"]
-    for form in (path, raw, da.from_zarr(path)):
+    for form in (path, raw, da.from_zarr(path), *[raw.data] * (raw.dtype.kind == "i")):
         np.testing.assert_array_equal(as_array(form, "X"), gap)
         with pytest.raises(ValueError, match=r"M\[2, 1\] is NaN"):
             solve(form)
@@ -119,6 +120,37 @@ def test_a_dask_array_that_only_moves_values_is_unpacked(tmp_path, inline):
             np.testing.assert_array_equal(as_array(array, "X"), meant)
             moved = da.concatenate([array.rechunk((1, 2)).T, array[[1, 0]][:1]])
             np.testing.assert_array_equal(as_array(moved, "X"), [*meant.T, meant[1]])
-            np.testing.assert_array_equal(as_array(array * 0.5, "X"), raw / 2)  # not a second time
+            for same in (
+                array.swapaxes(0, 1).T, array.blocks[:, :], xr.DataArray(array), array.copy(),
+                dask.optimize(array[::-1].T[:, ::-1].T)[0], da.stack([array[0], array[1]]),
+                array.rechunk(-1).reshape(4).reshape(2, 2),
+            ):  # fmt: skip
+                np.testing.assert_array_equal(as_array(same, "X"), meant)
+            edited = array.copy()
+            edited[0, 0] = 0
+            for changed in (
+                array * 0.5, array * 2, array.astype(float), edited, xr.DataArray(array + 0),
+                da.concatenate([array, raw]), da.concatenate([array, raw]).rechunk(-1),
+            ):  # fmt: skip
+                with pytest.raises(ValueError, match="X is computed from the raw.*with xarray"):
+                    as_array(changed, "X")
+            other = zarr.create_array({}, data=raw, attributes={"scale_factor": 2})
             with pytest.raises(ValueError, match="differ in scale_factor"):
-                as_array(da.concatenate([array, raw]), "X")
+                as_array(da.concatenate([array, da.from_zarr(other)]), "X")
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+@pytest.mark.parametrize("encoding", [PACKED, {"dtype": "float32", "scale_factor": 0.5}])
+def test_nothing_is_decoded_twice(tmp_path, scheduler, chunks, encoding):
+    path, expected = write(tmp_path, M, {"_FillValue": -99, **encoding}, 3), solve(M).value
+    raw = xr.open_zarr(tmp_path, mask_and_scale=False, chunks=chunks)["v"]
+    decoded = xr.open_zarr(tmp_path, chunks=chunks)["v"]
+    by_hand = (raw * 0.5 + raw.attrs.get("add_offset", 0)).assign_attrs(raw.attrs)
+    named = da.from_zarr(path, name=f"cost in {tmp_path}")
+    kernel = ds.Kernel(ds.gibbs_kernel(named, 5.0))
+    for cost in raw, decoded, decoded + 0, by_hand.drop_attrs(), named, kernel:
+        assert solve(cost).value == pytest.approx(expected, rel=1e-5)
+    for unclear in by_hand, by_hand.compute(), by_hand.astype("int16"):
+        for use in solve, lambda points: ds.PointCloud(points, M):
+            with pytest.raises(ValueError, match="may or may not be decoded.*drop_attrs"):
+                use(unclear)

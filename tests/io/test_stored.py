@@ -1,6 +1,9 @@
 """Every way of storing a cost reads as the same numbers, or fails by name."""
 
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import dask.array as da
@@ -167,6 +170,43 @@ def test_unwritten_chunks_need_the_opt_out(tmp_path, layout):
         ds.sinkhorn(None, None, cost, 5.0)
     found = ds.sinkhorn(None, None, ds.open_cost(cost, missing_chunks="fill"), 5.0, tol=1e-11)
     assert l1(found.plan, ds.sinkhorn(None, None, values, 5.0, tol=1e-11).plan) < 1e-9
+
+
+class NoListings(SimpleHTTPRequestHandler):
+    def list_directory(self, path):
+        self.send_error(404)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The URL of `tmp_path`, on a server that lists no folder and serves no range of bytes."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(NoListings, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_an_http_server_with_no_listings(tmp_path, served):
+    store(tmp_path / "m.zarr", M, (8, 6))
+    xr.Dataset({"cost": (("s", "t"), M)}, {"s": np.arange(22) + 5}).to_zarr(tmp_path / "g.zarr")
+    for name in "m.zarr", "g.zarr", "g.zarr/cost":
+        check(f"{served}/{name}")
+    check(da.from_zarr(f"{served}/m.zarr"))
+    assert ds.sinkhorn(None, None, f"{served}/g.zarr/cost", 5.0).labels[0][0] == 5
+    (tmp_path / "m.zarr/c/1/1").unlink()
+    assert ds.open_cost(f"{served}/m.zarr").source.matrix.missing() == [(1, 1)]
+    with pytest.raises(ValueError, match=r"block \(1, 1\).*missing"):
+        check(f"{served}/m.zarr")
+    with pytest.raises(FileNotFoundError, match="typo does not exist"):
+        check(f"{served}/typo")
+    store(tmp_path / "shards.zarr", M, (8, 6), shards=(16, 12))
+    with pytest.raises(ValueError, match="ignores requests for a range"):
+        check(f"{served}/shards.zarr")
+    with pytest.raises(ValueError, match="leave simplecache:: out of the URL"):
+        check(f"simplecache::{served}/g.zarr")
 
 
 def test_wrong_paths(tmp_path):

@@ -40,6 +40,7 @@ def read(tmp_path, text, columns=("lat", "pop"), **options):
         CLEAN.replace("A,", '"A, the\nbig",'),
         CLEAN.replace("1.5", "１．５"),
         CLEAN.replace(",", " "),
+        CLEAN.replace("C,", "Total,"),
         "# lat,pop\n1.5,1200\n-2.25,30\n0.1,4",
     ],
 )
@@ -79,6 +80,10 @@ def test_one_column_with_decimal_commas(tmp_path):
         (CLEAN.replace("B,", "B,b,"), ["pop"], "line 3 has more cells"),
         (CLEAN.replace("0.1", '"0,1"'), ["lat"], "line 4: '0,1'.*decimal mark"),
         (CLEAN + "Total,,1234\n", ["pop"], "line 5.*totals"),
+        (CLEAN + "Sum:,7,1240\n", ["lat"], "line 5.*totals"),
+        (CLEAN + "Subtotal,0,1234\nGrand total,0,1234\n", ["pop"], "line 6.*totals"),
+        ("w\n1\n\n2\n", None, "line 3 is empty"),
+        ("1,5\n2,05\n", None, "two columns, or one"),
         (CLEAN, ["lon"], "no columns named 'lon'; its columns are name, lat, pop"),
         (CLEAN.replace("name", "POP").replace("pop", "Pop"), ["pop"], "2 columns named"),
         (CLEAN, None, "'name', line 2: 'A'"),

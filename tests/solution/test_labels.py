@@ -4,16 +4,19 @@ import datetime
 from dataclasses import replace
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from dateutil import tz
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.io.files import FileReader
 
 from .. import reference
 from ..reference import l1
@@ -51,6 +54,63 @@ def test_weights_and_values_go_by_label(cost):
     expected = xr.DataArray((PLAN @ Y).rename_axis(columns="axis"))
     xr.testing.assert_allclose(solution.pull(values.T), expected)
     assert type(solution.pull(Y.to_numpy())) is np.ndarray
+
+
+def written(path, array, **options):
+    array.rename("values").to_zarr(path, consolidated=False, **options)
+    return path
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.filterwarnings("ignore:The data type")
+def test_a_store_that_xarray_wrote_keeps_its_coordinates(tmp_path, zarr_format):
+    cost, kernel, a, points = (
+        written(tmp_path / str(k), array, zarr_format=zarr_format)
+        for k, array in enumerate(
+            [COSTS["xarray"], np.exp(-COSTS["xarray"] / 0.1), A[::-1].to_xarray(), xr.DataArray(X)]
+        )
+    )
+    for form in (
+        cost, cost / "values", zarr.open(cost), zarr.open(cost / "values"), ds.Kernel(kernel),
+        ds.open_cost(cost, component="values"), ds.open_cost(COSTS["xarray"]),
+    ):  # fmt: skip
+        for weights in A.sort_index(), a, str(a / "values"), zarr.open(a):
+            solution = solve(weights, B.sort_index(), form)
+            assert l1(solution.plan, PLAN) < 1e-8
+            assert solution.labels[0].tolist() == SOURCES.tolist()
+    with pytest.raises(ValueError, match="labels of a do not match"):
+        solve(A.rename({"b": "B"}), B, cost)
+    _, columns, labels = FileReader().contents(str(points), None, (2,))
+    assert (columns, labels.index.tolist()) == (["x", "y"], SOURCES.tolist())
+
+
+def test_coordinates_are_decoded_and_checked(tmp_path):
+    days = pd.date_range("2020-01-01", periods=6, name="day")
+    written(tmp_path, xr.DataArray(M[:, :1], {"day": days, "only": [0]}))
+    assert [own.tolist() for own in solve(None, None, tmp_path).labels] == [days.tolist(), [0]]
+    (tmp_path / "day/c/0").unlink()
+    with pytest.raises(ValueError, match="day.*missing"):
+        ds.open_cost(tmp_path)
+
+
+def test_dask_frames_keep_their_index(tmp_path):
+    def lazy(table):
+        return dd.from_pandas(table, 2, sort=False)
+
+    for cost in ds.PointCloud(lazy(X), lazy(Y)), lazy(COSTS["frame"]):
+        solution = solve(lazy(A[::-1]), lazy(B.sort_index()), cost)
+        assert l1(solution.plan, PLAN) < 1e-8
+        assert_allclose(solution.pull(lazy(Y[::-1])).loc[SOURCES], PLAN @ Y)
+    for k in 0, 1:  # each partition of these is numbered from 0, which labels nothing
+        A[3 * k : 3 * k + 3].to_csv(tmp_path / f"{k}.csv", index=False, header=["a"])
+    assert l1(solve(dd.read_csv(tmp_path / "*.csv").a, B, COSTS["frame"]).plan, PLAN) < 1e-8
+
+
+def test_a_dateutil_zone_as_version_3_stored_it(tmp_path):
+    solve(A.set_axis(INDEXES["zoned"]), B, M).save(tmp_path)
+    header, zone = tmp_path / "zarr.json", "tzfile('/usr/share/zoneinfo/Europe/Paris')"
+    header.write_text(header.read_text().replace("Europe/Paris", zone))
+    assert list(map(str, ds.load(tmp_path).labels[0])) == list(map(str, INDEXES["zoned"]))
 
 
 def test_the_weights_lend_their_labels_to_a_plain_cost():
@@ -95,6 +155,14 @@ INDEXES = {
     "mixed": pd.Index([1, "1", 2.5, "x", -7, ""]),
     "times": pd.date_range("2020-01-01", periods=6),
     "zoned": pd.date_range("2020-03-27", periods=6, tz="Europe/Paris"),
+    "dateutil": pd.date_range("2020-03-27", periods=6, tz=tz.gettz("Europe/Paris")),
+    "offset": pd.date_range("2020-03-27", periods=6, tz=tz.tzoffset("IST", 19800)),
+    "nameless zone": pd.date_range("2020-03-27", periods=6, tz=tz.tzutc()),
+    "nullable": pd.Index([None, *range(2**60, 2**60 + 5)], "Int64"),
+    "unsigned": pd.Index([None, *range(2**63, 2**63 + 5)], "UInt64"),
+    "nullable level": pd.MultiIndex.from_arrays(
+        [list("abcdef"), pd.Index([None, *range(2**60, 2**60 + 5)], "Int64")]
+    ),
     "periods": pd.period_range("2020-01", periods=6, freq="M"),
     "levels": pd.MultiIndex.from_product([["a", "b"], [3, 2, 1]], names=["group", "number"]),
     "categories": pd.CategoricalIndex(list("fedcba")),
