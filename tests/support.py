@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 import dask
 import zarr
 from distributed import Client, LocalCluster
-from zarr.storage import WrapperStore
+from zarr.storage import LocalStore
 
 import dask_screenkhorn as ds
 
@@ -26,21 +26,21 @@ def store(path, M, chunks, **options):
     return str(path)
 
 
-class CountingStore(WrapperStore):
+class CountingStore(LocalStore):
     """Lists the chunks that are read."""
 
-    def __init__(self, store):
-        super().__init__(store)
+    def __init__(self, root):
+        super().__init__(root, read_only=True)
         self.reads = []
 
-    async def get(self, key, prototype, byte_range=None):
+    async def get(self, key, prototype=None, byte_range=None):
         if key.startswith("c/"):
             self.reads.append(key)
-        return await self._store.get(key, prototype, byte_range)
+        return await super().get(key, prototype, byte_range)
 
 
 def counted(path):
-    counter = CountingStore(zarr.storage.LocalStore(path, read_only=True))
+    counter = CountingStore(path)
     return zarr.open_array(counter, mode="r"), counter.reads
 
 

@@ -60,13 +60,15 @@ def test_stores(tmp_path, form):
 @pytest.mark.parametrize("pipeline", ["BatchedCodecPipeline", "FusedCodecPipeline"])
 @pytest.mark.parametrize("shards", [None, (10, 10)])
 def test_a_lost_chunk_under_each_of_zarrs_pipelines(tmp_path, pipeline, shards):
-    if not hasattr(zarr.core.codec_pipeline, pipeline):
-        pytest.skip(f"zarr {zarr.__version__} has no {pipeline}")
     holed = M.copy()
     holed[5:10, :5] = 0
     whole = store(tmp_path / "whole", M, (5, 5), shards=shards)
     lost = store(tmp_path / "lost", holed, (5, 5), shards=shards, config={})
     with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
+        try:
+            zarr.registry.get_pipeline_class()
+        except ValueError:
+            pytest.skip(f"zarr {zarr.__version__} has no {pipeline}")
         for opener in str, lambda path: dask.optimize(da.from_zarr(path) + 0)[0]:
             solution = ds.sinkhorn(None, None, opener(whole), REG, tol=1e-8)
             assert reference.l1(reference.plan_of(solution, M), PLAN) < 1e-6

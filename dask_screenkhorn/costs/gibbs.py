@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..io.kinds import MatrixLike
 from ..io.labels import UNLABELLED
 from ..io.location import Options
 from .cost import Adjustment, Cost
@@ -23,7 +23,7 @@ class Kernel:
 
     def __init__(
         self,
-        K: Any,
+        K: MatrixLike,
         *,
         component: str | None = None,
         storage_options: Options = None,

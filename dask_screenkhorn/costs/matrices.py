@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from dask.core import istask
@@ -15,6 +15,9 @@ from ..io.graphs import zarr_inputs
 from ..io.revisions import store_revision
 from ..kernels.tiles import dense, subtile
 from .cost import Hold, Source, working_dtype
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Chunked(Source):
     preloaded = True
     edges: tuple[Array, Array]
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: "da.Array") -> None:
         self.array, self.dtype = array, working_dtype(array.dtype)
         self.shape = (int(array.shape[0]), int(array.shape[1]))
         self._blocks = [np.cumsum([0, *sizes]) for sizes in array.chunks]
@@ -72,11 +75,11 @@ class Chunked(Source):
 
     @cached_property
     def dear(self) -> bool:  # type: ignore[override]
-        """Unless its blocks are in memory already."""
+        """Whether any block has to be computed, and is not in memory already."""
         return any(istask(node) and not isinstance(node, Alias) for node in self._graph.values())
 
     def revision(self) -> Hashable:
-        """A graph is taken to give the same each time, as Dask assumes, but for its stores."""
+        """The array's name, which for Dask fixes its values, and the revision of each store."""
         stores = [store_revision(array) for array in self._stores]
         return (self.array.name, *stores) if self.dear and all(stores) else None
 
@@ -140,6 +143,8 @@ class Stored(Source):
 
 @dataclass(frozen=True)
 class _Window:
+    """Reads the tiles of the region of a stored matrix whose corner is at `top` and `left`."""
+
     matrix: Matrix
     top: int
     left: int
@@ -155,7 +160,7 @@ class _Window:
 
 
 def _enclose(pick: Pick, offset: int) -> tuple[slice, Pick]:
-    """The stored span that holds a pick, and the pick within that span."""
+    """The shortest stored span that holds some rows or columns, and their places within it."""
     if isinstance(pick, slice):
         return slice(offset + pick.start, offset + pick.stop), slice(None)
     first, last = int(pick[0]), int(pick[-1])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,20 +10,23 @@ from ..io.arrays import as_array, xarray_data
 from ..io.formats import read_stamp
 from ..io.graphs import checked_graph
 from ..io.hdf5 import Hdf5Array
-from ..io.kinds import comes_from, is_a, is_path, is_sparse
+from ..io.kinds import MatrixLike, comes_from, is_a, is_path, is_sparse
 from ..io.labels import labels_of, stored_labels, with_index
 from ..io.limits import MOST_CHUNKS, POINT_BYTES, check_memory, sides
 from ..io.location import Location, Options, is_url
 from ..io.npy import NpyMatrix
-from ..io.opening import SPARSE_ADVICE, StoredArray
+from ..io.opening import SPARSE_ADVICE, open_array
 from ..io.packing import Packing, read_packing, zarr_attributes
 from .cost import TILE, Adjustment, Cost, Source
 from .labelled import with_labels
 from .matrices import Chunked, InMemory, Stored
 
+if TYPE_CHECKING:
+    from ..io.checked import CheckedArray
+
 
 def open_cost(
-    path: Any,
+    path: MatrixLike,
     *,
     component: str | None = None,
     storage_options: Options = None,
@@ -52,9 +55,12 @@ def open_cost(
 
 
 def open_matrix(
-    M: Any, component: str | None = None, options: Options = None, missing_chunks: str = "error"
+    M: Any,
+    component: str | None = None,
+    options: Options = None,
+    missing_chunks: str = "error",
 ) -> tuple[Cost, dict[str, Any]]:
-    """Any matrix, and the stamp on its store if we wrote that."""
+    """Open a cost, a kernel or a plan. Also give its store's stamp, if this package wrote it."""
     if missing_chunks not in ("error", "fill"):
         raise ValueError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}")
     if options and not is_url(M):
@@ -62,9 +68,9 @@ def open_matrix(
     allow_missing = missing_chunks == "fill"
     is_npy = is_path(M) and repr(Location.of(M)).lower().endswith(".npy")
     if is_a(M, "zarr", "Array", "Group") or (is_path(M) and not is_npy):
-        stored = StoredArray.open(M, component, options, allow_missing)
+        stored = open_array(M, component, options, allow_missing)
         cost = with_labels(_from_zarr(stored), stored_labels(stored))
-        return cost, read_stamp(stored.array.attrs, stored.root)
+        return cost, read_stamp(stored.zarr_array.attrs, stored.root)
     if component is not None:
         raise ValueError("component applies only to a zarr group")
     if is_npy:
@@ -73,22 +79,19 @@ def open_matrix(
     return with_labels(_from_object(M, allow_missing), (labels_of(M, 0), labels_of(M, 1))), {}
 
 
-def _from_zarr(stored: StoredArray) -> Cost:
-    from ..io.checked import CheckedArray, ZeroIsMissing
-
-    array, reader, attributes = stored.array, CheckedArray, zarr_attributes(stored.array)
+def _from_zarr(matrix: "CheckedArray") -> Cost:
+    array, attributes = matrix.zarr_array, zarr_attributes(matrix.zarr_array)
     _check_shape(array.shape)
     by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes
     if by_xarray and array.fill_value == 0:
-        reader, attributes = ZeroIsMissing, dict(array.attrs)
-    matrix = reader(array, stored.location, stored.allow_missing)
+        matrix.zero_is_missing, attributes = True, dict(array.attrs)
     small = math.prod(matrix.stored_chunks) <= TILE
     source = Stored(matrix, matrix.stored_chunks if small else matrix.chunks)
-    cost = _unpacked(source, read_packing(attributes, array.dtype, stored.location))
-    if stored.root.url.startswith("unnamed://"):
+    cost = _unpacked(source, read_packing(attributes, array.dtype, matrix.location))
+    if matrix.root.url.startswith("unnamed://"):
         return cost
-    recipe = {"path": repr(stored.root), "component": array.path or None}
-    missing_chunks = "fill" if stored.allow_missing else "error"
+    recipe = {"path": repr(matrix.root), "component": array.path or None}
+    missing_chunks = "fill" if matrix.allow_missing else "error"
     return replace(cost, recipe={**recipe, "missing_chunks": missing_chunks})
 
 
@@ -135,7 +138,7 @@ def _from_object(M: Any, allow_missing: bool) -> Cost:
 
 
 def _check_points(name: object, shape: tuple[int, ...]) -> None:
-    """For a file without chunks, whose every row or column gets an entry in a list of blocks."""
+    """Refuse a file with more rows and columns than the driver can keep a record of."""
     check_memory(POINT_BYTES * sum(shape), f"{name}, of shape {sides(shape)},")
 
 

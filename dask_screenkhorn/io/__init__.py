@@ -1,5 +1,8 @@
-"""Users' arrays and tables, zarr, and our stored formats. Nothing here makes a pass.
+"""Reading users' arrays and tables, and writing this package's stores.
 
-Only `checked` and `codecs` import zarr as they load, and they are imported where a store is opened.
-So an input in memory costs the import of no library for storage or tables.
+Reading: `arrays` and `files` are the ways in. zarr is read by `opening`, `checked` and `strict`,
+text tables by `tables`, `headers` and `numerals`, and a Dask array's stores are found by `graphs`.
+Writing: `records` stores results and checkpoints, `drafts` matrices, and both rely on `atomic`.
+
+Libraries are imported where they are used, so an input in memory imports none for storage.
 """

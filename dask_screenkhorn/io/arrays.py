@@ -1,6 +1,6 @@
 """Arrays small enough for the driver: points, weights and features."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,17 +9,20 @@ from .graphs import checked_graph
 from .hdf5 import Hdf5Array
 from .kinds import comes_from, is_a, is_path, is_sparse
 from .limits import check_rows
-from .opening import StoredArray
+from .opening import open_array
 from .packing import Packing, read_packing, unpacked
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def as_array(value: Any, name: str) -> Array:
+
+def as_array(value: object, name: str) -> Array:
     """A real NumPy array, from anything array-like."""
-    value = _loaded(value, name)
-    if np.ma.is_masked(value):
+    loaded = _loaded(value, name)
+    if np.ma.is_masked(loaded):
         raise ValueError(f"{name} has masked entries; fill them first")
     try:
-        array = np.asarray(value)
+        array = np.asarray(loaded)
         if array.dtype == object:
             array = array.astype(np.float64)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -29,7 +32,7 @@ def as_array(value: Any, name: str) -> Array:
     return array
 
 
-def finite_array(value: Any, name: str) -> Array:
+def finite_array(value: object, name: str) -> Array:
     """A real NumPy array, or an error that names the first entry that is NaN or infinite."""
     array = as_array(value, name)
     check_rows(name, array.shape, 0)  # a mapped or broadcast array may be of any size
@@ -40,7 +43,7 @@ def finite_array(value: Any, name: str) -> Array:
     return array
 
 
-def xarray_data(array: Any, name: str) -> tuple[Any, Packing | None]:
+def xarray_data(array: "xr.DataArray", name: str) -> tuple[Any, Packing | None]:
     """The NumPy or Dask array inside an xarray array, and the packing that its attributes give."""
     packing = read_packing(array.attrs, array.dtype, name)
     on_disk = array.chunks is None and "preferred_chunks" in array.encoding
@@ -56,7 +59,7 @@ def _loaded(value: Any, name: str, declared: Packing | None = None) -> Any:
         advice = f"pass {name}.toarray()" if hasattr(value, "toarray") else "make it dense"
         raise ValueError(f"{name} is sparse; {advice}")
     if is_a(value, "zarr", "Array", "Group") or is_path(value):
-        return StoredArray.open(value, dimensions=(1, 2)).read()
+        return open_array(value, dimensions=(1, 2)).read_decoded()
     if is_a(value, "dask.array", "Array"):
         if not np.isnan(value.shape).any():
             check_rows(name, value.shape, value.dtype.itemsize)

@@ -13,13 +13,12 @@ import google_crc32c
 import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
-from zarr.storage import LocalStore, MemoryStore, ZipStore
+from zarr.storage import MemoryStore, ZipStore
 
 from ..arrays import Array
-from .limits import check_chunks, check_memory, chunk_grid, sides
+from .limits import check_chunks, check_memory, check_rows, chunk_grid, sides
 from .location import Location
-from .packing import read_packing, zarr_attributes
-from .revisions import innermost
+from .packing import read_packing, unpacked, zarr_attributes
 from .strict import SHARDING, BlockError, Codecs, StrictStore, codecs_of, sharding
 
 Box = tuple[slice, ...]  # a slice with a start and a stop for each axis
@@ -30,14 +29,15 @@ _BATCH = 64  # chunks a side that zarr is asked for at once, since it makes a co
 class CheckedArray:
     """A zarr array whose reads give the stored values, or an error that names the block."""
 
-    def __init__(
-        self, array: zarr.Array[Any], location: Location, allow_missing: bool, ours: bool = False
-    ) -> None:
-        """`location` is that of the array itself, and need only be readable if it is local.
+    #: Set for xarray's `_FillValue=0` in format 2, which the fingerprints of stored results omit.
+    zero_is_missing = False
 
-        An array that is `ours` had every chunk written, so a missing one is lost for certain.
-        """
-        self.zarr_array, self.location = array, location
+    def __init__(
+        self, array: zarr.Array[Any], root: Location, allow_missing: bool, ours: bool = False
+    ) -> None:
+        """`root` is where the array's store is. An array that is `ours` had every chunk written."""
+        self.zarr_array, self.root, self.allow_missing = array, root, allow_missing
+        self.location = location = root / array.path
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.stored_chunks = array.shards or array.chunks
         self._check_sizes()
@@ -50,25 +50,16 @@ class CheckedArray:
     @property
     def dear(self) -> bool:
         """Whether a read costs much more than one of memory: it is remote, or has to be decoded."""
-        array, store = self.zarr_array, innermost(self.zarr_array.store)
-        near = self.location.is_local or isinstance(store, LocalStore | MemoryStore)
+        array = self.zarr_array
+        near = self.location.is_local or isinstance(array.store, MemoryStore)
         packed = read_packing(zarr_attributes(array), self.dtype, self.location)
         return bool(packed) or not (near and _is_plain(codecs_of(array)))
 
     def read(self, *box: slice) -> Array:
-        """The values in a box."""
-        shape = tuple(span.stop - span.start for span in box)
-        if self._mappable:
-            sizes, read = self.chunks, self._read_mapped
-        elif math.prod(chunk_grid(shape, self.chunks)) > _BATCH**2:
-            sizes, read = tuple(_BATCH * size for size in self.chunks), self._read_with_zarr
-        else:
-            return self._read_with_zarr(box)
-        if math.prod(map(len, _touched(box, sizes))) == 1:
-            return read(box)
-        values = np.empty(shape, self.dtype)
-        for _, part in _blocks(box, sizes):
-            values[_relative(part, [span.start for span in box])] = read(part)
+        """The stored values in a box."""
+        values = self._read(box)
+        if self.zero_is_missing and not values.all():
+            return np.where(values == 0, np.nan, values)
         return values
 
     def read_all(self) -> Array:
@@ -76,6 +67,11 @@ class CheckedArray:
         needed = 2 * math.prod(self.shape) * self.dtype.itemsize
         check_memory(needed, f"{self.location}, of shape {sides(self.shape)},")
         return self.read(*(slice(0, size) for size in self.shape)).copy()
+
+    def read_decoded(self) -> Array:
+        """All the values of an array with a row for each point, decoded if they are packed."""
+        check_rows(self.location, self.shape, self.dtype.itemsize)
+        return unpacked(self.read_all(), zarr_attributes(self.zarr_array), self.location)
 
     def missing(self) -> list[tuple[int, ...]]:
         """The blocks that have no file."""
@@ -97,6 +93,21 @@ class CheckedArray:
         if math.prod(self.chunks) > math.prod(self.shape):
             needed = math.prod(self.chunks) * self.dtype.itemsize
             check_memory(needed, f"a chunk of {self.location}, of shape {sides(self.chunks)},")
+
+    def _read(self, box: Box) -> Array:
+        shape = tuple(span.stop - span.start for span in box)
+        if self._mappable:
+            sizes, read = self.chunks, self._read_mapped
+        elif math.prod(chunk_grid(shape, self.chunks)) > _BATCH**2:
+            sizes, read = tuple(_BATCH * size for size in self.chunks), self._read_with_zarr
+        else:
+            return self._read_with_zarr(box)
+        if math.prod(map(len, _touched(box, sizes))) == 1:
+            return read(box)
+        values = np.empty(shape, self.dtype)
+        for _, part in _blocks(box, sizes):
+            values[_relative(part, [span.start for span in box])] = read(part)
+        return values
 
     def _read_with_zarr(self, box: Box) -> Array:
         """A codec's error does not say which chunk it failed on, so each is then read alone."""
@@ -132,14 +143,6 @@ class CheckedArray:
 
     def _key(self, position: tuple[int, ...]) -> str:
         return self.zarr_array.metadata.encode_chunk_key(position)
-
-
-class ZeroIsMissing(CheckedArray):
-    """For xarray's `_FillValue=0` in format 2, which the fingerprints of stored results omit."""
-
-    def read(self, *box: slice) -> Array:
-        values = super().read(*box)
-        return values if values.all() else np.where(values == 0, np.nan, values)
 
 
 def _is_plain(codecs: Codecs) -> bool:

@@ -1,4 +1,4 @@
-"""Points, weights and features from the files that the command line is given."""
+"""Points, weights and ids from a file of any supported format."""
 
 import os
 from collections.abc import Sequence
@@ -9,17 +9,14 @@ import numpy as np
 
 from ..arrays import Array
 from .arrays import finite_array
-from .headers import name_key
 from .labels import UNLABELLED, Labels, Pair, stored_labels
 from .location import Location
 from .npy import read_numpy
-from .opening import StoredArray
+from .opening import open_array
 from .tables import PARQUET, read_table
 
 TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
 _NAME_ARRAY = "Name an array as a column, or add its name to the path"
-
-Selection = tuple[str, Sequence[str] | None]  # a path, and the columns to take
 
 
 def format_of(path: str) -> str:
@@ -46,34 +43,12 @@ class FileReader:
     allow_missing: bool = False
 
     def read(self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]) -> Array:
-        """`columns` are those of a table, or the arrays of an `.npz` file or of a zarr group."""
+        """The numbers of `contents`."""
         return self.contents(path, columns, dimensions).values
 
-    def points(self, source: Selection, target: Selection) -> tuple[Array, Array]:
-        """Both sets of points. Columns with the same names in another order are paired by name."""
-        (X, first), (Y, second) = (self._read(*side, (2,)) for side in (source, target))
-        found = f"{_describe(source[0], X, first)} and {_describe(target[0], Y, second)}"
-        if X[0].size != Y[0].size:
-            raise ValueError(f"the points must have the same number of columns, but {found}")
-        if set(first) != set(second):
-            first, second = list(map(name_key, first)), list(map(name_key, second))
-        moved = any(name and name in second and name != second[k] for k, name in enumerate(first))
-        if moved and sorted(first) == sorted(set(second)):
-            if target[1] and not source[1]:  # keep the order that the user gave
-                return X[:, list(map(first.index, second))], Y
-            return X, Y[:, list(map(second.index, first))]
-        if moved and not (source[1] and target[1]):
-            raise ValueError(
-                f"a name stands in different places among the columns: {found}. Pair them with "
-                "--source-columns and --target-columns"
-            )
-        return X, Y
-
     def weights(self, path: str, column: str | None) -> Array:
-        location, values = (
-            Location.of(path),
-            self.read(path, None if column is None else [column], (1,)),
-        )
+        """A vector of weights, from a file's only column or the one that is named."""
+        location, values = Location.of(path), self.read(path, [column] if column else None, (1,))
         if values.ndim > 2 or values.size != len(values):
             advice = "weights are a vector" if column else "name the one column of weights"
             raise ValueError(f"{location} has shape {values.shape}; {advice}")
@@ -97,16 +72,13 @@ class FileReader:
             raise ValueError(f"{location}, {column}[{empty.argmax()}]: the id is empty")
         return np.array(ids, str)
 
-    def _read(
-        self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
-    ) -> tuple[Array, list[str]]:
-        values, names, _ = self.contents(path, columns, dimensions)
-        return values, names
-
     def contents(
         self, path: str, columns: Sequence[str] | None, dimensions: tuple[int, ...]
     ) -> Contents:
-        """As `read`, with the names of the columns and the labels of the rows."""
+        """The named columns of a table, or the named arrays of an `.npz` file or a zarr group.
+
+        With no names, it takes all columns, or the only array that has so many `dimensions`.
+        """
         location, kind = Location.of(path), format_of(path)
         if kind in ("text", "parquet"):
             table = read_table(location, columns or (), self.decimal, self.encoding)
@@ -142,15 +114,7 @@ class FileReader:
             raise ValueError(f"cannot tell what {location} is; use zarr, {endings}")
         parts: Sequence[str | None] = names or (None,)
         stored = [
-            StoredArray.open(location.url, part, None, self.allow_missing, dimensions, _NAME_ARRAY)
+            open_array(location.url, part, None, self.allow_missing, dimensions, _NAME_ARRAY)
             for part in parts
         ]
-        return [array.read() for array in stored], stored_labels(stored[0])
-
-
-def _describe(path: str, points: Array, names: list[str]) -> str:
-    """A file and its columns, for a message."""
-    location = Location.of(path)
-    if points.ndim > 2 or not points.size:
-        raise ValueError(f"{location} must hold points as rows, but has shape {points.shape}")
-    return f"{location} gives {points[0].size}" + (f" ({', '.join(names)})" if any(names) else "")
+        return [array.read_decoded() for array in stored], stored_labels(stored[0])

@@ -1,4 +1,4 @@
-"""The stamp that every stored format carries, and the encoding that they share."""
+"""What all of this package's stores share: a stamp with the format's version, and an encoding."""
 
 import json
 from collections.abc import Mapping
@@ -11,20 +11,20 @@ from ..arrays import Array
 from .location import Location
 
 if TYPE_CHECKING:
-    import zarr
+    from types import EllipsisType
 
 HEADER = "zarr.json"
 STAMP = "dask_screenkhorn"
 VERSIONS = {"matrix": 1, "result": 3, "checkpoint": 1}
 
 
-def stamp(kind: str, **details: Any) -> dict[str, Any]:
+def stamp(kind: str, **details: object) -> dict[str, Any]:
     """zarr attributes that name a format and its version."""
     return {STAMP: {"format": kind, "version": VERSIONS[kind], **details}}
 
 
 def read_stamp(attributes: Mapping[str, Any], location: Location) -> dict[str, Any]:
-    """The stamp among some attributes, empty for a store that is not ours."""
+    """The stamp among a store's attributes. It is empty if this package did not write the store."""
     found = dict(attributes.get(STAMP, {}))
     if found and found.get("version") not in range(1, VERSIONS.get(found.get("format", ""), 0) + 1):
         raise ValueError(
@@ -64,27 +64,21 @@ def array_header(
     return bytes(files[HEADER].to_bytes())
 
 
-def write_header(location: Location, header: bytes) -> None:
-    """Start an array or a group in a place that no other job writes to."""
-    from zarr.core.buffer.cpu import Buffer
-    from zarr.core.sync import sync
-
-    with location.discreetly():
-        sync(location.store(writable=True).set(HEADER, Buffer.from_bytes(header)))
-
-
-def chunk_writer(location: Location, header: bytes) -> "zarr.Array[Any]":
-    """The array that a header describes. It writes every chunk, even one of fill values."""
+def write_chunks(
+    location: Location, header: bytes, position: "tuple[int, ...] | EllipsisType", values: Array
+) -> None:
+    """Write one chunk, or all, of the array that a header describes, even if it is all zeros."""
     import zarr
 
     path = zarr.storage.StorePath(location.store(writable=True))
-    return zarr.Array(zarr.AsyncArray(json.loads(header), path, {"write_empty_chunks": True}))
+    array = zarr.Array(zarr.AsyncArray(json.loads(header), path, {"write_empty_chunks": True}))
+    with location.discreetly():
+        (array if position is ... else array.blocks)[position] = values
 
 
 def write_array(location: Location, values: Array, rows: int | None = None) -> None:
-    """Store an array in runs of rows, by default each of at most 64 MiB."""
+    """Store an array in chunks of whole rows, by default of at most 64 MiB."""
     rows = rows or min(len(values), 2**26 // max(values[:1].nbytes, 1))
     header = array_header(values.shape, (rows, *values.shape[1:]), values.dtype)
-    write_header(location, header)
-    with location.discreetly():
-        chunk_writer(location, header)[...] = values
+    (location / HEADER).write(header)
+    write_chunks(location, header, ..., values)

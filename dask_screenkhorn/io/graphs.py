@@ -18,7 +18,7 @@ import numpy as np
 
 from .hdf5 import Hdf5Array
 from .kinds import is_a, library_of
-from .opening import StoredArray
+from .opening import open_array
 from .packing import Packing, read_packing, zarr_attributes
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def _checked(leaf: Any, allow_missing: bool) -> Any:
         return leaf
     if is_a(leaf, "h5py", "Dataset"):
         return Hdf5Array(leaf, allow_missing)
-    return StoredArray.open(leaf, allow_missing=allow_missing).checked().strict
+    return open_array(leaf, allow_missing=allow_missing).strict
 
 
 def _packing_of(leaf: Any, declared: Packing | None) -> Packing | None:

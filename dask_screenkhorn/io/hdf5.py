@@ -75,7 +75,10 @@ class Hdf5Array:
         return h5py.Dataset(h5py.h5d.open(file.id, self.name.encode(), access))
 
     def _inspect(self, dataset: Any, whole: bool, above: tuple[Any, ...]) -> None:
-        """Check a dataset, of which all or a part is used, and those that it is made of."""
+        """Look for missing data in a dataset, and in its sources if it is virtual.
+
+        `whole` says that all of it is used. `above` are the virtual datasets that it is part of.
+        """
         import h5py
 
         where = f"{dataset.file.filename}:{dataset.name}"

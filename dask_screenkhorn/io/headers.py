@@ -1,13 +1,22 @@
-"""What pandas has to be told of a text table: its delimiter, and where its data begin."""
+"""Finding a text table's delimiter and its header, which pandas has to be told.
+
+pandas then splits the file into cells. Its own guess of the delimiter looks at the first line
+alone, which in users' files is often a title.
+"""
+
+from __future__ import annotations
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .numerals import is_number, is_value
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DELIMITERS = ";\t|,"
 HEAD = 200  # lines that are looked at to find the delimiter and the header
@@ -37,8 +46,8 @@ def name_key(name: str) -> str:
 
 def read_text(
     text: str, wanted: Sequence[str], decimal: str | None, location: object
-) -> tuple[Any, list[str], str]:
-    """The cells below the header, as a DataFrame of text by line; their names; the delimiter."""
+) -> tuple[pd.DataFrame, list[str], str]:
+    """The cells below the header, indexed by line; the columns' names; and the delimiter."""
     try:
         frame, delimiter = _all_cells(text.removeprefix("\ufeff"), wanted, decimal)
     except (ValueError, csv.Error) as error:
@@ -83,7 +92,7 @@ def read_text(
     return frame[used], [names[k] for k in used], delimiter
 
 
-def _all_cells(text: str, wanted: Sequence[str], decimal: str | None) -> tuple[Any, str]:
+def _all_cells(text: str, wanted: Sequence[str], decimal: str | None) -> tuple[pd.DataFrame, str]:
     """Every line that is not empty, titles and header included; and the delimiter."""
     import pandas as pd
 
@@ -101,7 +110,7 @@ def _all_cells(text: str, wanted: Sequence[str], decimal: str | None) -> tuple[A
 
 
 def _find_delimiter(lines: list[str], wanted: Sequence[str], decimal: str | None) -> str:
-    """The delimiter that brings out the wanted names, or else splits most lines alike."""
+    """The delimiter that yields the most wanted names, and then the most lines of one width."""
     body = [line.strip() for line in lines if line.strip() and not _REMARK.match(line)]
     if decimal == "," and all(is_number(line, ",") for line in body):
         return ";"  # one column
@@ -164,7 +173,8 @@ def _unnamed_header(rows: list[Row]) -> tuple[Row | None, int]:
 
 
 def _could_be_data(row: Row, width: int) -> bool:
-    # With no neighbours to tell by, '12 kg' or 'about 12' is as likely a value as a name.
+    """Whether a row above the numbers may be data with a fault, in a table of this width."""
+    # In a table of one column, '12 kg' or 'about 12' is as likely a value as a name.
     lone_value = width == 1 and re.search(r"(?<!\w)\d", row.filled[0])
     return bool(lone_value) or any(map(is_value, row.filled))
 

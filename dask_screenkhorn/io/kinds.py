@@ -2,7 +2,14 @@
 
 import os
 import sys
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+
+if TYPE_CHECKING:
+    import zarr
+    from numpy.typing import ArrayLike
+
+#: A matrix in memory or in a store. Dask, xarray, pandas, zarr and h5py arrays are `ArrayLike`.
+MatrixLike: TypeAlias = "ArrayLike | os.PathLike[str] | zarr.Group"
 
 
 def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:

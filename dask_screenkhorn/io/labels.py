@@ -1,7 +1,6 @@
-"""The labels of pandas and xarray objects: read from input, matched, and put back on output.
+"""The labels of points: read from pandas and xarray objects, matched, and put back on results."""
 
-pandas is imported only once labelled input has come, which cannot happen without it.
-"""
+from __future__ import annotations
 
 import re
 import sys
@@ -10,13 +9,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta, timezone
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..arrays import Array
+from .dimensions import stored_index
 from .kinds import is_a, is_path
-from .opening import StoredArray
+from .opening import dimension_names, open_array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from .checked import CheckedArray
 
 SIDES = ("source", "target")
 
@@ -34,7 +39,7 @@ class Labels:
     table: Mapping[str, Any] | None = None
 
     @classmethod
-    def of_index(cls, index: Any) -> "Labels":
+    def of_index(cls, index: pd.Index) -> Labels:
         plain = index.name is None and index.dtype.kind == "i"
         if plain and np.array_equal(index, np.arange(len(index))):
             return cls(len(index))
@@ -42,7 +47,7 @@ class Labels:
         return cls(len(index), levels, tuple(index.names), (None,) * len(levels))
 
     @cached_property
-    def index(self) -> Any:
+    def index(self) -> pd.Index:
         import pandas as pd
 
         levels = [
@@ -53,8 +58,8 @@ class Labels:
             return pd.MultiIndex.from_arrays(levels)
         return levels[0] if levels else pd.RangeIndex(self.size)
 
-    def portable(self) -> "Labels":
-        """The same labels in NumPy vectors: of numbers, of times, or of what JSON can hold."""
+    def portable(self) -> Labels:
+        """The same labels as they are saved: NumPy vectors of numbers, times or JSON values."""
         levels, types = [], []
         for level, kind in zip(self.levels, self.types, strict=True):
             values, dtype = np.asarray(level), level.dtype
@@ -84,26 +89,24 @@ def with_index(value: Any) -> Any:
                 return value.reset_index(drop=True)  # each partition numbers its rows from 0
     elif is_path(value) or is_a(value, "zarr", "Array", "Group"):
         with suppress(FileNotFoundError):  # which is reported when the values are read
-            stored = StoredArray.open(value, dimensions=(1, 2))
-            if (found := stored.coordinates()) is not None:
-                return sys.modules["xarray"].DataArray(
-                    stored.read(), found.coords, stored.dimensions
-                )
+            stored = open_array(value, dimensions=(1, 2))
+            if named := [own.index for own in stored_labels(stored) if own]:
+                coordinates = {index.name: index for index in named}
+                names = dimension_names(stored.zarr_array)
+                return sys.modules["xarray"].DataArray(stored.read_decoded(), coordinates, names)
     return value
 
 
-def stored_labels(stored: StoredArray) -> Pair:
-    """The labels of the rows and the columns of an array that xarray wrote."""
-    if (found := stored.coordinates()) is None:
-        return UNLABELLED
-    indexes = [found.indexes.get(name) for name in (*stored.dimensions, None)[:2]]
+def stored_labels(stored: CheckedArray) -> Pair:
+    """The labels of the rows and the columns of a zarr array, if xarray wrote any."""
+    indexes = stored_index(stored, 0), stored_index(stored, 1)
     rows, cols = (None if index is None else Labels.of_index(index) for index in indexes)
     return rows, cols
 
 
-def labels_of(value: Any, axis: int = 0) -> Labels | None:
+def labels_of(labelled: object, axis: int = 0) -> Labels | None:
     """The labels along an axis of a Series, a DataFrame, an xarray array or its store."""
-    value = with_index(value)
+    value = with_index(labelled)
     if is_a(value, "pandas", "Series", "DataFrame") and axis < value.ndim:
         return Labels.of_index(value.axes[axis])
     if is_a(value, "xarray", "DataArray") and axis < value.ndim:
@@ -155,7 +158,7 @@ def match(given: Labels, wanted: Labels, name: str, side: str) -> Array | None:
     )
 
 
-def _difference(have: Any, want: Any) -> str:
+def _difference(have: pd.Index, want: pd.Index) -> str:
     have, want = have.to_flat_index(), want.to_flat_index()
     faults = {
         "missing": want[~want.isin(have)],
@@ -170,7 +173,10 @@ def _difference(have: Any, want: Any) -> str:
 
 
 def carry_labelled(carry: Callable[[Any], Array], values: Any, labels: Pair, axis: int) -> Any:
-    """`carry(values)` from the other side to side `axis`, with labelled values giving the same."""
+    """Apply `carry`, which takes values on the other side's points to those of side `axis`.
+
+    Labelled values are matched to their points, and give a result of the same type with labels.
+    """
     if type(values) is np.ndarray:
         return carry(values)
     values = aligned(values, labels[1 - axis], "yx"[axis], SIDES[1 - axis])

@@ -1,31 +1,35 @@
 """A local path or a URL, with its credentials kept out of everything that is shown or saved.
 
-A path is literal. fsspec's `rm` and `copy` would read `[`, `*` and `?` as a pattern, and its URL
-parser splits at any `::`, so local paths never reach it and remote files are handled one by one.
+A path is literal. fsspec's `rm` and `copy` would read `[`, `*` and `?` as a pattern, so files are
+deleted and moved one by one.
 """
 
+import errno
 import inspect
 import os
 import re
 import shutil
+import time
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dask.utils import format_bytes
 
-from .removal import remove_local, remove_remote, request_each
-
 if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
     from zarr.abc.store import Store
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Options: TypeAlias = Mapping[str, Any] | None
+Options: TypeAlias = Mapping[str, Any] | None  # fsspec's storage options
 
 _COLONS = "\0"  # stands for a literal `::` while fsspec parses a URL
+_REQUESTS = 32  # at a time, to an object store
 
 
 def is_url(path: object) -> bool:
@@ -42,20 +46,23 @@ class Location:
 
     @classmethod
     def of(cls, path: PathLike, options: Options = None) -> "Location":
-        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        if not isinstance(path, str | os.PathLike) or not (text := os.fspath(path)):
             raise ValueError(f"expected a path or a URL, not {path!r}")
-        text = os.fspath(path)
+        if cache := re.search(r"\b(simple|file|block)cache::(?=.*://)", text):
+            raise ValueError(
+                f"leave {cache[0]} out of the URL: a cache would hide changes to the store, and a "
+                "solve already keeps the tiles that are slow to read"
+            )
         if is_url(text):
-            if cache := re.search(r"\b(simple|file|block)cache::(?=.*://)", text):
-                raise ValueError(
-                    f"leave {cache[0]} out of the URL: a cache would hide changes to the store, "
-                    "and a solve already keeps the tiles that are slow to read"
-                )
             return cls(text.rstrip("/"), dict(options or {}))
-        return cls(_absolute(os.path.expanduser(text.removeprefix("file://"))))
+        text = os.path.expanduser(text.removeprefix("file://"))
+        # After a symbolic link, `..` is the parent of the link's target, which `abspath` ignores.
+        return cls(
+            os.path.realpath(text) if ".." in PurePath(text).parts else os.path.abspath(text)
+        )
 
     def __repr__(self) -> str:
-        return _private_parts(self.url).sub("", self.url) if is_url(self.url) else self.url
+        return self.url if self.is_local else _private_parts(self.url).sub("", self.url)
 
     def __truediv__(self, name: str) -> "Location":
         return replace(self, url=f"{self.url}/{name}") if name else self
@@ -66,15 +73,14 @@ class Location:
 
     def followed(self) -> "Location":
         """Where a symbolic link points, so that writing there keeps the link."""
-        is_link = self.is_local and os.path.islink(self.url)
-        return Location(os.path.realpath(self.url)) if is_link else self
+        return Location(os.path.realpath(self.url)) if os.path.islink(self.url) else self
 
-    def filesystem(self) -> tuple[Any, str]:
+    def filesystem(self) -> tuple["AbstractFileSystem", str]:
         """The fsspec file system, with no memory of earlier listings, and the path within it."""
         import fsspec
 
         if self.is_local:
-            return fsspec.filesystem("file"), self.url
+            return fsspec.filesystem("file", auto_mkdir=True), self.url
         fs, path = fsspec.url_to_fs(_hide_colons(self.url), **self.options)
         fs.invalidate_cache()
         return fs, path.replace(_COLONS, "::")
@@ -92,15 +98,14 @@ class Location:
         return LocalStore(self.url, read_only=not writable)
 
     def exists(self) -> bool:
-        if self.is_local:
-            return os.path.exists(self.url)
         fs, path = self.filesystem()
         with self.discreetly():
             return bool(fs.exists(path))
 
     def existing(self) -> "Location":
+        """This location, or an error if nothing is there."""
         if not self.exists():
-            raise FileNotFoundError(f"{self} does not exist")
+            raise FileNotFoundError(f"{self} does not exist") from None
         return self
 
     def read(self) -> bytes | None:
@@ -110,32 +115,42 @@ class Location:
             return bytes(fs.cat_file(path))
         return None
 
+    def write(self, data: bytes, **conditions: str) -> None:
+        """Write the file here. That is one atomic step in an object store, but not on a disk."""
+        fs, path = self.filesystem()
+        with self.discreetly():
+            fs.pipe_file(path, data, **conditions)
+
     def names(self) -> list[str]:
         """What lies directly inside: nothing if this does not exist, and a file's own name."""
         fs, path = self.filesystem()
         with self.discreetly(), suppress(FileNotFoundError, NotADirectoryError):
-            if self.is_local:
+            if self.is_local:  # fsspec would fail on a file that another job removes meanwhile
                 return [os.path.basename(path)] if os.path.isfile(path) else os.listdir(path)
             # An object named as the folder itself only marks it, as S3's console does.
             inside = (name for name in fs.ls(path, detail=False) if name != f"{path}/")
             return list({name.rstrip("/").rsplit("/", 1)[-1] for name in inside})
         return []
 
-    def remove(self, names: Collection[str] | None = None) -> None:
+    def remove(self, names: Collection[str] = ("",)) -> None:
         """Delete the folder or file, or only the entries of the folder that have these names."""
+        (fs, path), chosen = self.filesystem(), set(names)
         with self.discreetly():
             if self.is_local:
-                for entry in [self] if names is None else [self / name for name in names]:
-                    remove_local(entry.url)
-            elif names is None or names:
-                remove_remote(*self.filesystem(), names)
+                for name in chosen:
+                    _remove_local((self / name).url)
+            elif chosen:  # s3fs's bulk delete would drop the errors of the files that are refused
+                files = [
+                    f for f in fs.find(path) if chosen & {"", f[len(path) + 1 :].split("/")[0]}
+                ]
+                _request_each(partial(_remove_remote, fs), files)
 
-    def discard(self, names: Collection[str] | None = None) -> None:
-        """As `remove`, for a clean-up, whose failure must neither end a job nor go unsaid."""
+    def discard(self, names: Collection[str] = ("",)) -> None:
+        """Delete as `remove` does, but only warn of a failure, so that a clean-up ends no job."""
         try:
             self.remove(names)
         except OSError as error:
-            what = self if names is None else f"old data in {self}"
+            what = self if "" in names else f"old data in {self}"
             warnings.warn(f"could not remove {what}: {error.strerror or error}", stacklevel=2)
 
     def move(self, names: Mapping[str, str]) -> None:
@@ -146,30 +161,15 @@ class Location:
             source, target = f"{path}/{old}", f"{path}/{names[old]}"
             if self.is_local:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.replace(source, target)
-            else:
-                fs.cp_file(source, target)
+            (os.replace if self.is_local else fs.cp_file)(source, target)
 
         with self.discreetly():
-            request_each(move, names)
-
-    def sync(self, names: Iterable[str]) -> None:
-        """Wait until these local entries, all inside them and this folder are on the disk."""
-        for name in names if self.is_local else ():
-            for folder, _, files in os.walk((self / name).url, topdown=False):
-                for path in (*(os.path.join(folder, file) for file in files), folder):
-                    sync_path(path)
-            sync_path((self / name).url)
-        if self.is_local:
-            sync_path(self.url)
+            _request_each(move, names)
 
     def missing_folders(self) -> list[str]:
         """The local folders that writing here would create, innermost first."""
-        path, missing = self.followed().url, []
-        while self.is_local and not os.path.lexists(path):
-            missing.append(path)
-            path = os.path.dirname(path)
-        return missing
+        path = PurePath(self.followed().url)
+        return [str(p) for p in (path, *path.parents) if self.is_local and not os.path.lexists(p)]
 
     def check_room(self, size: int = 0, what: str = "it") -> None:
         """Refuse a local place that cannot be written, or that has too little space."""
@@ -209,18 +209,6 @@ class Location:
             raise
 
 
-def sync_path(path: str) -> None:
-    """Wait until a local file's contents, or a folder's list of entries, are on the disk."""
-    folder = os.path.isdir(path)
-    # Windows and some network file systems cannot sync a folder.
-    with suppress(*[OSError] * folder):
-        descriptor = os.open(path, os.O_RDONLY if folder else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def remove_empty(folders: Iterable[str]) -> None:
     """Take back the `missing_folders` that a write made, unless another job is using them."""
     with suppress(OSError):
@@ -228,13 +216,30 @@ def remove_empty(folders: Iterable[str]) -> None:
             os.rmdir(folder)
 
 
-def _absolute(path: str) -> str:
-    """After a symbolic link, `..` is the parent of the link's target, which `abspath` ignores."""
-    parts = PurePath(path).parts
-    if ".." not in parts:
-        return os.path.abspath(path)
-    end = len(parts) - parts[::-1].index("..")
-    return os.path.join(os.path.realpath(os.path.join(*parts[:end])), *parts[end:])
+def _remove_local(path: str) -> None:
+    """Delete a file or a folder. Try again if another job is deleting it, or still writes in it."""
+    for tries_left in reversed(range(20)):
+        try:
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            elif os.path.lexists(path):
+                os.unlink(path)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) or not tries_left:
+                raise
+            time.sleep(0.01)
+
+
+def _remove_remote(fs: "AbstractFileSystem", file: str) -> None:
+    with suppress(FileNotFoundError):
+        fs.rm_file(file)
+
+
+def _request_each(request: Callable[[str], None], names: Iterable[str]) -> None:
+    """Make a request for each name, several at a time, and raise the first error."""
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        list(pool.map(request, names))
 
 
 def _hide_colons(url: str) -> str:
@@ -242,8 +247,6 @@ def _hide_colons(url: str) -> str:
     import fsspec
 
     head, _, path = url.rpartition("://")
-    if "::" not in path:
-        return url
     last = fsspec.get_filesystem_class(head.rpartition("::")[2])
     wraps = "target_options" in inspect.signature(last.__init__).parameters
     return url if wraps else f"{head}://{path.replace('::', _COLONS)}"

@@ -1,4 +1,4 @@
-"""What every reader says of data that is not where it should be."""
+"""The messages for data that is missing, which all readers share."""
 
 import socket
 

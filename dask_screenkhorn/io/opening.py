@@ -1,23 +1,17 @@
-"""Finding the one array that a path or a zarr object stands for, and the labels along its axes."""
+"""Finding the one array that a path or a zarr object stands for."""
 
 from __future__ import annotations
 
-import posixpath
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..arrays import Array
 from .formats import read_stamp
-from .kinds import is_path
-from .limits import check_rows
-from .location import Location, Options
-from .packing import unpacked, zarr_attributes
+from .location import Location, Options, PathLike
 
 if TYPE_CHECKING:
-    import xarray as xr
     import zarr
+    from zarr.abc.store import Store
 
     from .checked import CheckedArray
 
@@ -27,116 +21,49 @@ SPARSE_ADVICE = (
     "a sparse matrix does not say what its absent entries cost. Make it dense, with 0 or inf "
     "(a forbidden pair) in their place; for a big one, do so block by block in a Dask array"
 )
-NAME_COMPONENT = "Name one with component= or --component, or add its name to the path"
-_MEANING = ("units", "calendar", "dtype")  # the attributes by which xarray decodes times
+_NAME_COMPONENT = "Name one with component= or --component, or add its name to the path"
 
 
-@dataclass(frozen=True)
-class StoredArray:
-    """A zarr array in the store at `root`."""
+def open_array(
+    source: PathLike | Node,
+    component: str | None = None,
+    options: Options = None,
+    allow_missing: bool = False,
+    dimensions: tuple[int, ...] = (2,),
+    advice: str = _NAME_COMPONENT,
+) -> CheckedArray:
+    """A zarr array; or a group's `component`, or its only array with so many `dimensions`."""
+    import zarr
 
-    array: zarr.Array[Any]
-    root: Location
-    allow_missing: bool = False
+    from .checked import CheckedArray
 
-    @classmethod
-    def open(
-        cls,
-        source: Any,
-        component: str | None = None,
-        options: Options = None,
-        allow_missing: bool = False,
-        dimensions: tuple[int, ...] = (2,),
-        advice: str = NAME_COMPONENT,
-    ) -> StoredArray:
-        """The named array of a group, or its only one with a fitting number of dimensions."""
-        import zarr
+    if isinstance(source, zarr.Array | zarr.Group):
+        node, root = source, locate(source.store)
+        # A relative path means something else on a worker, and a writable zip is emptied there.
+        if type(node.store) in (zarr.storage.LocalStore, zarr.storage.ZipStore):
+            node = open_node(root, node.path)
+    else:
+        node = open_node(root := Location.of(source, options))
+    if isinstance(node, zarr.Group):
+        if (found := read_stamp(node.attrs, root)) and component is None:
+            raise ValueError(f"{root} holds a {found['format']}, not an array")
+        node = _choose(node, root, component, dimensions, advice)
+    elif component is not None:
+        raise ValueError(f"{root} is a single array, so it has no {component!r}")
+    if not isinstance(node, zarr.Array):
+        reason = SPARSE_ADVICE if _is_sparse(node) else "it is a group, not an array"
+        raise ValueError(f"cannot use {root / node.path}: {reason}")
+    if not read_stamp(node.attrs, root).get("complete", True):
+        raise ValueError(f"{root} is incomplete: its writing was cut short. Write it again")
+    return CheckedArray(node, root, allow_missing)
 
-        if is_path(source):
-            node = open_node(root := Location.of(source, options))
-        else:
-            node, root = _reopen(source)
-        if isinstance(node, zarr.Group):
-            if (found := read_stamp(node.attrs, root)) and component is None:
-                raise ValueError(f"{root} holds a {found['format']}, not an array")
-            node = _choose(node, root, component, dimensions, advice)
-        elif component is not None:
-            raise ValueError(f"{root} is a single array, so it has no {component!r}")
-        if not isinstance(node, zarr.Array):
-            reason = SPARSE_ADVICE if _is_sparse(node) else "it is a group, not an array"
-            raise ValueError(f"cannot use {root / node.path}: {reason}")
-        if not read_stamp(node.attrs, root).get("complete", True):
-            raise ValueError(f"{root} is incomplete: its writing was cut short. Write it again")
-        return cls(node, root, allow_missing)
 
-    @property
-    def location(self) -> Location:
-        return self.root / self.array.path
+def open_own(root: Location, path: str = "") -> CheckedArray:
+    """An array that this package wrote with all its chunks, so that a missing one is lost."""
+    from .checked import CheckedArray
 
-    def checked(self) -> CheckedArray:
-        from .checked import CheckedArray
-
-        return CheckedArray(self.array, self.location, self.allow_missing)
-
-    def read(self) -> Array:
-        """All the values, checked and decoded."""
-        check_rows(self.location, self.array.shape, self.array.dtype.itemsize)
-        return unpacked(self.checked().read_all(), zarr_attributes(self.array), self.location)
-
-    def coordinates(self) -> xr.Dataset | None:
-        """The labels of the array's dimensions, if xarray stored any beside it."""
-        found = {
-            name: coordinate
-            for name, size in zip(self.dimensions, self.array.shape, strict=False)
-            if name and (coordinate := self._coordinate(name, size))
-        }
-        if not found:
-            return None
-        import xarray as xr
-
-        return xr.decode_cf(xr.Dataset(coords=found), mask_and_scale=False)
-
-    @property
-    def dimensions(self) -> tuple[str, ...]:
-        return _dimensions(self.array)
-
-    def _coordinate(self, name: str, size: int) -> tuple[str, Array, dict[str, Any]] | None:
-        """xarray keeps a dimension's labels in the array of the same name, in the same group."""
-        import zarr
-
-        store, root = (self.array.store, self.root) if self.array.path else self._parent()
-        path = posixpath.join(posixpath.dirname(self.array.path), name)
-        try:
-            with root.discreetly():
-                array = zarr.open_array(
-                    store, path=path, mode="r", zarr_format=self.array.metadata.zarr_format
-                )
-        except (FileNotFoundError, zarr.errors.BaseZarrError):
-            return None
-        if _dimensions(array) != (name,):
-            return None
-        if array.shape != (size,):
-            raise ValueError(
-                f"{self.location} has {size:,} entries along {name!r}, but {array.shape[0]:,} "
-                "labels for them. Write the store again"
-            )
-        # xarray leaves out a chunk that holds only the fill value, such as a lone label 0. A
-        # chunk that is lost shows as repeated labels.
-        values = StoredArray(array, root, True).read()
-        if len(set(values.astype(str) if values.dtype.kind == "f" else values)) < size:
-            values = StoredArray(array, root, self.allow_missing).read()
-        return name, values, {k: v for k, v in array.attrs.items() if k in _MEANING}
-
-    def _parent(self) -> tuple[Any, Location]:
-        """The store above an array that was opened by its own path."""
-        from zarr.storage import FsspecStore, LocalStore
-
-        store = self.array.store
-        if isinstance(store, LocalStore):
-            store = LocalStore(store.root.resolve().parent, read_only=True)
-        elif isinstance(store, FsspecStore):
-            store = FsspecStore(store.fs, True, posixpath.dirname(store.path))
-        return store, locate(store)
+    array: Any = open_node(root, path)
+    return CheckedArray(array, root, allow_missing=False, ours=True)
 
 
 def open_node(location: Location, path: str = "") -> Node:
@@ -147,14 +74,13 @@ def open_node(location: Location, path: str = "") -> Node:
         with location.discreetly():
             return zarr.open(location.store(), mode="r", path=path, use_consolidated=False)
     except (FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError) as error:
-        if not location.exists():
-            raise FileNotFoundError(f"{location} does not exist") from None
+        location.existing()  # asked last, since an HTTP server may deny that any folder exists
         raise ValueError(
             f"{location / path} is not a zarr array or group, or its writing was cut short"
         ) from error
 
 
-def locate(store: Any) -> Location:
+def locate(store: Store) -> Location:
     """Where a zarr store is. One that has no path gets a name for messages."""
     from zarr.storage import FsspecStore, LocalStore, ZipStore
 
@@ -166,15 +92,10 @@ def locate(store: Any) -> Location:
     return Location(f"unnamed://{type(store).__name__}")
 
 
-def _reopen(node: Node) -> tuple[Node, Location]:
-    """A zarr object in a form that is safe to send to workers, and where its store is.
-
-    A relative path means something else on a worker, and a writable zip would be emptied there.
-    """
-    from zarr.storage import LocalStore, ZipStore
-
-    root = locate(node.store)
-    return open_node(root, node.path) if type(node.store) in (LocalStore, ZipStore) else node, root
+def dimension_names(node: Node) -> tuple[str, ...]:
+    """The names of an array's axes, in either of the ways that xarray stores them."""
+    names: Any = getattr(node.metadata, "dimension_names", None)
+    return tuple(names or dict[str, Any](node.attrs).get("_ARRAY_DIMENSIONS") or ())
 
 
 def _choose(
@@ -195,28 +116,19 @@ def _choose(
         with suppress(FileNotFoundError):
             listed = zarr.open_group(group.store, mode="r", path=group.path)
             members = dict(listed.members(max_depth=None))
-    candidates = [
+    fitting = [
         name
         for name, member in sorted(members.items())
         if _is_sparse(member) or getattr(member, "ndim", None) in dimensions
     ]
-    candidates = [name for name in candidates if not _is_coordinate(members[name])] or candidates
+    labels = {name for name in fitting if dimension_names(members[name]) == (name.split("/")[-1],)}
+    candidates = [name for name in fitting if name not in labels] or fitting
     if component is None and len(candidates) == 1:
         return group[candidates[0]]
     names = f"Candidates: {', '.join(candidates) or 'none'}"
     if component:
         raise ValueError(f"{location} has no {component!r}. {names}")
     raise ValueError(f"{location} holds {len(candidates)} possible arrays. {advice}. {names}")
-
-
-def _dimensions(node: Any) -> tuple[str, ...]:
-    """The names of an array's axes, as either zarr format stores them."""
-    names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
-    return tuple(names or ())
-
-
-def _is_coordinate(node: Node) -> bool:
-    return _dimensions(node) == (node.basename,)
 
 
 def _is_sparse(node: Node) -> bool:

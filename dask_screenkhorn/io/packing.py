@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..arrays import Array
 
@@ -16,14 +17,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Packing:
+    """A stored value stands for `value * scale + offset`, or is missing if it is among `codes`."""
+
     scale: float
     offset: float
-    codes: list[float]  # of missing values
+    codes: list[float]
     stored: np.dtype[Any]
 
     @property
     def label(self) -> str:
-        """Stored results hold a hash of this text, so it must not change."""
+        """This packing as text. Stored results hold a hash of it, so it must not change."""
         return repr((self.scale, self.offset, self.codes))
 
     @property
@@ -39,24 +42,20 @@ class Packing:
                 f"{name}.drop_attrs(); if not, let xarray decode it, as with xarray.decode_cf"
             )
 
-    def unpack(self, values: Array, *_: Any) -> Array:
-        """Values as they are meant. A missing one becomes NaN."""
-        import xarray as xr
-
+    def unpack(self, packed: Array, *_: object) -> Array:
+        """The numbers that packed values stand for. A missing one becomes NaN."""
         real = self.dtype.type
-        rounded = self.stored.type if self.stored.kind == "f" else real
-        # A step for each code, because xarray warns of several at once.
-        with np.errstate(over="ignore"):
-            steps = [{"_FillValue": real(rounded(code))} for code in self.codes]
+        values = packed.astype(real)
+        with np.errstate(over="ignore"):  # a code is compared in the precision that it is stored in
+            codes = np.array(self.codes, self.stored if self.stored.kind == "f" else real)
+        values[np.isin(values, codes)] = np.nan
         if (self.scale, self.offset) != (1, 0):
-            steps.append({"scale_factor": real(self.scale), "add_offset": real(self.offset)})
-        flat = np.asarray(values, real).ravel()
-        for attributes in steps:
-            flat = xr.decode_cf(xr.Dataset({"packed": ("entry", flat, attributes)}))["packed"].data
-        return flat.reshape(values.shape)
+            values *= real(self.scale)
+            values += real(self.offset)
+        return values
 
 
-def read_packing(attributes: Mapping[str, Any], stored: Any, name: object) -> Packing | None:
+def read_packing(attributes: Mapping[str, Any], stored: DTypeLike, name: object) -> Packing | None:
     """What an array's attributes say of its values, or None if these stand for themselves."""
     if "_Unsigned" in attributes:
         raise ValueError(f"{name} has an _Unsigned attribute; open it with xarray and pass that")
@@ -86,7 +85,7 @@ def unpacked(values: Array, attributes: Mapping[str, Any], name: object) -> Arra
 
 
 def zarr_attributes(array: "zarr.Array[Any]") -> dict[str, Any]:
-    """With the `_FillValue` that xarray keeps as the array's own fill value in format 2."""
+    """A zarr array's attributes. In format 2, xarray's `_FillValue` is the array's fill value."""
     attributes = dict(array.attrs)
     by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes
     if by_xarray and array.fill_value is not None and array.dtype.kind in "iuf":

@@ -1,7 +1,7 @@
-"""Results and checkpoints: a few arrays and some JSON, replaced all at once or not at all.
+"""Results and checkpoints. Each is a record: some JSON and a few arrays, in a zarr group.
 
-The arrays go into a new subgroup. Swapping the root's metadata for one that names that subgroup is
-the one atomic step, on a disk and in an object store alike. It fails if another job came first.
+The arrays go into a new subgroup. Replacing the root's `zarr.json` by one that names that subgroup
+is then one atomic step, on a disk and in an object store alike.
 """
 
 import re
@@ -10,65 +10,54 @@ from typing import Any, TypeAlias
 
 from ..arrays import Array
 from ..errors import OutputExistsError
-from .atomic import outrun, swap
-from .formats import HEADER, group_header, read_stamp, stamp, write_array, write_header
-from .location import Location, remove_empty
-from .opening import open_node
+from .atomic import lost_race, replacing_store, sync_to_disk
+from .formats import HEADER, group_header, read_stamp, stamp, write_array
+from .location import Location
+from .opening import open_node, open_own
 
 Record: TypeAlias = tuple[dict[str, Any], dict[str, Array]]
 
-_LEFTOVER = re.compile(r"data-[0-9a-f]{12}|zarr\..*\.partial")
+_LEFTOVER = re.compile(r"data-[0-9a-f]{12}|zarr\..*\.partial")  # what a killed write leaves
 
 
 class RecordWriter:
-    """Writes records to one place, for as long as no other job does."""
+    """Writes records of one kind to one place, for as long as no other job does."""
 
     def __init__(self, location: Location, kind: str, overwrite: bool) -> None:
         self._location, self._kind = location.followed(), kind
-        self._head = self._location / HEADER
+        self._header = self._location / HEADER
         # Read before the check, so that a record which arrives after it is never replaced.
-        self._known = [self._head.read()]
+        self._known = [self._header.read()]
         check_writable(location, kind, overwrite)
 
     def read(self) -> Record | None:
         """The record that is there now, which the next write is to replace."""
-        self._known = [self._head.read()]
+        self._known = [self._header.read()]
         return read_record(self._location, self._kind) if self._known[0] else None
 
     def write(self, header: dict[str, Any], arrays: dict[str, Array]) -> None:
         location, name = self._location, _data_name()
-        if (old := self._head.read()) is not None and old not in self._known:
-            raise outrun(location)
+        if (old := self._header.read()) is not None and old not in self._known:
+            raise lost_race(location)
         new = group_header(stamp(self._kind, data=name, arrays=list(arrays), **header))
         self._known = [old, new]  # Ctrl-C may come on either side of the atomic step
-        made, sent = location.missing_folders(), False
-        try:
-            write_header(location / name, group_header({}))
+
+        def is_stale(entry: str) -> object:
+            return entry != name and _LEFTOVER.fullmatch(entry)
+
+        with replacing_store(location, old, new, is_stale, undo=(location / name).discard):
+            (location / name / HEADER).write(group_header({}))
             for key, values in arrays.items():
                 write_array(location / name / key, values)
-            location.sync([name])
-            # Listed first, these are of jobs that the swap defeats, and of none that follows it.
-            stale = set(filter(_LEFTOVER.fullmatch, location.names())) - {name}
-            sent = not location.is_local  # a request can land after we have stopped waiting
-            if not swap(self._head, old, new):
-                raise outrun(location)
-        except BaseException as error:
-            found = self._head.read()
-            if found != new and not (sent and found == old):
-                (location / name).discard()
-                remove_empty(made)
-            if found not in self._known and isinstance(error, Exception):
-                raise outrun(location) from None  # whose clean-up can also break a write
-            raise
-        location.discard(stale)
+            sync_to_disk(location, [name])
 
 
 def check_writable(location: Location, kind: str, overwrite: bool) -> None:
     """Refuse to replace a record unasked, and to replace anything else at all."""
-    if all(map(_LEFTOVER.fullmatch, location.names())):  # at most what a killed write leaves
+    if all(map(_LEFTOVER.fullmatch, location.names())):
         location.check_room()
         if not location.is_local:  # only a write tells whether an object store will take one
-            write_header(probe := location / _data_name(), group_header({}))
+            ((probe := location / _data_name()) / HEADER).write(group_header({}))
             probe.discard()
         return
     try:
@@ -103,21 +92,17 @@ def read_header(location: Location, kind: str) -> dict[str, Any]:
 
 
 def read_record(location: Location, kind: str) -> Record:
-    """A record's JSON part and its arrays. If it is replaced meanwhile, those of the new one."""
+    """A record's JSON part and its arrays. If it is replaced meanwhile, the new one is read."""
     while True:
         header = read_header(location, kind)
         try:
-            return header, {key: _read(location, header["data"], key) for key in header["arrays"]}
+            arrays = {
+                key: open_own(location, f"{header['data']}/{key}") for key in header["arrays"]
+            }
+            return header, {key: array.read_all() for key, array in arrays.items()}
         except (ValueError, OSError):
             if read_header(location, kind)["data"] == header["data"]:
                 raise
-
-
-def _read(location: Location, data: str, key: str) -> Array:
-    from .checked import CheckedArray
-
-    array: Any = open_node(location, f"{data}/{key}")
-    return CheckedArray(array, location / data / key, allow_missing=False, ours=True).read_all()
 
 
 def _data_name() -> str:

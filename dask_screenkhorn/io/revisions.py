@@ -2,56 +2,25 @@
 
 import hashlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-# What file systems and object stores report of a file that changes whenever it is written.
-_MARKS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
+from .opening import locate
 
+if TYPE_CHECKING:
+    import zarr
 
-def innermost(store: Any) -> Any:
-    """The zarr store under any wrappers."""
-    from zarr.storage import WrapperStore
-
-    return innermost(store._store) if isinstance(store, WrapperStore) else store
+# What a listing may report of a file that changes whenever the file is written.
+_MARKS = {"ETag", "etag", "generation", "mtime", "LastModified", "last_modified"}
 
 
-def store_revision(array: Any) -> str | None:
+def store_revision(array: "zarr.Array[Any]") -> str | None:
     """A hash of the listing of a zarr array's files, or None if its store gives no dates."""
-    from zarr.storage import FsspecStore, LocalStore, ZipStore
-
-    store = innermost(array.store)
-    if isinstance(store, LocalStore):
-        folders = os.walk(store.root / array.path, followlinks=True)
-        files = [
-            _local(os.path.join(folder, name)) for folder, _, names in folders for name in names
-        ]
-    elif isinstance(store, ZipStore):
-        files = [_local(str(store.path))]
-    elif isinstance(store, FsspecStore):
-        files = _remote(store, array.path)
-    else:
-        return None
-    if not files or not all(marks for _, marks in files):
-        return None
-    return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()
-
-
-def _local(path: str) -> tuple[str, tuple[Any, ...]]:
+    root = locate(array.store)
     try:
-        found = os.stat(path)
-    except OSError:
-        return path, ()
-    return path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-
-
-def _remote(store: Any, path: str) -> list[tuple[str, tuple[Any, ...]]]:
-    from zarr.core.sync import sync
-
-    store.fs.invalidate_cache()
-    try:
-        listing = sync(store.fs._find(f"{store.path}/{path}".rstrip("/"), detail=True))
-    except (OSError, NotImplementedError):  # leave to read is not always leave to list
-        return []
-    return [
-        (name, tuple(own[mark] for mark in _MARKS if mark in own)) for name, own in listing.items()
-    ]
+        fs, path = (root if os.path.isfile(root.url) else root / array.path).filesystem()
+        files = fs.find(path, detail=True)
+    except (OSError, ValueError, TypeError, NotImplementedError):  # it cannot be listed
+        return None
+    if not files or not all(_MARKS & details.keys() for details in files.values()):
+        return None
+    return hashlib.sha256(repr(files).encode()).hexdigest()

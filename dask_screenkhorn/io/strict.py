@@ -44,7 +44,7 @@ class StrictStore(Store):
     def __init__(
         self, array: zarr.Array[Any], location: Location, allow_missing: bool, ours: bool = False
     ) -> None:
-        """`location` is the array's own. One that is `ours` had every chunk written."""
+        """Messages name `location`. An array that is `ours` had every chunk written."""
         super().__init__(read_only=True)
         self.array, self._location = array, location
         self._allow_missing, self._ours = allow_missing, ours

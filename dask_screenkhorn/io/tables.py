@@ -1,10 +1,12 @@
-"""Columns out of CSV and Parquet files. No row is dropped but an entirely empty one."""
+"""Columns of numbers or ids from CSV and Parquet files. Only an entirely empty row is dropped."""
+
+from __future__ import annotations
 
 import io
 import logging
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,29 +14,30 @@ from ..arrays import Array
 from .headers import name_key, read_text
 from .limits import check_memory, check_rows
 from .location import Location
-from .numerals import OTHER, TO_ASCII, is_value, shown_mark, spelling, to_floats
+from .numerals import OTHER, as_text, is_value, shown_mark, spelling, to_floats
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PARQUET = (".parquet", ".pq")
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _ROUNDED = 0.02  # the share by which a total may differ from the sum of rounded numbers
-_TEXT_COPIES = (
-    6  # of a file's size: as text, in pandas' buffer at four bytes a letter, and as cells
-)
+_TEXT_COPIES = 6  # of a file's size: as text, as cells, and at four bytes a letter in pandas
 
 log = logging.getLogger("dask_screenkhorn")
 
 
 def require_tables(parquet: bool = False) -> None:
-    """Refuse to go on without the optional libraries."""
-    if not (find_spec("pandas") and (not parquet or find_spec("pyarrow"))):
-        raise ValueError(
-            "tables need pandas, and Parquet needs pyarrow: install dask-screenkhorn[tables]"
-        )
+    """Refuse Parquet without pyarrow. pandas is always there, since xarray needs it."""
+    if parquet and not find_spec("pyarrow"):
+        raise ValueError("Parquet needs pyarrow: install dask-screenkhorn[tables]")
 
 
 class Table(NamedTuple):
+    """The rows below a file's header. The cells of a text file are still text."""
+
     location: Location
-    cells: Any  # a DataFrame, indexed by line or row from 1
+    cells: pd.DataFrame  # indexed by line or row from 1
     names: list[str]  # empty strings if there is no header
     delimiter: str | None  # None for Parquet
 
@@ -50,7 +53,8 @@ class Table(NamedTuple):
             columns.append(parsed.to_numpy(dtype, na_value=np.nan))
             if not (finite := np.isfinite(columns[-1])).all():
                 advice = "Mend it" if wanted else "Mend it, or name the columns to use"
-                raise ValueError(f"{self._fault(k, parsed.index[finite.argmin()], mark)}. {advice}")
+                row = parsed.index[finite.argmin()]
+                raise ValueError(f"{self._place(k, row)}: {self._fault(k, row, mark)}. {advice}")
         return np.column_stack(columns), [self.names[k] for k in chosen]
 
     def ids(self, name: str) -> Array:
@@ -66,8 +70,7 @@ class Table(NamedTuple):
         if not (named := [k for k, cell in enumerate(last) if cell in _TOTALS]):
             return
         subtotals = self.cells.astype(str).apply(lambda cells: cells.str.contains("(?i)total|sum"))
-        for k in range(len(self.names)):
-            text = self.cells.iloc[:, k].astype(str).fillna("").str.translate(TO_ASCII)
+        for text in (as_text(cells) for _, cells in self.cells.items()):
             for values in (to_floats(text, mark) for mark in ".,"):
                 sums = values.iloc[:-1].sum(), values[~subtotals.any(axis=1)].sum()
                 if values.iloc[-1] and np.isclose(sums, values.iloc[-1], _ROUNDED, 0).any():
@@ -75,14 +78,14 @@ class Table(NamedTuple):
                     raise ValueError(f"{place} looks like a row of totals; remove it")
 
     def check_no_gap(self) -> None:
-        """In a table of one column, an empty line between two values may be a missing one."""
+        """Refuse an empty line within a table of one column, since it may be a missing value."""
         lines = self.cells.index
         if len(self.names) == 1 and (gaps := np.flatnonzero(np.diff(lines) > 1)).size:
             place = self._place(0, lines[gaps[0]] + 1)
             raise ValueError(f"{place} is empty, so a value may be missing; fill it or remove it")
 
-    def _decimal_mark(self, texts: dict[int, Any], decimal: str | None) -> str:
-        """What the chosen columns show, else what the others do, else `decimal`."""
+    def _decimal_mark(self, texts: dict[int, pd.Series], decimal: str | None) -> str:
+        """The decimal mark: as the chosen columns show it, else the others, else the user."""
         import pandas as pd
 
         cells = pd.concat(texts)
@@ -110,27 +113,26 @@ class Table(NamedTuple):
             )
         return decimal
 
-    def _texts(self, positions: list[int]) -> dict[int, Any]:
-        """Those of these columns that are not yet numbers."""
+    def _texts(self, positions: list[int]) -> dict[int, pd.Series]:
+        """The columns at these positions that do not hold numbers yet, as text."""
         columns = {k: self.cells.iloc[:, k] for k in positions}
-        texts = {k: cells for k, cells in columns.items() if cells.dtype.kind not in "biuf"}
-        return {k: v.astype(str).fillna("").str.translate(TO_ASCII) for k, v in texts.items()}
+        return {k: as_text(cells) for k, cells in columns.items() if cells.dtype.kind not in "biuf"}
 
     def _fault(self, k: int, row: int, mark: str) -> str:
+        """Why a cell is no number."""
         cells = self.cells.iloc[:, k].loc[[row]].dropna().astype(str)
         if not (cell := "".join(cells)):
-            return f"{self._place(k, row)}: the cell is empty"
+            return "the cell is empty"
         if shown_mark(cells) == OTHER[mark]:
-            return (
-                f"{self._place(k, row)}: {cell!r} does not fit the others' decimal mark, {mark!r}"
-            )
-        return f"{self._place(k, row)}: {cell!r} is not a finite number"
+            return f"{cell!r} does not fit the others' decimal mark, {mark!r}"
+        return f"{cell!r} is not a finite number"
 
     def _place(self, k: int, row: int) -> str:
         unit = "line" if self.delimiter else "row"
         return f"{self.location}, column {self.names[k] or k + 1!r}, {unit} {row}"
 
     def _find(self, wanted: str) -> int:
+        """The position of the column with exactly this name, or else with it in another case."""
         found = [k for k, name in enumerate(self.names) if name == wanted]
         found = found or [k for k, v in enumerate(self.names) if name_key(v) == name_key(wanted)]
         if len(found) != 1:

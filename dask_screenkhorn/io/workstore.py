@@ -1,12 +1,13 @@
-"""A job's private folder for what does not fit in memory."""
+"""A job's private folder, for the tiles that do not fit in memory."""
 
 import uuid
 from dataclasses import dataclass
 
 from ..arrays import Array
-from .formats import HEADER, group_header, write_array, write_header
+from .formats import HEADER, group_header, write_array
 from .location import Location, remove_empty
 from .lost import unseen
+from .opening import open_own
 
 
 @dataclass(frozen=True)
@@ -16,28 +17,20 @@ class StoredTile:
     location: Location
 
     def read(self) -> Array:
-        import zarr
-
-        from .checked import CheckedArray
-
         try:
-            with self.location.discreetly():
-                array = zarr.open_array(self.location.store(), mode="r", zarr_format=3)
-        except (ValueError, FileNotFoundError) as error:
-            if not self.location.exists():
-                raise unseen(self.location) from None
-            raise ValueError(f"{self.location} is not a zarr array: it is damaged") from error
-        whole = (slice(0, size) for size in array.shape)
-        return CheckedArray(array, self.location, allow_missing=False, ours=True).read(*whole)
+            tile = open_own(self.location)
+        except FileNotFoundError:
+            raise unseen(self.location) from None
+        return tile.read(*(slice(0, size) for size in tile.shape))
 
 
 class WorkStore:
-    """A zarr group with a name of its own inside `workdir`, so that jobs can share that."""
+    """A zarr group with a name of its own inside `workdir`, so that jobs can share that folder."""
 
     def __init__(self, workdir: Location) -> None:
         self.location = workdir.followed() / f"screenkhorn-work-{uuid.uuid4().hex}.zarr"
         self._made = workdir.missing_folders()
-        write_header(self.location, group_header({}))
+        (self.location / HEADER).write(group_header({}))
 
     def check_visible(self) -> None:
         if not (self.location / HEADER).exists():

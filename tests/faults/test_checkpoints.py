@@ -14,7 +14,7 @@ from zarr.storage import LocalStore
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.cli.main import run
-from dask_screenkhorn.io import records
+from dask_screenkhorn.io import atomic
 from dask_screenkhorn.io.location import Location
 from dask_screenkhorn.io.records import read_header
 
@@ -243,10 +243,10 @@ def test_a_job_whose_checkpoint_another_takes_over_is_told(solver, tmp_path):
 def test_ctrl_c_just_after_a_write_is_not_taken_for_another_job(tmp_path, monkeypatch):
     def interrupted(*arguments):
         monkeypatch.undo()
-        records.swap(*arguments)
+        atomic.swap(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(records, "swap", interrupted)
+    monkeypatch.setattr(atomic, "swap", interrupted)
     with pytest.raises(KeyboardInterrupt):
         solve("sinkhorn", checkpoint=tmp_path)
     assert solve("sinkhorn", checkpoint=tmp_path).converged

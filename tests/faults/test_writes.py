@@ -158,9 +158,9 @@ def test_a_record_that_is_replaced_while_it_is_read(tmp_path, monkeypatch):
     def overtaken(*arguments):
         monkeypatch.undo()
         write(location, 2, True)
-        return records._read(*arguments)
+        return records.open_own(*arguments)
 
-    monkeypatch.setattr(records, "_read", overtaken)
+    monkeypatch.setattr(records, "open_own", overtaken)
     assert read(location) == 2
 
 

@@ -7,7 +7,7 @@ import dask.array as da
 import dask.local
 import numpy as np
 import zarr
-from zarr.core.buffer.cpu import Buffer
+from zarr.buffer.cpu import Buffer
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.engine.progress import Progress

@@ -23,7 +23,7 @@ from zarr.codecs import (
 import dask_screenkhorn as ds
 from dask_screenkhorn.io.arrays import as_array
 from dask_screenkhorn.io.hdf5 import Hdf5Array
-from dask_screenkhorn.io.opening import StoredArray
+from dask_screenkhorn.io.opening import open_array
 
 from ..support import store
 
@@ -67,11 +67,11 @@ def test_holes_and_cuts_in_shards(tmp_path, name):
         assert as_array(opener(whole), "X").tolist() == M.tolist()
         with pytest.raises(ValueError, match=r"c/1/0\): a chunk within it is missing"):
             as_array(opener(path), "X")
-    assert StoredArray.open(path, allow_missing=True).read().tolist() == holed.tolist()
+    assert open_array(path, allow_missing=True).read_all().tolist() == holed.tolist()
     shard = Path(whole, "c/0/1")
     shard.write_bytes(shard.read_bytes()[:-5])
     with pytest.raises(ValueError, match="chunk c/0/1"):
-        StoredArray.open(whole, allow_missing=True).read()
+        open_array(whole, allow_missing=True).read_all()
     with pytest.raises(ValueError, match="chunk c/0/1"):
         ds.open_cost(da.from_zarr(whole), missing_chunks="fill").source.array.compute()
 

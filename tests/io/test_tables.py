@@ -122,38 +122,12 @@ def test_a_faulty_first_value_is_no_header(tmp_path, header, fault):
         read(tmp_path, f"{header}{fault}\n1.25\n2\n", None)
 
 
-def pair(tmp_path, source, target, columns=(None, None), **options):
-    paths = tmp_path / "a.csv", tmp_path / "b.csv"
-    for path, text in zip(paths, (source, target), strict=True):
-        path.write_text(text)
-    sides = zip(map(str, paths), columns, strict=True)
-    return [points.tolist() for points in FileReader(**options).points(*sides)]
-
-
-@pytest.mark.parametrize(
-    ("columns", "expected"),
-    [
-        ((None, None), [[[1, 2, 3]], [[4, 5, 6]]]),
-        (("xy", "yx"), [[[1, 2]], [[4, 5]]]),
-        (("zyx", None), [[[3, 2, 1]], [[6, 5, 4]]]),
-        ((None, "zyx"), [[[3, 2, 1]], [[6, 5, 4]]]),
-        (("xy", "yz"), [[[1, 2]], [[5, 6]]]),
-    ],
-)
-def test_coordinates_are_paired_by_name(tmp_path, columns, expected):
-    assert pair(tmp_path, "x,y,z\n1,2,3\n", "Y,Z,X\n5,6,4\n", columns) == expected
-
-
-def test_arrays_are_paired_by_name(tmp_path):
-    np.savez(path := str(tmp_path / "p.npz"), x=[1], y=[2])
-    assert FileReader().points((path, ["x", "y"]), (path, ["y", "x"]))[1].tolist() == [[1, 2]]
-
-
-def test_columns_that_cannot_be_paired(tmp_path):
-    with pytest.raises(ValueError, match=r"a.csv gives 2 \(x, y\) and .*b.csv gives 3"):
-        pair(tmp_path, "x,y\n1,2\n", "4,5,6\n")
-    with pytest.raises(ValueError, match=r"different places.*b.csv gives 2 \(long, lat\)"):
-        pair(tmp_path, "lat,lon\n1,2\n", "long,lat\n4,3\n")
+def test_columns_come_with_their_names(tmp_path):
+    (tmp_path / "t.csv").write_text("Y,Z,X\n5,6,4\n")
+    np.savez(tmp_path / "t.npz", X=[4], Y=[5])
+    for name, wanted in ("t.csv", "xy"), ("t.npz", "XY"):
+        values, columns, _ = FileReader().contents(str(tmp_path / name), wanted, (2,))
+        assert (values.tolist(), columns) == ([[4, 5]], ["X", "Y"])
 
 
 @pytest.mark.parametrize(
@@ -167,8 +141,7 @@ def test_columns_that_cannot_be_paired(tmp_path):
     ],
 )
 def test_the_decimal_option_leaves_a_clear_file_alone(tmp_path, target, columns):
-    found = pair(tmp_path, "x;y\n1,250;2,500\n", target, (None, columns), decimal=",")
-    assert found == [[[1.25, 2.5]]] * 2
+    assert read(tmp_path, target, columns, decimal=",") == [[1.25, 2.5]]
 
 
 @pytest.mark.parametrize(

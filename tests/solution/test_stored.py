@@ -7,6 +7,8 @@ import pytest
 import zarr
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.io import atomic, records
+from dask_screenkhorn.io.location import Location
 
 from .. import reference
 from ..reference import l1, problem
@@ -99,10 +101,9 @@ def test_nothing_is_overwritten_unasked(tmp_path):
 def test_a_failure_at_any_write_leaves_the_earlier_result(tmp_path, monkeypatch, fault):
     first, second = ds.sinkhorn(A, B, M, 0.1), ds.sinkhorn(A, B, M, 0.5)
     first.save(tmp_path / "r")
-    from dask_screenkhorn.io import records
-
-    for name, count in (("write_array", 6), ("write_header", 1), ("swap", 1)):
-        real = getattr(records, name)
+    steps = (records, "write_array", 6), (Location, "write", 1), (atomic, "swap", 1)
+    for owner, name, count in steps:
+        real = getattr(owner, name)
         for failing in range(count):
             for path in ("r", "new"):
                 calls = iter(range(count))
@@ -113,7 +114,7 @@ def test_a_failure_at_any_write_leaves_the_earlier_result(tmp_path, monkeypatch,
                     real(*arguments)
 
                 with monkeypatch.context() as patch:
-                    patch.setattr(records, name, write)
+                    patch.setattr(owner, name, write)
                     with pytest.raises(type(fault)):
                         second.save(tmp_path / path, overwrite=True)
             same(ds.load(tmp_path / "r"), first)
