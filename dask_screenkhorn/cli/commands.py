@@ -36,7 +36,7 @@ def _penalties(text: str) -> float | tuple[float, ...]:
 @option("--at-most", type=Choice(SIDES), help="That side's weights are capacities.")
 @option("--capacity", type=COUNT, metavar="N", help="Assign up to N sources to each target.")
 @option("--tol", type=positive, metavar="T", help="Error to stop at. [default: 1e-4; a gap, 1e-9]")
-@option("--max-iter", type=COUNT, default=10_000, show_default=True, help="Iterations allowed.")
+@option("--max-iter", type=COUNT, metavar="N", default=10_000, help="Iterations. [default: 10000]")
 @options.component
 @options.kernel
 @options.points

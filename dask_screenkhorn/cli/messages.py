@@ -24,7 +24,6 @@ _MEANINGS = {name: f"--{name.replace('_', '-')}" for name in _SAME_NAME.split()}
     "X": "--source",
     "Y": "--target",
     "b": "the targets' weights and a the sources'",
-    "capacities": "the weights or --capacity",
 }
 
 

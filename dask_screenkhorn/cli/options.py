@@ -89,7 +89,8 @@ as_json = option("--json", "as_json", is_flag=True, help="Print JSON alone on st
 
 def nonempty(given: Options) -> Options:
     """An unset shell variable gives an empty value, which must not pass for an absent option."""
-    refuse(given, "is empty", *(name for name, value in given.items() if value == ""))
+    if empty := [name.replace("_", "-") for name, value in given.items() if value == ""]:
+        raise click.UsageError(f"the value for {empty[0]} is empty")
     return given
 
 

@@ -34,7 +34,9 @@ def read_side(
             rows = reader.contents(path, columns, (1,))._replace(values=weights)
             weights = ids.matched(reader, path, rows, labels, side)
             labels = labels if are_named(labels) else rows.labels
-        if given["normalize"] and weights.any():
+        if not weights.any():
+            raise ValueError(f"the {side}s' weights in {Location.of(path)} are all 0")
+        if given["normalize"]:
             weights = weights / weights.sum()
     elif column:
         raise click.UsageError(f"--{side}-weight-column needs --{side}-weights or --{side}")

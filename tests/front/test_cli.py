@@ -326,6 +326,7 @@ REFUSALS = {
     f"{EXPORT} --top-k 10": "k is 10, but there are only 9",
     f"{SOLVE} --unbalanced 1,0": "'--unbalanced': it must be above 0",
     f"{SOLVE} --source-weights a.npy": "b is the targets' weights and a the sources'",
+    f"{SOLVE} --source-weights zeros.npy --normalize": "zeros.npy are all 0",
     f"{SOLVE} --source-id name": "--source-id needs a table",
     f"{SOLVE_POINTS} --source x.csv --source-id name": "needs --source-columns",
     f"{EXPORT} --top-k 1 --source-id name": "at the solve, with --source",
@@ -346,6 +347,7 @@ REFUSALS = {
 
 def test_a_refusal_is_one_message_before_any_pass_and_changes_nothing(cli, request):
     cli(f"solve m.zarr {EXACT} --out r.zarr")
+    np.save("zeros", np.zeros(12))
     Path("n.csv").write_text("u,n\n1,2\n")
     request.getfixturevalue("_no_passes")
     before = files()
