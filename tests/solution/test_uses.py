@@ -23,7 +23,8 @@ X, Y, NEW = rng.random((60, 3)), rng.random((45, 3)) + 0.3, 3 * rng.random((25, 
 def test_new_points_get_the_rows_that_they_would_have_had(metric, scheduler):
     b, both = np.r_[0, np.ones(44) / 44], np.r_[X, Y]
     cloud = ds.PointCloud(X, Y, metric, scale=2.0)
-    with pytest.warns() if cloud._statistic else tiles(300):
+    b = None if cloud._statistic else b
+    with tiles(300):
         found = ds.sinkhorn(None, b, cloud, 0.05, unbalanced=(0.3, np.inf))
     fixed = {
         "seuclidean": {"V": both.var(0, ddof=1)},
@@ -35,6 +36,41 @@ def test_new_points_get_the_rows_that_they_would_have_had(metric, scheduler):
         np.testing.assert_allclose(found.transform(NEW), rows @ Y, atol=1e-10)
     np.testing.assert_allclose(found.transform(NEW, Y[:, 0]), rows @ Y[:, 0], atol=1e-10)
     np.testing.assert_allclose(found.transform(X), found.pull(Y, normalize=True), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("lat", "lon", "west"),
+    [((-5, 5), (175, 185), -180), ((-5, 5), (-5, 5), 0), ((87, 90), (0, 360), -180)],
+)
+def test_places_are_averaged_on_the_sphere(lat, lon, west):
+    """At the date line, at Greenwich with longitudes from 0 to 360, and at the pole."""
+    rng = np.random.default_rng(0)
+    x, y = (
+        np.c_[rng.uniform(*lat, n), (rng.uniform(*lon, n) - west) % 360 + west] for n in (40, 30)
+    )
+    found = ds.sinkhorn(None, None, ds.PointCloud(x, y, "haversine"), 100.0, tol=1e-11)
+    plan = found.plan.compute()
+    north, east = np.radians(y).T
+    around, up = plan @ (np.cos(north) * np.exp(1j * east)), plan @ np.sin(north)
+    expected = np.degrees([np.arctan2(up, abs(around)), np.angle(around)]).T
+    expected[:, 1] = (expected[:, 1] - west) % 360 + west
+    np.testing.assert_allclose(found.transform(x), expected, atol=1e-8)
+    np.testing.assert_allclose(found.pull(y, normalize=True), expected, atol=1e-8)
+    np.testing.assert_allclose(found.pull(y), plan @ y)
+    back = ds.sinkhorn(None, None, ds.PointCloud(y, x, "haversine"), 100.0, tol=1e-11)
+    np.testing.assert_allclose(back.push(y, normalize=True), expected, atol=1e-6)
+    stay = ds.emd(None, None, ds.PointCloud(y, y, "haversine"))
+    np.testing.assert_allclose(ds.chain([found, stay]).pull(y, True), expected, atol=1e-8)
+    heights = rng.random(30)
+    mixed = found.transform(x, np.c_[y[:, 1], heights, y[:, 0]])
+    np.testing.assert_allclose(mixed[:, [2, 0]], expected, atol=1e-8)
+    np.testing.assert_allclose(mixed[:, 1], plan @ heights / plan.sum(1))
+
+
+def test_an_exact_plan_splits_a_source_across_the_date_line():
+    y = pd.DataFrame({"lon": [179.0, -177.0], "lat": [0.0, 0.0]})
+    found = ds.emd(None, None, ds.PointCloud(y[:1], y, "haversine"))
+    np.testing.assert_allclose(found.pull(y, normalize=True), [[-179, 0]], atol=1e-9)
 
 
 def test_new_points_keep_their_names_through_a_saved_result(tmp_path):

@@ -43,9 +43,23 @@ def test_a_little_mass_that_has_far_to_go_is_not_missed():
 def test_what_cannot_be_resolved_warns_and_is_not_negative():
     with pytest.warns(ds.AccuracyWarning, match="below the resolution"):
         assert 0 <= ds.sinkhorn_divergence(X, X + 1e-10, 1.0) < 1e-12
-    with pytest.warns(ds.AccuracyWarning, match="not a positive definite"):
-        assert ds.sinkhorn_divergence(X, Y, 1.0, metric=lambda x, y: -1 - cdist(x, y)) == 0
     assert ds.sinkhorn_divergence(X, X[::-1], 1.0, A, A[::-1]) == 0
+
+
+def test_a_metric_that_gives_no_divergence_is_refused():
+    with pytest.raises(ValueError, match="not a positive definite"):
+        ds.sinkhorn_divergence(X, Y, 1.0, metric=lambda x, y: -1 - cdist(x, y))
+
+
+def test_forbidden_pairs_that_allow_no_plan_give_no_divergence():
+    def near(x, y):
+        return np.where(cdist(x, y) < 1, cdist(x, y), np.inf)
+
+    with (
+        pytest.raises(ValueError, match="X to Y is infeasible"),
+        pytest.warns(ds.ConvergenceWarning),
+    ):
+        ds.sinkhorn_divergence([0.0, 0.1, 9], [0.0, 9, 9.1], 1.0, metric=near)
 
 
 def test_unbalanced_and_scaled():
@@ -66,6 +80,14 @@ def test_the_three_terms_share_their_variances(form):
     assert found == pytest.approx(expected)
 
 
+def test_degrees_need_a_metric():
+    x, y = (pd.DataFrame(own, columns=["lat", "lon"]) for own in (X, Y))
+    with pytest.raises(ValueError, match="metric='haversine'.*metric='sqeuclidean'"):
+        ds.sinkhorn_divergence(x, y, 1.0)
+    found = ds.sinkhorn_divergence(x, y, 1.0, metric="sqeuclidean")
+    assert found == pytest.approx(ds.sinkhorn_divergence(X, Y, 1.0))
+
+
 def test_labels():
     x, y = pd.DataFrame(X, columns=["u", "v"]), pd.DataFrame(Y, columns=["u", "v"])
     found = ds.sinkhorn_divergence(x, y[["v", "u"]], 1.0, pd.Series(A)[::-1], B, metric="euclidean")
@@ -84,5 +106,5 @@ def test_pot_keywords_name_ours(theirs, ours):
 
 def test_a_solver_warns_at_its_caller_in_spite_of_that_check():
     with pytest.warns((ds.ConvergenceWarning, ds.AccuracyWarning)) as caught:
-        ds.screenkhorn(None, None, cdist(X, Y), 0.1, tol=1e-14, max_iter=1)
+        ds.screenkhorn(None, None, cdist(X, Y), 0.1, 20, 15, tol=1e-14, max_iter=1)
     assert [warning.filename for warning in caught] == [__file__] * 2

@@ -3,14 +3,14 @@
 import copy
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from scipy.sparse import issparse
 
+from ...arrays import Array
+from ...costs.coordinates import degree_columns
 from ...costs.points import Points, read_points
-from ...errors import AccuracyWarning
-from ...io.arguments import explains_pot_keywords, warn_caller
+from ...io.arguments import explains_pot_keywords
 from ...io.labels import UNLABELLED, Labels, are_named
 from ...io.location import Options, PathLike
 from ...solution.extension import as_dense
@@ -33,6 +33,7 @@ def gromov_wasserstein(
     a: Any = None,
     b: Any = None,
     *,
+    metric: Literal["sqeuclidean"] | None = None,
     M: Any = None,
     alpha: float = 1.0,
     init: Any = None,
@@ -55,6 +56,9 @@ def gromov_wasserstein(
     X, Y
         Points, as for `PointCloud`, and not matrices of distances as in POT. `reg` is in units of
         their distance to the fourth power.
+    metric
+        The distance within each cloud, which can only be "sqeuclidean". It must be given for
+        columns that are named as latitude and longitude.
     M, alpha
         For the fused problem, a cost between the clouds in any form, and α below 1.
     init
@@ -70,16 +74,13 @@ def gromov_wasserstein(
         raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
     if (M is None) != (alpha == 1):
         raise ValueError("M and an alpha below 1 go together: alpha=1 gives M no weight")
+    if metric not in (None, "sqeuclidean"):
+        raise ValueError(f"gromov_wasserstein has only the metric 'sqeuclidean', not {metric!r}")
     x, y = read_points(X, "X"), read_points(Y, "Y")
-    if all(map(_could_be_distances, (x.values, y.values))):
-        warn_caller(
-            "X and Y look like matrices of distances, as POT takes, but each row is read as a "
-            "point. Pass the points themselves",
-            AccuracyWarning,
-        )
+    clouds = _coordinates(x, metric), _coordinates(y, metric)
     base = _between(x, y, M, settings)
     problem = make_problem(a, b, base, reg)
-    spaces = Space.of(as_dense(x.values), problem.a), Space.of(as_dense(y.values), problem.b)
+    spaces = Space.of(clouds[0], problem.a), Space.of(clouds[1], problem.b)
     width = max(space.A.shape[1] for space in spaces)
     needs = replace(needs_of(problem, True, modest=True), revisits=False, width=width)
     task = Task(GROMOV, needs, identity=(spaces[0].A, spaces[1].A, float(alpha)), in_order=True)
@@ -89,9 +90,29 @@ def gromov_wasserstein(
     return solution
 
 
-def _could_be_distances(points: Any) -> bool:
-    square = not issparse(points) and 3 < len(points) == points.shape[1]
-    return square and not points.diagonal().any() and np.allclose(points, points.T)
+def _coordinates(points: Points, metric: str | None) -> Array:
+    """The points as a dense array, unless they seem to be degrees or distances."""
+    if metric is None and degree_columns(points):
+        raise ValueError(
+            f"{points.name} has columns named as latitude and longitude, and gromov_wasserstein "
+            "has no haversine metric. Project the places onto a plane or into three dimensions, "
+            "or pass metric='sqeuclidean' for squared degrees"
+        )
+    if _are_distances(values := as_dense(points.values)):
+        raise ValueError(
+            f"{points.name} looks like a matrix of distances, as POT takes, but gromov_wasserstein "
+            "takes the points themselves, one in each row. If you have only distances, embed them "
+            "first (sklearn.manifold.MDS). If these rows are points, add a column of zeros to them"
+        )
+    return values
+
+
+def _are_distances(values: Array) -> bool:
+    """A symmetric matrix with zeros on its diagonal is hardly ever a cloud of points."""
+    if not (2 < len(values) == values.shape[1] and values.any()):
+        return False
+    slack = 1e-3 * np.abs(values).max()  # for distances that were computed in float32
+    return bool(max(np.abs(values.diagonal()).max(), np.abs(values - values.T).max()) <= slack)
 
 
 def _between(x: Points, y: Points, M: Any, settings: Settings) -> Any:
