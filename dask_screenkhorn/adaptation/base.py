@@ -92,7 +92,7 @@ class Transport(_Transformer, auto_wrap_output_keys=None):  # type: ignore[call-
         self._domains, self._classes = (source, target), classes
         self.xs_, self.xt_ = source.as_given(source.points), target.as_given(target.points)
         self.classes_, self.n_features_in_ = classes and classes.names, x.values.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if are_text(x.columns):
             self.feature_names_in_ = np.array(x.columns, object)
         return self

@@ -4,12 +4,13 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import click
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
 from .. import Solution, SparseSolution, load
 from ..arrays import Array
@@ -111,36 +112,28 @@ def _matches(solution: Solution | SparseSolution, given: Options) -> dict[str, A
 
 
 def _destinations(solution: Solution | SparseSolution, given: Options) -> dict[str, Array]:
-    by_source = given["per"] == "source"
-    values, degrees = _values(solution, given, int(by_source))
-    # Latitudes and longitudes are averaged as vectors, which is right across the date line too.
-    vectors = [on_sphere(values[:, degrees], "--values")] if degrees else []
-    carry = solution.pull if by_source else solution.push
-    means = carry(np.hstack([values, *vectors]), normalize=True, progress=given["progress"])
-    if degrees:
-        means[:, degrees] = in_degrees(means[:, -3:])
-    # A point that sends nothing has no destination, and zeros would look like one.
-    means[(solution.marginal_a if by_source else solution.marginal_b) == 0] = np.nan
-    # The names are ours, so that no text from a user's file reaches a spreadsheet as a formula.
-    return {f"x{k}": means[:, k] for k in range(values.shape[1])}
-
-
-def _values(solution: Any, given: Options, axis: int) -> tuple[Array, list[int]]:
-    """What to average over side `axis`, and which of its columns are latitude and longitude."""
+    axis = int(given["per"] == "source")  # the side that is averaged over
+    carry, size = solution.pull if axis else solution.push, solution.shape[axis]
+    average = partial(carry, normalize=True, progress=given["progress"])
     recipe = {} if solution._report.linearised else solution._coupling.recipe or {}
-    points, metric = recipe.get("XY"[axis]), recipe.get("metric")
-    values, degrees, size = points, [], solution.shape[axis]
     if path := given["values"]:
         rows = (reader := files.file_reader(given)).contents(path, given["columns"], (2,))
         if (found := len(rows.values)) != size:
             raise ValueError(f"--values has {found:,} rows, but there are {size:,} {SIDES[axis]}s")
         labels = solution._coupling.problem.labels[axis]
         values = ids.matched(reader, path, rows, labels, SIDES[axis]).reshape(size, -1)
-        if metric in (None, "haversine"):
-            degrees = degree_columns(Points(values, path, rows.columns))
-    elif points is None or issparse(points):
+        means, degrees = average(values), degree_columns(Points(values, path, rows.columns))
+        if degrees and recipe.get("metric") in (None, "haversine"):
+            places = values[:, degrees]  # their plain mean is wrong across the date line
+            means[:, degrees] = in_degrees(average(on_sphere(places, "--values")), places)
+    elif isinstance(points := recipe.get("XY"[axis]), np.ndarray):
+        means = average(points)
+    else:
         raise click.UsageError("this result holds no dense points to average; give --values")
-    return values, [0, 1] if metric == "haversine" and np.array_equal(values, points) else degrees
+    # A point that sends nothing has no destination, and zeros would look like one.
+    means[(solution.marginal_a if axis else solution.marginal_b) == 0] = np.nan
+    # The names are ours, so that no text from a user's file reaches a spreadsheet as a formula.
+    return {f"x{k}": column for k, column in enumerate(means.T)}
 
 
 def _encode(table: dict[str, Any], suffix: str) -> bytes:

@@ -49,7 +49,7 @@ def _scale(text: str) -> float | str:
 
 verbose = option(
     "--verbose", "-v", is_flag=True, expose_value=False, help="Log the memory plan and choices.",
-    callback=lambda _context, _option, wanted: wanted and LOG.setLevel(logging.INFO),
+    callback=lambda _context, _option, wanted: LOG.setLevel(logging.INFO if wanted else LOG.level),
 )  # fmt: skip
 reading = together(
     option("--decimal", type=click.Choice([".", ","]), help="Decimal mark of CSV, if in doubt."),

@@ -255,7 +255,7 @@ def test_destinations_across_the_date_line_and_without_mass(cli):
     np.testing.assert_allclose(abs(np.load("o.npy")), [[0, 180], [np.nan, np.nan]], atol=1e-6)
     cli("export r.zarr --barycentric --values y.npy --out own.npy")
     np.testing.assert_array_equal(np.load("own.npy"), np.load("o.npy"))
-    Path("v.csv").write_text("lon,n,lat\n179,1,0\n-179,3,0\n")
+    Path("v.csv").write_text("lon,n,lat\n170,1,0\n-170,3,0\n")
     cli("export r.zarr --barycentric --values v.csv --out named.npy")
     np.testing.assert_allclose(abs(np.load("named.npy")[0]), [180, 2, 0], atol=1e-6)
 
