@@ -74,9 +74,17 @@ class Cloud(Source):
         if callable(self.metric):
             return Task(None, _Called, x, y, self.metric, self.factor)
         if self.weightless:
-            return Task(None, _Fused, x, y, self.distance, self.factor)
+            return Task(None, _Fused, x, y, self.distance, self.factor, self.dtype)
         root = self.distance == ROOT
         return Task(None, _Products, x, y, self.centre, root, self.factor, self.dtype)
+
+
+class _SinglePoints(Points):
+    """Points in float64 whose distances are rounded to float32."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
 
 
 @dataclass
@@ -87,12 +95,14 @@ class _Fused:
     y: Array
     distance: int
     factor: float
+    dtype: np.dtype[Any]
 
     @cached_property
     def _points(self) -> Points:
         x, y = (np.zeros((-(-p.shape[1] // 3) * 3, len(p)), p.dtype) for p in (self.x, self.y))
         x[: self.x.shape[1]], y[: self.y.shape[1]] = self.x.T, self.y.T
-        return Points(x, y, self.distance, self.factor)
+        kind = Points if x.dtype == self.dtype else _SinglePoints
+        return kind(x, y, self.distance, self.factor)
 
     def __call__(self, rows: Pick, cols: Pick) -> Any:
         return subtile(self._points, rows, cols)

@@ -109,8 +109,8 @@ def test_warnings_name_flags_and_come_once(cli):
     zarr.create_array("holes.zarr", shape=(2, 2), dtype="f8")
     assert "say so with --missing-chunks fill" in cli("solve holes.zarr --reg 1", 2).err
     np.save("a", np.r_[0, np.ones(11)])
-    err = cli(f"solve {POINTS} --scale max --source-weights a.npy --normalize {EXACT}").err
-    assert err.count("zero weight count toward --scale") == 1
+    err = cli(f"solve {POINTS} --scale max --source-weights a.npy --normalize {EXACT}", 2).err
+    assert err.count("zero weight would count toward --scale") == 1
 
 
 @pytest.mark.parametrize(

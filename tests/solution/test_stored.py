@@ -32,7 +32,6 @@ def same(x, y):
     ],
 )
 @pytest.mark.parametrize("form", ["zarr", "npy", "kernel", "cloud"])
-@pytest.mark.filterwarnings("ignore:points of zero weight")
 def test_round_trip(tmp_path, monkeypatch, solve, form):
     monkeypatch.chdir(tmp_path)
     np.save("m.npy", M)
@@ -41,7 +40,7 @@ def test_round_trip(tmp_path, monkeypatch, solve, form):
         "zarr": store("m.zarr", M, (8, 8)),
         "npy": "m.npy",
         "kernel": ds.Kernel("k.zarr"),
-        "cloud": ds.PointCloud(M[:, :2], M.T[:, :2], "euclidean", scale="mean"),
+        "cloud": ds.PointCloud(M[:, :2], M.T[:, :2], "euclidean", scale=0.4),
     }[form]
     solution = solve(np.r_[0, A[1:]] / A[1:].sum(), cost)
     solution.save("result")

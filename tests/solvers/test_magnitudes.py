@@ -147,7 +147,9 @@ def test_close_float32_points_keep_their_distances(metric, width):
     found, best = ds.emd(None, None, cloud), M[linear_sum_assignment(M)].mean()
     assert found.cost_bounds() == pytest.approx((best, best), rel=1e-6, abs=0)
     assert (found.plan.toarray() * M).sum() == pytest.approx(best, rel=1e-9, abs=0)
-    np.testing.assert_allclose(cloud.to_dask().compute(), M, rtol=1e-5)
+    entries = cloud.to_dask().compute()
+    assert entries.dtype == np.float32
+    np.testing.assert_allclose(entries, M, rtol=1e-5)
 
 
 def blocks(count, size, dtype, seed=0):

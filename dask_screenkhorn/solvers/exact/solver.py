@@ -186,9 +186,10 @@ def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> Spar
         arcs.pick(order), plan.masses[order], everywhere, duals.value, gap, temperature,
     )  # fmt: skip
     figures = {"tol": settings.tol, "max_iter": settings.max_iter, "deficit": plan.deficit}
+    measure, error = ("cheap pairs' gap", error) if gap <= settings.tol < error else ("gap", gap)
     report = Report(
         job.task.solver, stop is Stop.CONVERGED,
-        stop.status(measure="gap", error=error, regularised=False, **figures), job.passes_made,
+        stop.status(measure=measure, error=error, regularised=False, **figures), job.passes_made,
         plan.cost, -float(plan.masses @ np.log(plan.masses)), job.history,
     )  # fmt: skip
     job.operator.release()  # no use of a sparse plan reads the cost
