@@ -49,7 +49,7 @@ def _scale(text: str) -> float | str:
 
 verbose = option(
     "--verbose", "-v", is_flag=True, expose_value=False, help="Log the memory plan and choices.",
-    callback=lambda _context, _option, wanted: wanted and LOG.setLevel(logging.INFO),
+    callback=lambda _context, _option, wanted: LOG.setLevel(logging.INFO if wanted else LOG.level),
 )  # fmt: skip
 reading = together(
     option("--decimal", type=click.Choice([".", ","]), help="Decimal mark of CSV, if in doubt."),
@@ -89,7 +89,8 @@ as_json = option("--json", "as_json", is_flag=True, help="Print JSON alone on st
 
 def nonempty(given: Options) -> Options:
     """An unset shell variable gives an empty value, which must not pass for an absent option."""
-    refuse(given, "is empty", *(name for name, value in given.items() if value == ""))
+    if empty := [name.replace("_", "-") for name, value in given.items() if value == ""]:
+        raise click.UsageError(f"the value for {empty[0]} is empty")
     return given
 
 
