@@ -44,7 +44,10 @@ def checked_graph(
 
     `declared` is the packing in the attributes of an xarray array. The caller decodes by that.
     """
-    parts = _Parts(array, ("dask",))
+    everything = _Parts(array)
+    if not (declared or any(map(_is_store, everything.leaves))):
+        return array
+    parts = _Parts(array, ("dask",))  # where a store that xarray reads is inside one of its objects
     packings = {id(leaf): _packing_of(leaf, declared) for leaf in parts.leaves}
     packed = [packing for packing in packings.values() if packing]
     unchanged = bool(packed) and _only_rearranges(parts, {k for k in packings if packings[k]})
@@ -61,8 +64,7 @@ def checked_graph(
         )
     if declared and not unchanged:
         declared.check_repeatable(name)
-    if any(map(_is_store, (parts := _Parts(array)).leaves)):
-        array = parts.rebuilt(lambda leaf: _checked(leaf, allow_missing))
+    array = everything.rebuilt(lambda leaf: _checked(leaf, allow_missing))
     if unchanged and not declared:
         return array.map_blocks(packed[0].unpack, dtype=packed[0].dtype)
     return array

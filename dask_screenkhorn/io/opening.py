@@ -121,8 +121,10 @@ def _choose(
         for name, member in sorted(members.items())
         if _is_sparse(member) or getattr(member, "ndim", None) in dimensions
     ]
-    labels = {name for name in fitting if dimension_names(members[name]) == (name.split("/")[-1],)}
-    candidates = [name for name in fitting if name not in labels] or fitting
+    # xarray names a dimension's labels after it, and lists other labels in an attribute.
+    labels = {name for member in members.values() for name in dimension_names(member)}
+    labels.update(*(str(m.attrs.get("coordinates", "")).split() for m in members.values()))
+    candidates = [name for name in fitting if name.split("/")[-1] not in labels] or fitting
     if component is None and len(candidates) == 1:
         return group[candidates[0]]
     names = f"Candidates: {', '.join(candidates) or 'none'}"

@@ -86,7 +86,7 @@ def test_tiny_and_huge_chunks(tmp_path, chunks):
     path = store(tmp_path / "m.zarr", M, chunks, compressors=Crc32cCodec())
     check(path)
     with tiles(30):
-        assert ds.screenkhorn(None, None, path, 5.0).passes <= 3
+        assert ds.screenkhorn(None, None, path, 5.0, 0.5, 0.5).passes <= 3
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])

@@ -57,6 +57,7 @@ def test_weights_and_values_go_by_label(cost):
 
 
 def written(path, array, **options):
+    array = array.assign_coords(region=(array.dims[0], np.ones(len(array))))
     array.rename("values").to_zarr(path, consolidated=False, **options)
     return path
 
