@@ -1,13 +1,13 @@
 PYTHON ?= python3
 EXTRAS = $(addprefix --extra ,tables plot sklearn s3 jobqueue)
 
-.PHONY: demo test lint test-lowest test-newest benchmark clean
+.PHONY: demo test lint test-lowest test-newest test-bounds benchmark clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/installed
-	$(MAKE) -j 2 lint test-lowest test-newest
+	$(MAKE) -j 2 lint test-lowest test-newest test-bounds
 	.venv/bin/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed
@@ -30,6 +30,11 @@ test-newest: .venv/installed
 	else $(MAKE) .venv-newest/installed NEWEST="$$newest" && \
 	    NUMBA_CACHE_DIR=.venv-newest/numba .venv-newest/bin/pytest -q -p no:cacheprovider $(QUICK); \
 	fi
+
+# The paths of large problems, with numba checking every index. That needs a cache of its own.
+test-bounds: .venv/installed
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/numba-bounds .venv/bin/pytest -q -p no:cacheprovider \
+	    tests/costs/test_large_paths.py
 
 benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python -m benchmarks $(ONLY)

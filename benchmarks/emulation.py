@@ -12,22 +12,22 @@ import numpy as np
 import psutil
 from distributed.utils import get_mp_context
 
-from dask_screenkhorn.costs.cost import Cost, Source
-from dask_screenkhorn.engine.current import current_runner
-from dask_screenkhorn.engine.engine import Engine
+from dask_screenkhorn.costs.passes.summing import Moments
+from dask_screenkhorn.costs.tiled import TiledCost
 from dask_screenkhorn.kernels.sweep import ENTRY
-from dask_screenkhorn.solvers.sinkhorn.meter import Meter
-from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler, needs_of
+from dask_screenkhorn.problem import Problem
+from dask_screenkhorn.runtime.engine import Engine
+from dask_screenkhorn.runtime.runner import current_runner
+from dask_screenkhorn.runtime.source import Matrix, Source
+from dask_screenkhorn.solvers.sinkhorn.evaluate import Evaluator
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler, sinkhorn_needs
 from dask_screenkhorn.solvers.sinkhorn.sketch import sketch_step
-from dask_screenkhorn.transport.operator import Operator
-from dask_screenkhorn.transport.problem import Problem
-from dask_screenkhorn.transport.summing import Moments
 
 from .measure import timed, workers
 
 N, CHUNK, THREADS = 10**6, 2048, 4
 PROBLEM = Problem(np.full(N, 1 / N), np.full(N, 1 / N), 1.0)
-NEEDS = needs_of(PROBLEM, sketching=True)
+NEEDS = sinkhorn_needs(PROBLEM, sketching=True)
 
 # Sixty-four idle workers would otherwise keep a core busy with watching themselves.
 QUIET = {
@@ -79,7 +79,7 @@ class Sleeper:
             "log cols": np.log(n / N / N) + 0.1 * np.sin(cols.index),
             "moments": Moments(np.log(n * m / N / N), 0.0, 0.0),
             "forbids": False,
-            "entries": {rows.start: ([entries], 2**62)},
+            "entries": {(rows.start, rows.start + n): ([entries], 2**62)},
             "peaks": [(down.ravel(), across.ravel(), np.full(down.size, -2 * np.log(N)))],
         }
         time.sleep(max(began + n * m * self.seconds - time.monotonic(), 0))
@@ -126,12 +126,14 @@ def iteration(count, seconds_an_entry):
     with dask.config.set(QUIET), patch.object(Engine, "run", timing), whole_regions():
         get_mp_context().set_forkserver_preload([__name__])
         with workers(count, "16GiB", THREADS), current_runner(False) as runner:
-            passes = Operator(Cost(Blank())).on(runner, NEEDS)
-            meter = Meter(passes, sampler := Sampler.within(passes), 1e-4)
+            cost = TiledCost(Matrix(Blank())).on(runner, NEEDS)
+            evaluate = Evaluator(cost, sampler := Sampler.within(cost), 1e-4)
             for seconds in (0, seconds_an_entry):
                 sleeper, point = Sleeper(seconds, 2 * sampler.density / N), None
-                with patch("dask_screenkhorn.transport.sums.SumTile", lambda *_, s=sleeper: s):
-                    whole, point = timed(lambda: meter.at(PROBLEM, *PROBLEM.log_weights))
+                with patch(
+                    "dask_screenkhorn.costs.passes.marginals.SumTile", lambda *_, s=sleeper: s
+                ):
+                    whole, point = timed(lambda: evaluate.at(PROBLEM, *PROBLEM.log_weights))
             step = timed(lambda: sketch_step(point, 3.0, sampler, 2e-5))[0]
     tiles, busy = spans[-1]
     return Emulated(tiles, whole - tiles + step, busy)

@@ -12,16 +12,15 @@ import psutil
 import zarr
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.memory import Needs
+from dask_screenkhorn.costs.opening import as_cost
+from dask_screenkhorn.costs.passes.marginals import Request
+from dask_screenkhorn.options import complete
+from dask_screenkhorn.problem import make_problem
+from dask_screenkhorn.runtime.memory import Needs
 from dask_screenkhorn.solvers.job import running
 from dask_screenkhorn.solvers.screenkhorn.dual import ScreenedDual
 from dask_screenkhorn.solvers.screenkhorn.screening import screen
-from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_task
-from dask_screenkhorn.solvers.settings import Settings
-from dask_screenkhorn.transport.forms import as_cost
-from dask_screenkhorn.transport.operator import Operator
-from dask_screenkhorn.transport.problem import make_problem
-from dask_screenkhorn.transport.sums import Request, measure
+from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_needs
 
 from .measure import table, timed, workers
 from .problems import colours, matrix, unit_cost
@@ -31,8 +30,8 @@ def row(label, first, second):
     return [label, f"{first:.3g} / {second:.3g}", f"{first / second:.2f}"]
 
 
-def plain_sums(passes):
-    return measure(passes, Request(*map(np.zeros, passes.shape), 0.1))
+def plain_sums(cost):
+    return cost.marginals(Request(*map(np.zeros, cost.shape), 0.1))
 
 
 def cloud(n):
@@ -41,18 +40,19 @@ def cloud(n):
 
 def one_pass(M):
     """Seconds for a pass of sums, after the first, which also takes the fingerprint."""
-    with Operator(as_cost(M, 0.1)[0]).open(Needs()) as passes:
-        return timed(lambda: plain_sums(passes), 4)[0]
+    with as_cost(M).prepared(0.1).open(Needs()) as cost:
+        return timed(lambda: plain_sums(cost), 4)[0]
 
 
 def dual_against_a_read(n=30_000, kept=20_000):
-    M, settings = cloud(n), Settings(1e-4, 1)
+    M = cloud(n)
     problem = make_problem(None, None, M, 0.1)
-    with running(screenkhorn_task(M, problem, kept, kept), M, problem, settings) as job:
-        sums = plain_sums(job.passes)
+    with running("screenkhorn", problem, complete({})) as job:
+        job.use(M, screenkhorn_needs(problem, (kept, kept), True), any_order=False)
+        sums = plain_sums(job.cost)
         chosen = screen((-sums.log_rows - np.log(n), -sums.log_cols - np.log(n)), (kept, kept))
-        dual = ScreenedDual(job, chosen, sums.log_rows, sums.log_cols)
-        tiles = [t for made in dual._tiles._holdings.handles.values() for t in made.tiles.values()]
+        dual = ScreenedDual(job.cost, problem, chosen, sums.log_rows, sums.log_cols, 1e-4)
+        tiles = [t for made in dual._tiles._cache.handles.values() for t in made.tiles.values()]
         with ThreadPoolExecutor(psutil.cpu_count()) as pool:
             read = timed(lambda: list(pool.map(np.max, tiles)), 10)[0]
         seconds = timed(lambda: dual.at(dual.upper / 2), 10)[0]

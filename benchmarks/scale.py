@@ -8,13 +8,12 @@ import numpy as np
 import psutil
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.costs.cost import Cost
-from dask_screenkhorn.engine.resources import Resources, Worker
-from dask_screenkhorn.engine.runner import LocalRunner
+from dask_screenkhorn.costs.passes.marginals import Request
+from dask_screenkhorn.costs.tiled import TiledCost
+from dask_screenkhorn.runtime.runner import LocalRunner, Resources, Worker
+from dask_screenkhorn.runtime.source import Matrix
 from dask_screenkhorn.solvers.sinkhorn import steps
 from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler
-from dask_screenkhorn.transport.operator import Operator
-from dask_screenkhorn.transport.sums import Request, measure
 
 from .emulation import NEEDS, THREADS, Blank, N, iteration
 from .measure import table, timed, workers
@@ -62,12 +61,12 @@ def measured_costs():
 
 def plan(count):
     """The tasks that sum tiles, all the tasks, and the entries of a sketch."""
-    passes = Operator(Cost(Blank())).on(Planner(count), NEEDS)
+    cost = TiledCost(Matrix(Blank())).on(Planner(count), NEEDS)
     try:
-        measure(passes, Request(np.zeros(N), np.zeros(N), 1.0))
+        cost.marginals(Request(np.zeros(N), np.zeros(N), 1.0))
     except Planned as planned:
         (graph,) = planned.args
-    entries = 2 * N * Sampler.within(passes).density
+    entries = 2 * N * Sampler.within(cost).density
     return len(graph.work), len(graph.tasks) + len(graph.data), entries
 
 

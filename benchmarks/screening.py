@@ -6,8 +6,8 @@ import numpy as np
 import ot
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.engine import OneTile
-from dask_screenkhorn.transport.sums import Request, measure
+from dask_screenkhorn.costs.passes.marginals import Request, sum_plan
+from dask_screenkhorn.runtime.engine import OneTile
 
 from .measure import table, timed
 from .problems import colours, matrix, unit_cost
@@ -38,7 +38,7 @@ def numpy_sums(tile):
 tile, zeros = M[:2048, :2048].copy(), np.zeros(2048)
 kernel = (
     timed(lambda: numpy_sums(tile), 30)[0],
-    timed(lambda: measure(OneTile(tile), Request(zeros, zeros, 0.1)), 30)[0],
+    timed(lambda: sum_plan(OneTile(tile), Request(zeros, zeros, 0.1)), 30)[0],
 )
 table(
     ["16,000² colours in memory, reg = 0.1", "Peer", "Ours", "Speed-up"],

@@ -8,13 +8,14 @@ from functools import partial
 from pathlib import Path
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.current import current_runner
-from dask_screenkhorn.solvers.exact.solver import exact_task
-from dask_screenkhorn.solvers.job import prepare
-from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_task
-from dask_screenkhorn.solvers.settings import Settings
-from dask_screenkhorn.solvers.sinkhorn.solver import sinkhorn_task
-from dask_screenkhorn.transport.problem import make_problem
+from dask_screenkhorn.options import complete
+from dask_screenkhorn.problem import make_problem
+from dask_screenkhorn.runtime.runner import current_runner
+from dask_screenkhorn.solvers.exact.solver import exact_needs
+from dask_screenkhorn.solvers.job import with_workdir
+from dask_screenkhorn.solvers.screenkhorn.screening import budget_counts
+from dask_screenkhorn.solvers.screenkhorn.solver import screenkhorn_needs
+from dask_screenkhorn.solvers.sinkhorn.sampling import sinkhorn_needs
 
 from .measure import gigabytes, peak_memory, table, timed, workers
 from .problems import colours
@@ -23,15 +24,19 @@ from .problems import colours
 def run(folder, limit, name, budget):
     cost, reg = ds.open_cost(folder / "cost.zarr"), 0.1 if name == "screenkhorn" else 0.01
     problem = make_problem(None, None, cost, reg)
-    task, arguments = {
-        "screenkhorn": (screenkhorn_task(cost, problem, budget, budget), (reg, budget, budget)),
-        "sinkhorn": (sinkhorn_task(problem, "screened"), (reg,)),
-        "emd": (exact_task("emd", problem, cost), ()),
+    needs, arguments = {
+        "screenkhorn": (
+            screenkhorn_needs(problem, budget_counts(problem, budget, budget), True),
+            (reg, budget, budget),
+        ),
+        "sinkhorn": (sinkhorn_needs(problem), (reg,)),
+        "emd": (exact_needs(problem, cost), ()),
     }[name]
     solver = partial(getattr(ds, name), None, None, cost, *arguments, workdir=folder)
     with workers(2, limit) as client:
         with current_runner() as runner:
-            plan, _ = prepare(runner, task, cost, problem, Settings(1e-4, 1, folder))
+            needs = with_workdir(needs, complete({"workdir": folder}))
+            plan, _ = cost.plan_memory(reg, problem.support, runner, needs)
         pids = client.run(os.getpid)
         with peak_memory([None, *pids.values()]) as (peaks):
             seconds, found = timed(solver)

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from .arrays import Array
 from .io.arguments import count
-from .solution.solution import Solution
-from .solution.sparse import SparseSolution
+from .plans.sparse import SparseSolution
+from .solvers.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd

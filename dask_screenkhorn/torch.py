@@ -8,9 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from .arrays import Array
-from .costs.metrics import Metric
+from .costs.points.metrics import Metric
+from .costs.points.pointcloud import PointCloud
 from .solvers.losses import loss
-from .transport.pointcloud import PointCloud
 
 __all__ = ["sinkhorn_loss"]
 

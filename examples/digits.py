@@ -19,7 +19,7 @@ from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.adaptation import ScreenkhornTransport, SinkhornTransport
+from dask_screenkhorn.adaptation.estimators import ScreenkhornTransport, SinkhornTransport
 
 BUDGETS = {  # for the sources and the targets
     "Sinkhorn": None,

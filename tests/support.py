@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import dask
 import zarr
@@ -11,7 +12,8 @@ from zarr.storage import LocalStore
 
 import dask_screenkhorn as ds
 
-SOLVERS = {"screenkhorn": ds.screenkhorn, "sinkhorn": ds.sinkhorn}
+# With a budget, Screenkhorn stops at its screened plan, and so shares no step with Sinkhorn.
+SOLVERS = {"screenkhorn": partial(ds.screenkhorn, nt_budget=0.5), "sinkhorn": ds.sinkhorn}
 
 
 def tiles(entries):

@@ -12,7 +12,8 @@ import dask_screenkhorn
 
 ROOT = Path(dask_screenkhorn.__file__).parent
 LAYERS = [
-    "arrays", "errors", "kernels", "io", "costs", "engine", "transport", "solution", "solvers",
+    "arrays", "errors", "kernels", "logs", "io", "runtime", "costs", "problem", "options", "plans",
+    "solvers",
     "__init__", "plot", "torch", "adaptation", "cli", "__main__",
 ]  # fmt: skip
 
@@ -44,7 +45,7 @@ def imports(path, source=None):
     ],
 )
 def test_every_way_of_importing_is_seen(line):
-    assert list(imports(ROOT / "engine" / "engine.py", line)) == ["solvers"]
+    assert list(imports(ROOT / "runtime" / "engine.py", line)) == ["solvers"]
 
 
 def test_imports_point_down():

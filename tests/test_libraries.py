@@ -18,7 +18,7 @@ from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 from dask_screenkhorn import plot
-from dask_screenkhorn.adaptation import SinkhornTransport
+from dask_screenkhorn.adaptation.estimators import SinkhornTransport
 from dask_screenkhorn.cli.main import run
 
 from . import reference

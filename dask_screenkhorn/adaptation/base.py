@@ -13,16 +13,17 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..arrays import Array
-from ..costs.cost import Adjustment, Cost
-from ..costs.metrics import Metric
-from ..costs.points import are_text
+from ..costs.points.metrics import Metric
+from ..costs.points.pointcloud import PointCloud
+from ..costs.points.reading import are_text
+from ..costs.points.scale import statistic
+from ..costs.tiled import TiledCost
 from ..errors import AccuracyWarning, ConvergenceWarning
 from ..io.arguments import count, positive, warn_caller
-from ..solution.extension import extended
-from ..solution.solution import Solution
-from ..transport.forms import as_cost
-from ..transport.pointcloud import PointCloud
-from ..transport.statistics import statistic
+from ..plans.extension import extended
+from ..runtime.runner import current_runner
+from ..runtime.source import Adjustment
+from ..solvers.solution import Solution
 from .classes import Classes
 from .domains import Domain, dense_points
 
@@ -57,7 +58,7 @@ class Transport(_Transformer, auto_wrap_output_keys=None):  # type: ignore[call-
     out_of_sample_map: Literal["continuous", "ferradans"] = "continuous"
     limit_max: float = np.inf
 
-    def _solve(self, cost: Cost, **run: Any) -> Solution:
+    def _solve(self, cost: TiledCost, **run: Any) -> Solution:
         raise NotImplementedError
 
     def fit(self, Xs: Data = None, ys: Data = None, Xt: Data = None, yt: Data = None) -> Self:
@@ -107,18 +108,20 @@ class Transport(_Transformer, auto_wrap_output_keys=None):  # type: ignore[call-
         if self.reg_cl:
             positive(self.reg_cl, "reg_cl")
 
-    def _cost(self, cloud: PointCloud, known: tuple[Array, Array] | None) -> Cost:
+    def _cost(self, cloud: PointCloud, known: tuple[Array, Array] | None) -> TiledCost:
         """The cloud's cost after `norm`, raised between points of different `known` classes."""
-        cost, _ = as_cost(cloud, self.reg_e, self.progress)
+        with current_runner(self.progress) as runner:
+            cost = cloud.prepared(self.reg_e, runner)
         for _ in range(_LOG_NORMS.get(self.norm or "", 0)):
             cost = cost.adjusted(Adjustment("log1p", _log1p))
         if not known:
             return cost
         if (price := positive(self.limit_max, "limit_max", finite=False)) < np.inf:
-            price *= 1 if self.norm == "max" else statistic(cost, "max", self.progress)[0]
+            with current_runner(self.progress) as runner:
+                price *= 1 if self.norm == "max" else statistic(cost, "max", runner)
         return cost.adjusted(Adjustment(f"labels {price}", partial(_keep_apart, price), *known))
 
-    def _rounds(self, cost: Cost, classes: Classes | None) -> Solution:
+    def _rounds(self, cost: TiledCost, classes: Classes | None) -> Solution:
         """Solve, and under a class penalty solve again with the penalty of each plan in turn."""
         solve = partial(self._solve, tol=self.tol, max_iter=self.max_iter, progress=self.progress)
         penalised, solution = cost, None
@@ -185,7 +188,7 @@ class Transport(_Transformer, auto_wrap_output_keys=None):  # type: ignore[call-
             mapped = other.averaged(partial(self._mean, axis))
             return own.as_given(mapped if fitted else own.move(points, mapped))
         # Where classes change the cost, a new point is taken to be of its nearest one's class.
-        by_class = any(data is not None for data in coupling.cost.extras(axis))
+        by_class = any(data is not None for data in coupling.tiles.matrix.extras(axis))
         like = own.nearest(points) if by_class else None
         average = partial(extended, coupling, points, axis=axis, progress=self.progress, like=like)
         return own.as_given(other.averaged(average))

@@ -9,12 +9,12 @@ from scipy.sparse import issparse
 from sklearn.metrics import pairwise_distances_argmin
 
 from ..arrays import Array
-from ..costs.coordinates import latitude_column, order_by_name, reordered
-from ..costs.metrics import on_sphere
-from ..costs.points import Points, are_text, read_points
-from ..costs.sphere import mean_places, moved_like
+from ..costs.points.coordinates import latitude_column, order_by_name, reordered
+from ..costs.points.metrics import on_sphere
+from ..costs.points.pointcloud import PointCloud
+from ..costs.points.reading import PointSet, are_text, read_points
+from ..costs.points.sphere import mean_places, moved_like
 from ..io.labels import Labels
-from ..transport.pointcloud import PointCloud
 
 
 class Domain(NamedTuple):
@@ -29,7 +29,7 @@ class Domain(NamedTuple):
     shuffled: bool  # `fit` saw this side's columns in another order than those of `Xs`
 
     @classmethod
-    def of(cls, x: Points, y: Points, cloud: PointCloud) -> tuple["Domain", "Domain"]:
+    def of(cls, x: PointSet, y: PointSet, cloud: PointCloud) -> tuple["Domain", "Domain"]:
         """The two sides of a cloud that was made from these points."""
         on_globe = cloud.metric == "haversine"
         swapped = on_globe and latitude_column(x) == 1
@@ -83,7 +83,7 @@ class Domain(NamedTuple):
         return moved_like(new, start, end) if self.on_globe else end + new - start
 
 
-def dense_points(value: ArrayLike, name: str) -> Points:
+def dense_points(value: ArrayLike, name: str) -> PointSet:
     if issparse((points := read_points(value, name)).values):
         raise ValueError(f"{name} is sparse, and its map would be dense; pass {name}.toarray()")
     return points

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..costs.cost import Cost
 from ..io.arguments import positive
-from ..solution.solution import Solution
 from ..solvers.screenkhorn.solver import screenkhorn
 from ..solvers.sinkhorn.solver import sinkhorn
+from ..solvers.solution import Solution
 from .base import Transport
 
 

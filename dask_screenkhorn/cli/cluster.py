@@ -44,7 +44,7 @@ def cluster(given: Options) -> Iterator[None]:
         elif address is not None or path:
             from distributed import Client
 
-            from ..engine.workers import await_workers
+            from ..runtime.workers import await_workers
 
             # A default client that fails to connect stays in Dask's configuration.
             client = Client(address, scheduler_file=path, set_as_default=False)

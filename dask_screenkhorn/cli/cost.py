@@ -3,9 +3,10 @@
 import click
 import numpy as np
 
-from .. import PointCloud, gibbs_kernel
-from ..costs.metrics import OF_DIFFERENCES
-from ..engine.writing import check_target
+from ..costs.gibbs import gibbs_kernel
+from ..costs.points.metrics import OF_DIFFERENCES
+from ..costs.points.pointcloud import PointCloud
+from ..runtime.arrays import check_target
 from . import files
 from .cluster import cluster
 from .options import SIDES, Options

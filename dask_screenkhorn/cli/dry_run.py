@@ -1,25 +1,28 @@
 """`solve --dry-run`: what a solve would need, without reading the cost."""
 
-from typing import Any
-
 import click
 from dask.utils import format_bytes
 
-from ..engine.current import current_runner
-from ..solvers.job import prepare
-from ..solvers.settings import Settings
-from .methods import Solver, has_budget
+from ..costs.cost import Cost
+from ..costs.tiled import tiled
+from ..options import complete
+from ..runtime.runner import current_runner
+from ..solvers.job import with_workdir
+from .methods import Call, has_budget
 from .options import Options, print_json
 
 SCREENKHORN_PASSES, USUAL_PASSES = 3, 10
 
 
-def dry_run(given: Options, M: Any, solver: Solver) -> None:
-    settings = Settings(given["tol"], given["max_iter"], given["workdir"])
+def dry_run(given: Options, M: Cost, solver: Call) -> None:
+    problem, needs = (
+        solver.problem,
+        with_workdir(solver.needs, complete({"workdir": given["workdir"]})),
+    )
     with current_runner(False) as runner:
-        budget, workdir = prepare(runner, solver.task, M, solver.problem, settings)
+        budget, workdir = tiled(M).plan_memory(problem.reg, problem.support, runner, needs)
     # Screenkhorn with no budget goes on to the optimum, so only a budget limits the passes.
-    limited = bool(has_budget(given) and solver.task.budgets)
+    limited = bool(has_budget(given) and needs.gathered)
     passes = SCREENKHORN_PASSES if limited else USUAL_PASSES if budget.returned else None
     size, smallest = passes and passes * budget.cost, budget.resources.smallest
     if given["as_json"]:

@@ -12,17 +12,18 @@ import click
 import numpy as np
 from scipy.sparse import csr_array
 
-from .. import Solution, SparseSolution, load
 from ..arrays import Array
-from ..costs.coordinates import degree_columns
-from ..costs.metrics import on_sphere
-from ..costs.points import Points
-from ..costs.sphere import in_degrees
-from ..engine.lazy import lazy_matrix
+from ..costs.points.coordinates import degree_columns
+from ..costs.points.metrics import on_sphere
+from ..costs.points.sphere import in_degrees
 from ..io.atomic import write_file
 from ..io.labels import Labels
 from ..io.location import Location
 from ..io.tables import require_tables
+from ..kernels.tiles import PointTile
+from ..plans.sparse import SparseSolution
+from ..runtime.arrays import lazy_matrix
+from ..solvers.solution import Solution, load
 from . import files, ids
 from .cluster import cluster
 from .options import EXPORT_FORMATS, SIDES, Options, refuse
@@ -107,7 +108,7 @@ def _matches(solution: Solution | SparseSolution, given: Options) -> dict[str, A
         table["cost"] = csr_array((arcs.costs, arcs[:2]), solution.shape)[ends]
     elif given["with_cost"]:
         # It is read again, since a weight that has underflowed does not give it back.
-        table["cost"] = lazy_matrix(solution._coupling.cost).vindex[ends].compute()
+        table["cost"] = lazy_matrix(solution._coupling.tiles.matrix).vindex[ends].compute()
     return table
 
 
@@ -122,7 +123,7 @@ def _destinations(solution: Solution | SparseSolution, given: Options) -> dict[s
             raise ValueError(f"--values has {found:,} rows, but there are {size:,} {SIDES[axis]}s")
         labels = solution._coupling.problem.labels[axis]
         values = ids.matched(reader, path, rows, labels, SIDES[axis]).reshape(size, -1)
-        means, degrees = average(values), degree_columns(Points(values, path, rows.columns))
+        means, degrees = average(values), degree_columns(PointTile(values, path, rows.columns))
         if degrees and recipe.get("metric") in (None, "haversine"):
             places = values[:, degrees]  # their plain mean is wrong across the date line
             means[:, degrees] = in_degrees(average(on_sphere(places, "--values")), places)

@@ -2,9 +2,11 @@
 
 import click
 
-from .. import Kernel, PointCloud, open_cost
 from ..costs.cost import Cost
-from ..costs.points import read_file
+from ..costs.gibbs import Kernel
+from ..costs.opening import open_cost
+from ..costs.points.pointcloud import PointCloud
+from ..costs.points.reading import read_file
 from ..io.files import FileReader, format_of
 from ..io.location import Location
 from .options import SIDES, Options, refuse

@@ -7,10 +7,10 @@ import click
 import numpy as np
 
 from ..arrays import Array
-from ..costs.cost import content_hash
 from ..io.files import Contents, FileReader, format_of
 from ..io.labels import Labels, are_named, match
 from ..io.location import Location
+from ..runtime.source import content_hash
 from .files import file_reader
 from .options import Options
 

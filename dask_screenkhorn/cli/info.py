@@ -5,13 +5,13 @@ from typing import Any
 import click
 import numpy as np
 
-from .. import load
 from ..costs.matrices import Stored
 from ..costs.opening import open_matrix
 from ..io.checked import CheckedArray
 from ..io.formats import read_stamp
 from ..io.location import Location
 from ..io.opening import open_node
+from ..solvers.solution import load
 from .options import print_json
 
 
@@ -38,8 +38,8 @@ def info(path: str, component: str | None, as_json: bool) -> None:
 
 def _matrix(path: str, component: str | None) -> dict[str, Any]:
     cost, stamp = open_matrix(path, component)
-    assert isinstance(cost.source, Stored)
-    matrix, (n, m) = cost.source.matrix, cost.shape
+    assert isinstance(cost.matrix.source, Stored)
+    matrix, (n, m) = cost.matrix.source.matrix, cost.shape
     found = {"holds": stamp.get("holds", "matrix"), "reg": stamp.get("reg"), "shape": [n, m]}
     found |= {"dtype": np.dtype(matrix.dtype).name, "bytes": n * m * matrix.dtype.itemsize}
     if isinstance(matrix, CheckedArray):

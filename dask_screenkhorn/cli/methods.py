@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 import numpy as np
 
-from .. import Solution, SparseSolution, assign, emd, screenkhorn, sinkhorn
 from ..arrays import Array
-from ..solvers.exact.solver import assignment_problem, exact_task
-from ..solvers.job import Task
-from ..solvers.screenkhorn.solver import screenkhorn_task
-from ..solvers.sinkhorn.solver import sinkhorn_task
-from ..transport.problem import Problem, make_exact_problem, make_problem
+from ..costs.cost import Cost
+from ..plans.sparse import SparseSolution
+from ..problem import Problem, make_exact_problem, make_problem
+from ..runtime.memory import Needs
+from ..solvers.exact.solver import assign, assignment_problem, emd, exact_needs
+from ..solvers.screenkhorn.screening import budget_counts
+from ..solvers.screenkhorn.solver import screenkhorn, screenkhorn_needs
+from ..solvers.sinkhorn.sampling import sinkhorn_needs
+from ..solvers.sinkhorn.solver import sinkhorn
+from ..solvers.solution import Solution
 from .options import Options, refuse
 
 BUDGETS = ("budget", "ns_budget", "nt_budget")
@@ -30,10 +34,10 @@ _METHODS_OF = {
 }  # fmt: skip
 
 
-class Solver(NamedTuple):
+class Call(NamedTuple):
     run: Callable[..., Solution | SparseSolution]  # it lacks only tol, checkpoint and the like
-    problem: Problem  # checked before a cluster is waited for; a dry run plans it with `task`
-    task: Task
+    problem: Problem  # checked before a cluster is waited for; a dry run plans it with `needs`
+    needs: Needs
 
 
 def has_budget(given: Options) -> bool:
@@ -59,7 +63,7 @@ def chosen_method(given: Options) -> str:
     return method
 
 
-def solver(method: str, given: Options, a: Array | None, b: Array | None, M: Any) -> Solver:
+def solver(method: str, given: Options, a: Array | None, b: Array | None, M: Cost) -> Call:
     reg, at_most, unbalanced = given["reg"], given["at_most"], given["unbalanced"]
     if method == "assign":
         if b is not None:
@@ -68,16 +72,18 @@ def solver(method: str, given: Options, a: Array | None, b: Array | None, M: Any
         problem = assignment_problem(M, capacities)
         if at_most:  # all of the other side must be served, or it is an error
             make_exact_problem(problem.a, capacities, M, at_most)
-        return Solver(partial(assign, M, capacities), problem, exact_task(method, problem, M))
+        return Call(partial(assign, M, capacities), problem, exact_needs(problem, M))
     if method == "emd":
         problem = make_exact_problem(a, b, M, at_most)
         run = partial(emd, a, b, M, at_most=at_most)
-        return Solver(run, problem, exact_task(method, problem, M))
+        return Call(run, problem, exact_needs(problem, M))
     problem = make_problem(a, b, M, reg, unbalanced, at_most)
     if method == "screenkhorn":
         budgets = [given["budget"] or given[name] for name in ("ns_budget", "nt_budget")]
-        task = screenkhorn_task(M, problem, *budgets)
-        return Solver(partial(screenkhorn, a, b, M, reg, *budgets), problem, task)
+        needs = screenkhorn_needs(problem, budget_counts(problem, *budgets), has_budget(given))
+        return Call(partial(screenkhorn, a, b, M, reg, *budgets), problem, needs)
     variant = "classic" if method == "classic" else "screened"
     entropic = partial(sinkhorn, a, b, M, reg, unbalanced=unbalanced, at_most=at_most)
-    return Solver(partial(entropic, method=variant), problem, sinkhorn_task(problem, variant))
+    return Call(
+        partial(entropic, method=variant), problem, sinkhorn_needs(problem, variant == "screened")
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.files import FileReader
-from ..io.labels import UNLABELLED, Labels, are_named
+from ..io.labels import Labels, are_named
 from ..io.location import Location
 from . import ids
 from .files import is_table
@@ -45,7 +45,7 @@ def read_side(
 
 def _ids(given: Options, reader: FileReader, M: Any, axis: int) -> Labels | None:
     """The ids that --source-id names, or else the coordinates that a store brings."""
-    side, size, stored = SIDES[axis], M.shape[axis], getattr(M, "_labels", UNLABELLED)[axis]
+    side, size, stored = SIDES[axis], M.shape[axis], M.labels[axis]
     if not (column := given[f"{side}_id"]):
         return stored
     if not (path := next(filter(_can_hold_ids, (given[side], given[f"{side}_weights"])), None)):

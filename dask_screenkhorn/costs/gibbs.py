@@ -1,20 +1,32 @@
-"""`Kernel`: a Gibbs kernel in place of a cost."""
+"""The Gibbs kernel exp(-M/reg): making one from a cost, and taking one in place of a cost."""
 
 import math
-from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arrays import Array
+from ..io.arguments import positive
 from ..io.kinds import MatrixLike
-from ..io.labels import UNLABELLED
+from ..io.location import Location, PathLike
+from ..kernels.tiles import Tile, dense
+from ..runtime.arrays import Chunks, check_target, chunk_shape, lazy_matrix, write_matrix
+from ..runtime.passes import Side
+from ..runtime.runner import Runner, current_runner
+from .opening import CostLike, as_cost
+from .passes.summing import check_entries
+from .tiled import TiledCost, tiled
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+from ..arrays import Array
 from ..io.location import Options
-from .cost import Adjustment, Cost
+from ..runtime.source import Adjustment
 from .opening import open_matrix
 
 
-class Kernel:
+class Kernel(TiledCost):
     """A kernel matrix in place of a cost: M = -reg * log K, so a zero forbids a pair.
 
     `K` and the options are as for `open_cost`. Prefer the cost where you have it: a kernel
@@ -29,24 +41,24 @@ class Kernel:
         storage_options: Options = None,
         missing_chunks: str = "error",
     ) -> None:
-        self._matrix, details = open_matrix(K, component, storage_options, missing_chunks)
+        self._kernel, details = open_matrix(K, component, storage_options, missing_chunks)
         if details.get("holds") == "cost":
             raise ValueError("this store holds a cost, not a kernel; pass it without Kernel")
-        self.shape, self.dtype = self._matrix.shape, self._matrix.dtype
-        self._labels = getattr(self._matrix, "_labels", UNLABELLED)
         self.reg: float | None = details.get("reg")
+        default = self.prepared(0.0)
+        super().__init__(default.matrix, default.recipe, default.labels)
 
-    def _cost(self, reg: float) -> Cost:
+    def prepared(self, reg: float, runner: Runner | None = None) -> TiledCost:
         reg = reg or self.reg or 1.0  # an unregularised plan is the same in any unit of cost
         if self.reg is not None and not math.isclose(reg, self.reg, rel_tol=1e-9):
             raise ValueError(
                 f"this kernel was made with reg={self.reg}, and its plan is the one for that "
                 f"value, not for reg={reg}; pass reg={self.reg} or solve from the cost"
             )
-        n, m = self.shape
+        kernel, (n, m) = self._kernel, self._kernel.shape
         adjustment = Adjustment(f"kernel {reg}", partial(_to_cost, reg), np.arange(n), np.arange(m))
-        recipe = self._matrix.recipe and {**self._matrix.recipe, "kernel": True}
-        return replace(self._matrix.adjusted(adjustment), recipe=recipe)
+        recipe = kernel.recipe and {**kernel.recipe, "kernel": True}
+        return TiledCost(kernel.matrix.adjusted(adjustment), recipe, kernel.labels)
 
     def __repr__(self) -> str:
         return f"Kernel({self.shape[0]} × {self.shape[1]}, {self.dtype})"
@@ -60,3 +72,52 @@ def _to_cost(reg: float, K: Array, rows: Array, cols: Array) -> Array:
         )
     with np.errstate(divide="ignore"):
         return -reg * np.log(K)
+
+
+def gibbs_kernel(
+    M: CostLike,
+    reg: float,
+    store: PathLike | None = None,
+    *,
+    chunks: Chunks = None,
+    overwrite: bool = False,
+    storage_options: Options = None,
+    progress: bool | None = None,
+) -> "da.Array":
+    """K = exp(-M/reg) as a chunked Dask array: lazy, or written to zarr at `store` and read back.
+
+    The solvers do not need it, since they exponentiate faster than a stored kernel can be read.
+    A block in which a finite cost underflows raises `ValueError`, since a zero forbids its pair.
+    `storage_options` are those of `store`.
+    """
+    reg, chunks = positive(reg, "reg"), chunk_shape(chunks)
+    if store is None and (overwrite or storage_options or progress):
+        raise ValueError("overwrite, storage_options and progress apply only with a store")
+    with current_runner(progress) as runner:
+        cost = tiled(as_cost(M).prepared(reg, runner))
+    K = lazy_matrix(cost.matrix, partial(_exponentiate, reg), chunks=chunks)
+    if store is None:
+        return K
+    location = Location.of(store, storage_options)
+    check_target(location, cost.shape, cost.dtype, overwrite)
+    with current_runner(progress) as runner:
+        write_matrix(runner, K, location, overwrite=overwrite, holds="kernel", reg=reg)
+    return lazy_matrix(
+        open_matrix(store, options=storage_options)[0].matrix, chunks=chunk_shape(K.chunksize)
+    )
+
+
+def _exponentiate(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
+    costs = dense(tile)
+    check_entries(costs, rows.index, cols.index)
+    limits = np.finfo(costs.dtype)
+    if (least := costs.min()) < -reg * np.log(limits.max):
+        raise ValueError(f"exp(-M/reg) overflows where M is {least}; add a constant to M")
+    K = np.exp(np.divide(costs, -reg, dtype=np.float64)).astype(costs.dtype, copy=False)
+    if K.min() < limits.tiny and (lost := costs[(limits.tiny > K) & (costs < np.inf)]).size:
+        raise ValueError(
+            f"exp(-M/reg) underflows in {costs.dtype} where M is {lost.max():.6g}, and a zero in a "
+            "kernel forbids its pair. Solve from the cost itself, or raise reg until M/reg is "
+            f"below {-np.log(limits.tiny):.0f}, or give inf to the pairs that you mean to forbid"
+        )
+    return np.asarray(K)

@@ -13,28 +13,16 @@ from dask.task_spec import Alias, List, Task, TaskRef
 from ..arrays import Array, Pick
 from ..io.graphs import zarr_inputs
 from ..io.revisions import store_revision
-from ..kernels.tiles import dense, subtile
-from .cost import Hold, Source, working_dtype
+from ..runtime.source import Block, Hold, Source, working_dtype
 
 if TYPE_CHECKING:
     import dask.array as da
 
 
-@dataclass(frozen=True)
-class Block:
-    """Reads tiles out of an array in memory, in native byte order and the working precision."""
-
-    values: Array
-
-    def __call__(self, rows: Pick, cols: Pick) -> Array:
-        dtype = working_dtype(self.values.dtype)
-        if self.values.dtype == dtype:
-            return dense(subtile(self.values, rows, cols))
-        return np.ascontiguousarray(self.values[rows][:, cols], dtype)
-
-
 class InMemory(Source):
     """A NumPy array. On a cluster, its regions are sent to the workers once."""
+
+    stageable = True
 
     def __init__(self, values: Array) -> None:
         self.values, self.shape = values, (values.shape[0], values.shape[1])
@@ -74,14 +62,14 @@ class Chunked(Source):
         return self._graph
 
     @cached_property
-    def dear(self) -> bool:  # type: ignore[override]
+    def expensive(self) -> bool:  # type: ignore[override]
         """Whether any block has to be computed, and is not in memory already."""
         return any(istask(node) and not isinstance(node, Alias) for node in self._graph.values())
 
     def revision(self) -> Hashable:
         """The array's name, which for Dask fixes its values, and the revision of each store."""
         stores = [store_revision(array) for array in self._stores]
-        return (self.array.name, *stores) if self.dear and all(stores) else None
+        return (self.array.name, *stores) if self.expensive and all(stores) else None
 
     @cached_property
     def _stores(self) -> list[Any]:
@@ -106,14 +94,14 @@ def _assemble(blocks: list[list[Any]], rows: slice, cols: slice, dtype: np.dtype
     return Block(values)
 
 
-class Matrix(Protocol):
+class StoredMatrix(Protocol):
     """A small handle with which a worker reads boxes out of storage."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
     @property
-    def dear(self) -> bool: ...
+    def expensive(self) -> bool: ...
 
     @property
     def zarr_array(self) -> Any: ...
@@ -124,7 +112,7 @@ class Matrix(Protocol):
 class Stored(Source):
     """A matrix that each worker reads for itself, in blocks of a given shape."""
 
-    def __init__(self, matrix: Matrix, block: tuple[int, ...]) -> None:
+    def __init__(self, matrix: StoredMatrix, block: tuple[int, ...]) -> None:
         self.matrix, self.block, self.dtype = matrix, block, working_dtype(matrix.dtype)
         self.shape = n, m = matrix.shape[0], matrix.shape[1]
         self.edges = (np.r_[0 : n : block[0], n], np.r_[0 : m : block[1], m])
@@ -133,8 +121,8 @@ class Stored(Source):
         return _Window(self.matrix, rows.start, cols.start, self.block[1])
 
     @property
-    def dear(self) -> bool:  # type: ignore[override]
-        return self.matrix.dear
+    def expensive(self) -> bool:  # type: ignore[override]
+        return self.matrix.expensive
 
     def revision(self) -> Hashable:
         array = self.matrix.zarr_array
@@ -145,7 +133,7 @@ class Stored(Source):
 class _Window:
     """Reads the tiles of the region of a stored matrix whose corner is at `top` and `left`."""
 
-    matrix: Matrix
+    matrix: StoredMatrix
     top: int
     left: int
     block_width: int

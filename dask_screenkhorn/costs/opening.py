@@ -1,8 +1,7 @@
 """Opening a cost matrix in any of the forms that users keep one."""
 
 import math
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,12 +16,25 @@ from ..io.location import Location, Options, is_url
 from ..io.npy import NpyMatrix
 from ..io.opening import SPARSE_ADVICE, open_array
 from ..io.packing import Packing, read_packing, zarr_attributes
-from .cost import TILE, Adjustment, Cost, Source
-from .labelled import with_labels
+from ..runtime.source import TILE, Adjustment, Matrix, Source
+from .cost import Cost
 from .matrices import Chunked, InMemory, Stored
+from .tiled import TiledCost
 
 if TYPE_CHECKING:
     from ..io.checked import CheckedArray
+
+#: A `Cost`, an array of any kind that `open_cost` takes, or the path or URL of a stored one.
+CostLike: TypeAlias = "Cost | MatrixLike"
+
+
+def as_cost(M: CostLike, storage_options: Options = None) -> Cost:
+    """Any form that `M` may take, as a `Cost`. It makes no pass."""
+    if isinstance(M, Cost):
+        return M
+    if is_a(M, "anndata", "AnnData"):
+        raise ValueError("M is an AnnData, which holds points; pass PointCloud(source, target)")
+    return open_cost(M, storage_options=storage_options if is_url(M) else None)
 
 
 def open_cost(
@@ -31,7 +43,7 @@ def open_cost(
     component: str | None = None,
     storage_options: Options = None,
     missing_chunks: str = "error",
-) -> Cost:
+) -> TiledCost:
     """Open a stored cost, with options that a bare path cannot carry.
 
     Parameters
@@ -59,7 +71,7 @@ def open_matrix(
     component: str | None = None,
     options: Options = None,
     missing_chunks: str = "error",
-) -> tuple[Cost, dict[str, Any]]:
+) -> tuple[TiledCost, dict[str, Any]]:
     """Open a cost, a kernel or a plan. Also give its store's stamp, if this package wrote it."""
     if missing_chunks not in ("error", "fill"):
         raise ValueError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}")
@@ -69,17 +81,16 @@ def open_matrix(
     is_npy = is_path(M) and repr(Location.of(M)).lower().endswith(".npy")
     if is_a(M, "zarr", "Array", "Group") or (is_path(M) and not is_npy):
         stored = open_array(M, component, options, allow_missing)
-        cost = with_labels(_from_zarr(stored), stored_labels(stored))
-        return cost, read_stamp(stored.zarr_array.attrs, stored.root)
+        return _from_zarr(stored), read_stamp(stored.zarr_array.attrs, stored.root)
     if component is not None:
         raise ValueError("component applies only to a zarr group")
     if is_npy:
         return _from_npy(Location.of(M, options)), {}
     M = with_index(M)
-    return with_labels(_from_object(M, allow_missing), (labels_of(M, 0), labels_of(M, 1))), {}
+    return TiledCost(_from_object(M, allow_missing), None, (labels_of(M, 0), labels_of(M, 1))), {}
 
 
-def _from_zarr(matrix: "CheckedArray") -> Cost:
+def _from_zarr(matrix: "CheckedArray") -> TiledCost:
     array, attributes = matrix.zarr_array, zarr_attributes(matrix.zarr_array)
     _check_shape(array.shape)
     by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes
@@ -87,25 +98,24 @@ def _from_zarr(matrix: "CheckedArray") -> Cost:
         matrix.zero_is_missing, attributes = True, dict(array.attrs)
     small = math.prod(matrix.stored_chunks) <= TILE
     source = Stored(matrix, matrix.stored_chunks if small else matrix.chunks)
-    cost = _unpacked(source, read_packing(attributes, array.dtype, matrix.location))
-    if matrix.root.url.startswith("unnamed://"):
-        return cost
+    unpacked = _unpacked(source, read_packing(attributes, array.dtype, matrix.location))
     recipe = {"path": repr(matrix.root), "component": array.path or None}
-    missing_chunks = "fill" if matrix.allow_missing else "error"
-    return replace(cost, recipe={**recipe, "missing_chunks": missing_chunks})
+    recipe["missing_chunks"] = "fill" if matrix.allow_missing else "error"
+    named = not matrix.root.url.startswith("unnamed://")
+    return TiledCost(unpacked, recipe if named else None, stored_labels(matrix))
 
 
-def _from_npy(location: Location) -> Cost:
+def _from_npy(location: Location) -> TiledCost:
     matrix = NpyMatrix(location.existing())
     _check_shape(matrix.shape)
     _check_points(location, matrix.shape)
     # Any box can be read, but one that runs along the file reads faster.
     n, m = matrix.shape
     block = (1, min(m, 2**15)) if matrix.by_rows else (min(n, 2**15), 1)
-    return Cost(Stored(matrix, block), recipe={"path": repr(location)})
+    return TiledCost(Matrix(Stored(matrix, block)), {"path": repr(location)})
 
 
-def _from_object(M: Any, allow_missing: bool) -> Cost:
+def _from_object(M: Any, allow_missing: bool) -> Matrix:
     packing = None
     if comes_from(M, "xarray"):
         if not hasattr(M, "variable"):
@@ -147,7 +157,5 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"M must be a matrix with rows and columns, but has shape {tuple(shape)}")
 
 
-def _unpacked(source: Source, packing: Packing | None) -> Cost:
-    if packing:
-        return Cost(source).adjusted(Adjustment(packing.label, packing.unpack))
-    return Cost(source)
+def _unpacked(source: Source, packing: Packing | None) -> Matrix:
+    return Matrix(source, (Adjustment(packing.label, packing.unpack),) if packing else ())

@@ -48,7 +48,7 @@ class CheckedArray:
         self._mappable = raw and location.is_local and os.path.isdir(location.url)
 
     @property
-    def dear(self) -> bool:
+    def expensive(self) -> bool:
         """Whether a read costs much more than one of memory: it is remote, or has to be decoded."""
         array = self.zarr_array
         near = self.location.is_local or isinstance(array.store, MemoryStore)

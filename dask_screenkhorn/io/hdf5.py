@@ -32,7 +32,7 @@ class Hdf5Array:
         self._prefix = ""  # the folder of sources that a worker would not find by itself
         self._fills: list[Any] = []  # the values that parts which may be missing would read as
         #: Whether a read costs much more than one of memory, because it has to be decoded.
-        self.dear = bool(read_packing(dataset.attrs, self.dtype, self._where))
+        self.expensive = bool(read_packing(dataset.attrs, self.dtype, self._where))
         self._inspect(dataset, whole=True, above=())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class Hdf5Array:
         dataset.file.flush()
         check_chunks(where, dataset.shape, dataset.chunks or dataset.shape)
         if not dataset.is_virtual:
-            self.dear |= dataset.id.get_create_plist().get_nfilters() > dataset.fletcher32
+            self.expensive |= dataset.id.get_create_plist().get_nfilters() > dataset.fletcher32
             if not self._allow_missing and (block := _unwritten(dataset)):
                 if whole:
                     raise ValueError(f"cannot read block {block} of {where}: {MISSING}")

@@ -20,7 +20,7 @@ from .lost import unseen
 class NpyMatrix:
     """A local `.npy` file, mapped into memory for the length of one read."""
 
-    dear, zarr_array = False, None
+    expensive, zarr_array = False, None
 
     def __init__(self, location: Location) -> None:
         if not location.is_local:

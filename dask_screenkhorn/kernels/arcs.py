@@ -7,8 +7,8 @@ a line are a sample from the entropic plan at that temperature, in which ties fa
 import numpy as np
 
 from ..arrays import Array
+from .deep import COST, OTHER, PRIORITY, exponential, replace_least
 from .jit import compiled
-from .links import COST, OTHER, PRIORITY, exponential, replace_least
 from .scalar import trailing_zeros, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 

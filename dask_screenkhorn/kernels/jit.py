@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import pickle
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numba.extending
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 
+log = logging.getLogger("dask_screenkhorn")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered and fused so that they vectorise. The flags that assume away NaN and
@@ -43,45 +43,38 @@ _BUILD = hashlib.sha256(
 _UNUSABLE = (OSError, EOFError, pickle.UnpicklingError)
 
 
-class _Cache(FunctionCache):
-    """Machine code for exactly these sources. A cache that fails costs time, and nothing else."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        # In the files' names, not only in the index: numba writes the index first, and if the
-        # code's write then fails, the new index points at the old code.
-        name = f"{self._impl.filename_base}.{_BUILD}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, _BUILD)
-        self._files = re.sub(r"-\d+\.", "-*.", self._impl.filename_base) + ".*"  # at any line
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except _UNUSABLE:
-            self._remove(lambda name: True)
-            return None
-
-    def save_overload(self, signature: Any, code: Any) -> None:
-        self._remove(lambda name: _BUILD not in name)
-        try:
-            super().save_overload(signature, code)
-        except _UNUSABLE as error:
-            log = logging.getLogger("dask_screenkhorn")
-            log.info("compiled code is not kept in %s: %s", self.cache_path, error)
-
-    def _remove(self, unwanted: Callable[[str], bool]) -> None:
-        with suppress(OSError):
-            for file in Path(self.cache_path).glob(self._files):
-                if unwanted(file.name):
-                    file.unlink()
-
-
 def compiled(function: F) -> F:
     """Compile on first call, release the GIL, and keep the machine code between runs."""
-    dispatcher: Any = numba.njit(nogil=True, **_FLAGS)(function)
-    with suppress(RuntimeError):  # numba found no writable folder for its cache
-        dispatcher._cache = _Cache(function)
-    return cast(F, dispatcher)
+    function.__qualname__ = f"{_BUILD}.{function.__name__}"  # numba names its cache files by this
+    try:
+        kernel: Any = numba.njit(nogil=True, cache=True, **_FLAGS)(function)
+    except RuntimeError:  # numba found no writable folder for its cache
+        return cast(F, numba.njit(nogil=True, **_FLAGS)(function))
+    kernel.compile = partial(_compile, kernel, kernel.compile)
+    return cast(F, kernel)
+
+
+def _compile(kernel: Any, numba_compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Compile or load one signature. A full disk or a damaged cache costs time, and no more."""
+    for _ in range(2):  # reading the cache may fail, and then writing it
+        try:
+            code = numba_compile(signature)
+        except _UNUSABLE as error:
+            log.info("compiled code is not kept in %s: %s", kernel.stats.cache_path, error)
+            _remove_cached(kernel, but=None)
+        else:
+            if kernel.stats.cache_misses:
+                _remove_cached(kernel, but=_BUILD)
+            return code
+    return numba_compile(signature)  # numba has the code by now
+
+
+def _remove_cached(kernel: Any, but: str | None) -> None:
+    pattern = f"{kernel.__module__.rpartition('.')[2]}.*.{kernel.__name__}-*.nb?"
+    with suppress(OSError):
+        for file in Path(kernel.stats.cache_path).glob(pattern):
+            if not (but and but in file.name):
+                file.unlink()
 
 
 def inner(function: F) -> F:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numpy.polynomial import Chebyshev, Polynomial
 
 from .jit import intrinsic
@@ -117,6 +116,4 @@ def wide_vectors(_: Any) -> Any:
 
 def _declare(builder: Any, name: str, real: Any, arity: int) -> Any:
     signature = ir.FunctionType(real, [real] * arity)
-    return cgutils.get_or_insert_function(
-        builder.module, signature, f"llvm.{name}.{real.intrinsic_name}"
-    )
+    return builder.module.declare_intrinsic(f"llvm.{name}", [real], signature)

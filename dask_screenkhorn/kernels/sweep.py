@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .cover import Runs
 from .jit import compiled, inner
+from .masks import Runs
 from .scalar import LN2, LOG2E, draw, exp2, fused, larger, like, trailing_zeros, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
@@ -90,6 +90,10 @@ def sweep(
 
     It works in float64 if the tile is that, if `double`, or if float32 could not be exact.
     """
+    # A huge negative cost can cancel a huge potential, which float32 would first have rounded.
+    double = double or bool(
+        isinstance(tile, np.ndarray) and np.ptp(g) > SINGLE_RANGE and tile.min() < 0
+    )
     (n, m), dtype = tile.shape, np.dtype(np.float64) if double else tile.dtype
     centre = float(g.max()) if dtype == np.float32 else 0.0
     ends = np.append(0, np.cumsum(runs.stops - runs.starts))[runs.first]

@@ -17,7 +17,7 @@ SQUARED, ROOT, ABSOLUTE, ARC = range(4)
 BLOCK = 1024
 
 
-class Points(NamedTuple):
+class PointTile(NamedTuple):
     """A tile of `factor` times a distance. Points are columns, padded to 3k coordinates."""
 
     x: Array
@@ -34,12 +34,12 @@ class Points(NamedTuple):
         return self.x.dtype
 
 
-Tile: TypeAlias = Array | Points
+Tile: TypeAlias = Array | PointTile
 
 
 def dense(tile: Tile) -> Array:
     """The tile's entries."""
-    if not isinstance(tile, Points):
+    if not isinstance(tile, PointTile):
         return tile
     out = np.empty(tile.shape, tile.dtype)
     _fill(tile, out)
@@ -48,7 +48,7 @@ def dense(tile: Tile) -> Array:
 
 def subtile(tile: Tile, rows: Pick, cols: Pick) -> Tile:
     """Some rows and columns of a tile, in C order. Copies only where it has to."""
-    if isinstance(tile, Points):
+    if isinstance(tile, PointTile):
         x, y = np.ascontiguousarray(tile.x[:, rows]), np.ascontiguousarray(tile.y[:, cols])
         return tile._replace(x=x, y=y)
     if isinstance(cols, slice):
@@ -59,7 +59,7 @@ def subtile(tile: Tile, rows: Pick, cols: Pick) -> Tile:
 
 def transposed(tile: Tile) -> Tile:
     """The tile with rows and columns exchanged."""
-    return tile._replace(x=tile.y, y=tile.x) if isinstance(tile, Points) else _transpose(tile)
+    return tile._replace(x=tile.y, y=tile.x) if isinstance(tile, PointTile) else _transpose(tile)
 
 
 def plain(vector: Array) -> Array:
@@ -69,7 +69,7 @@ def plain(vector: Array) -> Array:
 
 def readonly(tile: Tile) -> Tile:
     """numba compiles apart for writable arrays; kernels are given the read-only kind alone."""
-    if isinstance(tile, Points):
+    if isinstance(tile, PointTile):
         return tile._replace(x=readonly(tile.x), y=readonly(tile.y))  # type: ignore[arg-type]
     view = tile.view()
     view.flags.writeable = False
@@ -86,7 +86,7 @@ def _cost_run(tile: Any, i: Any, start: Any, stop: Any, scratch: Any) -> Any:
     if isinstance(tile, types.Array):
         return lambda tile, i, start, stop, scratch: tile[i, start:stop]
 
-    def computed(tile: Points, i: int, start: int, stop: int, scratch: Array) -> Array:
+    def computed(tile: PointTile, i: int, start: int, stop: int, scratch: Array) -> Array:
         _distances(tile, i, start, scratch[: stop - start])
         return scratch[: stop - start]
 
@@ -94,7 +94,7 @@ def _cost_run(tile: Any, i: Any, start: Any, stop: Any, scratch: Any) -> Any:
 
 
 @inner
-def _distances(tile: Points, i: int, start: int, out: Array) -> None:
+def _distances(tile: PointTile, i: int, start: int, out: Array) -> None:
     wide_vectors()
     factor, zero = like(out, tile.factor), like(out, 0)
     early = factor if tile.distance in (SQUARED, ABSOLUTE) else like(out, 1)
@@ -118,7 +118,7 @@ def _distances(tile: Points, i: int, start: int, out: Array) -> None:
 
 
 @compiled
-def _fill(tile: Points, out: Array) -> None:
+def _fill(tile: PointTile, out: Array) -> None:
     for start in range(0, out.shape[1], BLOCK):
         for i in range(out.shape[0]):
             _distances(tile, i, start, out[i, start : start + BLOCK])

@@ -1,46 +1,52 @@
-"""Saving a solve's state as it goes, and finding it again."""
+"""Saving a solve's state as it goes, and finding it again. `docs/formats.md` has the format."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from ..arrays import Array
 from ..errors import OutputExistsError
 from ..io.location import Location
 from ..io.records import RecordWriter
+from ..problem import Problem
+from ..runtime.source import content_hash
 
 PATIENCE = 5  # work at least this many times as long as the last write took before the next
 
-
-@dataclass(frozen=True)
-class State:
-    """All that a solver needs to go on."""
-
-    fingerprint: str
-    arrays: dict[str, Array]
-    scalars: dict[str, Any] = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
+# A cost may list its points in any order, but they are stored by rising position. These arrays have
+# a value for each point of a side, and these name points of a side.
+VECTORS, INDICES = {"f": 0, "alpha": 0, "g": 1, "beta": 1}, {"rows": 0, "cols": 1}
 
 
 class Checkpoint:
-    """A record at one location, for the problem whose hash is `problem`.
+    """A record at one location, for one problem.
 
     Nothing is locked, so what a killed job left resumes at once. Of two live jobs that share a
     checkpoint, the first to write goes on, and the other ends when it next tries to.
     """
 
-    def __init__(self, location: Location, solver: str, problem: str) -> None:
-        self.location, self._identity = location, {"solver": solver, "problem": problem}
-        self._pending: State | None = None
-        self._due = 0.0
+    def __init__(
+        self, location: Location, solver: str, problem: Problem, budgets: Any, identity: Any
+    ) -> None:
+        capped = () if problem.capped is None else (problem.capped,)
+        parts = problem.a, problem.b, problem.reg, problem.rho, budgets, *capped, *identity
+        self.location, self._identity = (
+            location,
+            {"solver": solver, "problem": content_hash(*parts)},
+        )
+        self._axis = 0 if solver == "barycenter" else -1  # of the points, in a stack of vectors
         self._writer = RecordWriter(location, "checkpoint", overwrite=True)
-        record = self._writer.read()
-        self.found = self._state(*record) if record else None
-
-    def _state(self, header: dict[str, Any], arrays: dict[str, Array]) -> State:
+        header: dict[str, Any]
+        header, arrays = self._writer.read() or (self._identity, {})
         if any(header[key] != value for key, value in self._identity.items()):
             raise self.foreign("its solver, shape, weights, reg, budgets or penalties differ")
-        return State(header["fingerprint"], arrays, header["scalars"], header["history"])
+        self.fingerprint: str | None = header.get("fingerprint")
+        self.history: Any = header.get("history", [])
+        self._found: dict[str, Any] = {**arrays, **header.get("scalars", {})}
+        self._state = {"reg": problem.reg} | self._found
+        self._unwritten, self._due = False, 0.0
 
     def foreign(self, reason: str) -> ValueError:
         return ValueError(
@@ -48,24 +54,52 @@ class Checkpoint:
             "another path, or delete it"
         )
 
-    def offer(self, state: State) -> None:
-        """Write the state now if that costs little, and otherwise by the next `flush`."""
-        self._pending = state
+    def find(self, problem: Problem, names: Sequence[str]) -> list[Any] | None:
+        """The values that were there when this job began, if all of these were."""
+        if not self._found.keys() >= set(names):
+            return None
+        return [self._sorted(problem, name, self._found[name], undo=True) for name in names]
+
+    def include(self, **arrays: Array) -> None:
+        """Add arrays to every state that is written from now on."""
+        self._state |= arrays
+
+    def offer(
+        self, problem: Problem, fingerprint: str, state: dict[str, Any], history: list[Any]
+    ) -> None:
+        """Write the state now if that costs little, and otherwise by the next `flush`.
+
+        What an earlier phase of the solve saved under other names stays.
+        """
+        own = {name: self._sorted(problem, name, value) for name, value in state.items()}
+        self._state, self.fingerprint, self.history = self._state | own, fingerprint, list(history)
+        self._unwritten = True
         if time.monotonic() >= self._due:
             self.flush()
 
     def flush(self) -> None:
-        if state := self._pending:
-            began = time.monotonic()
-            header: dict[str, Any] = {"fingerprint": state.fingerprint, **self._identity}
-            header |= {"scalars": state.scalars, "history": state.history}
-            try:
-                self._writer.write(header, state.arrays)
-            except OutputExistsError:
-                self._pending = None
-                raise OutputExistsError(
-                    f"another job is writing the checkpoint at {self.location}, so this one has "
-                    "stopped; give each job a path of its own"
-                ) from None
-            now = time.monotonic()
-            self._pending, self._due = None, now + PATIENCE * (now - began) * bool(state.history)
+        if not self._unwritten:
+            return
+        began = time.monotonic()
+        arrays = {k: v for k, v in self._state.items() if isinstance(v, np.ndarray)}
+        scalars = {k: v for k, v in self._state.items() if k not in arrays}
+        header = {"fingerprint": self.fingerprint, "scalars": scalars, "history": self.history}
+        try:
+            self._writer.write(header | self._identity, arrays)
+        except OutputExistsError:
+            self._unwritten = False
+            raise OutputExistsError(
+                f"another job is writing the checkpoint at {self.location}, so this one has "
+                "stopped; give each job a path of its own"
+            ) from None
+        now = time.monotonic()
+        self._unwritten, self._due = False, now + PATIENCE * (now - began) * bool(self.history)
+
+    def _sorted(self, problem: Problem, name: str, value: Any, undo: bool = False) -> Any:
+        """A value as it is stored, or with `undo` as the solver has it."""
+        if (side := (VECTORS | INDICES).get(name)) is None:
+            return value
+        order = np.argsort(problem.support[side], kind="stable")
+        if undo != (name in INDICES):
+            order = np.argsort(order, kind="stable")
+        return order[value].astype(np.int32) if name in INDICES else value.take(order, self._axis)

@@ -8,23 +8,26 @@ until that bound is small against the difference.
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from scipy.sparse import issparse
 from scipy.special import exprel
 
 from ..arrays import Array
-from ..costs.metrics import POOLED, Metric, embed
-from ..costs.sparse import embed_sparse
+from ..costs.points.metrics import POOLED, Metric, embed
+from ..costs.points.pointcloud import PointCloud
+from ..costs.points.reading import PointsLike
+from ..costs.points.sparse import embed_sparse
 from ..errors import AccuracyWarning, ConvergenceWarning
-from ..io.arguments import explains_pot_keywords, warn_caller
-from ..io.location import Location, Options, PathLike
-from ..solution.solution import Solution
-from ..transport.pointcloud import PointCloud
-from ..transport.problem import BALANCED, Problem, make_problem
-from .settings import Callback, Settings
+from ..io.arguments import warn_caller
+from ..io.location import Location
+from ..options import RunOptions, checks_keywords, complete
+from ..plans.report import Status
+from ..problem import BALANCED, Problem, Weights, make_problem
+from ..runtime.runner import current_runner
 from .sinkhorn.solver import sinkhorn
+from .solution import Solution
 
 ACCURACY = 0.01  # the uncertainty that is allowed, as a share of the divergence
 TERMS = {"xy": 1.0, "xx": -0.5, "yy": -0.5}  # each pair of clouds, and its factor in the sum
@@ -35,24 +38,18 @@ CLOSE = 0.1  # below this divergence, in units of reg, the "xx" and "yy" potenti
 SETTLED = 1e-9  # below this residual, the last round's change tells the error better than the bound
 
 
-@explains_pot_keywords
+@checks_keywords
 def sinkhorn_divergence(
-    X: Any,
-    Y: Any,
+    X: PointsLike,
+    Y: PointsLike,
     reg: float,
-    a: Any = None,
-    b: Any = None,
+    a: Weights = None,
+    b: Weights = None,
     *,
     metric: Metric | None = None,
     scale: float | str | None = None,
     unbalanced: float | None = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
+    **run: Unpack[RunOptions],
 ) -> float:
     """OT(a, b) - OT(a, a)/2 - OT(b, b)/2 + reg (Σa - Σb)²/2, where OT is `Solution.value`.
 
@@ -66,35 +63,30 @@ def sinkhorn_divergence(
     is negative gives no divergence, and raises `ValueError`.
     """
     cross = PointCloud(X, Y, metric, scale=scale)
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    return divergence_of(cross, reg, a, b, unbalanced, settings)[0]
+    return divergence_of(cross, reg, a, b, unbalanced, complete(run))[0]
 
 
 def divergence_of(
-    cross: PointCloud, reg: float, a: Any, b: Any, unbalanced: Any, settings: Settings
+    cross: PointCloud, reg: float, a: Any, b: Any, unbalanced: Any, run: RunOptions
 ) -> tuple[float, dict[str, Solution]]:
     """The divergence, and the solution of each of its terms."""
     problem = make_problem(a, b, cross, reg, unbalanced)
     if problem.rho[0] != problem.rho[1]:
         raise ValueError("unbalanced must be one number: a divergence treats both sides alike")
-    settings.open(cross)
-    names = "workdir", "progress", "callback", "storage_options"
-    terms = _Terms.of(cross, problem, settings.checkpoint, {k: getattr(settings, k) for k in names})
-    found = terms.solve(settings.tol, settings.max_iter, {})
+    terms = _Terms.of(cross, problem, run)
+    found = terms.solve(run["tol"], run["max_iter"], {})
     for pair, solution in terms.solutions.items():
-        if solution.status.startswith(("infeasible", "overflow")):
+        if solution.reason in (Status.INFEASIBLE, Status.OVERFLOW):
             between = " to ".join(pair.upper())
             raise ValueError(
                 f"there is no divergence, since the solve of {between} is {solution.status}"
             )
-    if any(solution.status.startswith("max_iter") for solution in terms.solutions.values()):
+    if any(solution.reason is Status.MAX_ITER for solution in terms.solutions.values()):
         value = max(found.value, 0.0)  # the solver has warned
     elif found.value <= found.uncertainty / ACCURACY and terms.are_one_measure():
         value = 0.0
     else:
-        value = _checked(
-            _refined(terms, found, settings.tol, min(settings.max_iter, REFINING_STEPS))
-        )
+        value = _checked(_refined(terms, found, run["tol"], min(run["max_iter"], REFINING_STEPS)))
     return value, terms.solutions
 
 
@@ -120,16 +112,13 @@ class _Terms:
     metric: Metric
     divisor: float
     problem: Problem
-    checkpoint: PathLike | None
-    run: dict[str, Any]
+    run: RunOptions
     largest_cost: float
     rounds: int = 0
     solutions: dict[str, Solution] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, cross: PointCloud, problem: Problem, checkpoint: PathLike | None, run: dict[str, Any]
-    ) -> "_Terms":
+    def of(cls, cross: PointCloud, problem: Problem, run: RunOptions) -> "_Terms":
         x, y, metric = cross.X, cross.Y, cross.metric
         if metric in POOLED:  # all three terms must measure with the same variances
             whiten = embed_sparse if issparse(x) or issparse(y) else embed
@@ -139,11 +128,12 @@ class _Terms:
         magnitudes, size = cross, partial(_absolute, metric) if callable(metric) else metric
         if cross.scale != "max" or padded or callable(metric):
             magnitudes = PointCloud(x[rows], y[cols], size, scale="max")
-        for cloud in (cross, magnitudes):
-            cloud._measure(run["progress"])
+        with current_runner(run["progress"]) as runner:
+            for cloud in (cross, magnitudes):
+                cloud.prepared(problem.reg, runner)
         points, weights = {"x": x, "y": y}, {"x": problem.a, "y": problem.b}
         largest = magnitudes.divisor / cross.divisor
-        return cls(points, weights, metric, cross.divisor, problem, checkpoint, run, largest)
+        return cls(points, weights, metric, cross.divisor, problem, run, largest)
 
     @property
     def in_float32(self) -> bool:
@@ -169,13 +159,14 @@ class _Terms:
         problem, value, residual, size = self.problem, 0.0, 0.0, 0.0
         for pair, factor in TERMS.items():
             left, right = (self.points[side] for side in pair)
-            state = self.checkpoint and (Location.of(self.checkpoint) / (pair + suffix)).url
+            folder = self.run["checkpoint"]
+            state = folder and (Location.of(folder) / (pair + suffix)).url
+            run = self.run | {"tol": tol, "max_iter": max_iter, "checkpoint": state}
             self.solutions[pair] = solution = sinkhorn(
                 self.weights[pair[0]], self.weights[pair[1]],
                 PointCloud(left, right, self.metric, scale=self.divisor), problem.reg,
                 unbalanced=None if problem.rho == BALANCED else problem.rho,
-                init=starts.get(pair), tol=tol, max_iter=max_iter, checkpoint=state,
-                **self.run,
+                init=starts.get(pair), **run,
             )  # fmt: skip
             dual = _dual(solution, problem.rho[0])
             value += factor * dual.value
@@ -221,8 +212,10 @@ def _dual(solution: Solution, rho: float) -> _Dual:
     reg, mass = solution.reg, solution.marginal_a.sum()
     value, residual, size = -reg * mass, 0.0, reg * mass + abs(solution.value_linear)
     marginals = solution.marginal_a, solution.marginal_b
+    coupling, (f, g) = solution._coupling, solution.potentials
+    shift = coupling.problem.balancing_shift(*coupling.true_potentials)
     for weights, logs, marginal in zip(
-        (solution.a, solution.b), solution.potentials, marginals, strict=True
+        (solution.a, solution.b), (f + shift, g - shift), marginals, strict=True
     ):
         used = weights > 0
         weights, logs, marginal = weights[used], logs[used], marginal[used]

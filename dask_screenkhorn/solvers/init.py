@@ -1,46 +1,58 @@
 """Starting from potentials that the user has."""
 
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..arrays import Array
 from ..io.arrays import as_array
-from ..solution.solution import Solution
-from ..solution.sparse import SparseSolution
-from ..transport.problem import Problem
+from ..plans.sparse import SparseSolution
+from ..problem import Problem
+from .solution import Solution
+
+#: An earlier result, or a vector for each side.
+Init: TypeAlias = Solution | SparseSolution | tuple[ArrayLike, ArrayLike] | None
 
 
-def from_init(init: Any, problem: Problem, *, duals: bool = False) -> tuple[Array, Array]:
-    """Potentials on the support, from a result at any reg or from a pair.
+class Potentials(NamedTuple):
+    """A start, with a value for every point of each side."""
 
-    A pair is (log_u, log_v) for this reg, or with `duals` (α, β) in the cost's units.
-    """
-    if isinstance(init, Solution | SparseSolution):
-        duals = isinstance(init, SparseSolution)
-        given = init.potentials if isinstance(init, Solution) else init.duals
-    elif not isinstance(given := init, tuple | list | np.ndarray) or len(given) != 2:
-        pair = "(alpha, beta)" if duals else "(log_u, log_v)"
-        raise ValueError(f"init must be a Solution or a pair {pair}")
-    sides = []
-    for axis, weights in enumerate((problem.a, problem.b)):
-        values = as_array(given[axis], "init").astype(np.float64)
-        if values.shape != weights.shape:
-            shapes = f"{values.shape}, but {'ab'[axis]} has shape {weights.shape}"
-            raise ValueError(f"init[{axis}] has shape {shapes}")
-        if not (values < np.inf).all():
-            raise ValueError(f"init[{axis}] holds NaN or +inf")
-        values, logs = values[problem.support[axis]], problem.log_weights[axis]
-        values = logs + values / problem.reg if duals else values
-        known = np.isfinite(values)  # the others had no weight when `init` was solved
-        typical = np.median((values - logs)[known]) if known.any() else 0.0
-        sides.append(np.where(known, values, logs + typical))
-    old = init.reg if isinstance(init, Solution) else problem.reg
-    return problem.rescaled(sides[0], sides[1], old)
+    sides: tuple[Array, Array]
+    reg: float  # that they are the logs of scalings for; 0 if they are duals in the cost's units
+    temperature: float | None = None  # the reg at which a result was last fitted
 
+    @classmethod
+    def of(cls, init: Init, problem: Problem) -> "Potentials | None":
+        """A plain pair is (log_u, log_v) for the problem's reg, or if that is 0, duals (α, β)."""
+        if init is None:
+            return None
+        if isinstance(init, Solution):
+            start = cls(init.potentials, init.reg, init.reg)
+        elif isinstance(init, SparseSolution):
+            start = cls(init.duals, 0.0, init._coupling.temperature)
+        elif isinstance(init, tuple | list | np.ndarray) and len(init) == 2:
+            first, second = (as_array(side, "init").astype(np.float64) for side in init)
+            start = cls((first, second), problem.reg)
+        else:
+            pair = "(log_u, log_v)" if problem.reg else "(alpha, beta)"
+            raise ValueError(f"init must be a Solution or a pair {pair}")
+        for axis, (values, size) in enumerate(zip(start.sides, problem.shape, strict=True)):
+            if values.shape != (size,):
+                shapes = f"{values.shape}, but {'ab'[axis]} has shape {(size,)}"
+                raise ValueError(f"init[{axis}] has shape {shapes}")
+            if not (values < np.inf).all():
+                raise ValueError(f"init[{axis}] holds NaN or +inf")
+        return start
 
-def temperature_of(init: Any) -> float | None:
-    """The reg at which a result's potentials were last fitted, if `init` is a result."""
-    if isinstance(init, SparseSolution):
-        return init._coupling.temperature
-    return init.reg if isinstance(init, Solution) else None
+    def on(self, problem: Problem) -> tuple[Array, Array]:
+        """As (f, g) on the problem's support, for its reg."""
+        sides = []
+        for values, support, logs in zip(
+            self.sides, problem.support, problem.log_weights, strict=True
+        ):
+            values = values[support] if self.reg else logs + values[support] / problem.reg
+            known = np.isfinite(values)  # the others had no weight when the start was solved
+            typical = 0.0 if known.all() or not known.any() else np.median((values - logs)[known])
+            sides.append(np.where(known, values, logs + typical))
+        return problem.rescaled(sides[0], sides[1], self.reg or problem.reg)

@@ -1,63 +1,80 @@
-"""The one solver loop. An algorithm hands it iterates; it keeps the best, and says when to stop."""
+"""The one loop. It steps a solver, keeps the best iteration, and decides when to stop."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from ..arrays import Array
-from ..solution.report import Stop
-from .job import Job
+from ..plans.report import Status
 
-Point = TypeVar("Point")
-Take: TypeAlias = Callable[[str, Point], None]
+S = TypeVar("S")
 
 
-class Standing(NamedTuple):
-    """What the loop must know of an iterate."""
+class Iteration(NamedTuple, Generic[S]):
+    """Where one step of a solver has led."""
 
+    step: str  # its name, for the history
+    state: S
     error: float
     reg: float  # above the problem's during ε-scaling, when the error is that of another problem
-    arrays: dict[str, Array]  # with `scalars`, all that a checkpoint needs to go on from here
-    scalars: dict[str, Any]
-    verdict: Stop | None = None  # a reason to stop that only the algorithm can see
 
 
-class _StoppedError(Exception):
-    """Carries the reason for stopping out through the algorithm, which may be SciPy's."""
+class Solver(ABC, Generic[S]):
+    """An algorithm, as three methods that the loop calls."""
+
+    reg: float  # of the problem
+
+    @abstractmethod
+    def init(self) -> Iteration[S]:
+        """The first iteration."""
+
+    @abstractmethod
+    def step(self, last: Iteration[S]) -> Iteration[S]:
+        """The next one."""
+
+    @abstractmethod
+    def terminate(self, last: Iteration[S]) -> Status | None:
+        """A reason to stop that only the algorithm can see. The loop tests `tol` and `max_iter`."""
+
+    def checkpoint(self, last: Iteration[S]) -> dict[str, Any]:
+        """The arrays and scalars from which `init` can go on."""
+        return {}
 
 
-class Best(Generic[Point]):
-    """`best` has the least error at the problem's own reg, if any iterate got there."""
-
-    def __init__(self, reg: float, tol: float) -> None:
-        self._reg, self._tol, self._least = reg, tol, math.inf
-        self.best: Point | None = None
-
-    def judge(self, point: Point, error: float, reg: float, verdict: Stop | None) -> Stop | None:
-        """Keep an iterate if it is the best so far, and give any reason to stop."""
-        if reg == self._reg and error < self._least:
-            self.best, self._least = point, error
-        return verdict or (Stop.CONVERGED if self._least <= self._tol else None)
+class Recorder(Protocol):
+    def record(self, solver: Solver[Any], iteration: Iteration[Any]) -> None: ...
 
 
-class Loop(Best[Point]):
-    last: Point
+class Loop(Generic[S]):
+    """One solver's run. A batch makes a loop for each problem, and advances them together."""
 
-    def __init__(self, job: Job, standing: Callable[[Point], Standing], most: int = 0) -> None:
-        super().__init__(job.problem.reg, job.settings.tol)
-        self._job, self._standing = job, standing
-        self._limit = len(job.history) + (most or job.settings.max_iter)
+    last: Iteration[S]
 
-    def run(self, algorithm: Callable[[Take[Point]], Stop]) -> Stop:
-        """The algorithm calls its argument with the name of each step and where that led."""
-        try:
-            return algorithm(self._take)
-        except _StoppedError as stopped:
-            return Stop(stopped.args[0])
+    def __init__(
+        self, solver: Solver[S], tol: float, max_iter: float, recorder: Recorder | None = None
+    ) -> None:
+        self.solver, self._tol, self._max_iter, self._recorder = solver, tol, max_iter, recorder
+        self.count, self.done = 0, False
+        self.status = Status.MAX_ITER  # as it stays if its caller stops advancing it
+        #: The iteration with the least error at the problem's own reg, if any has got there.
+        self.best: Iteration[S] | None = None
 
-    def _take(self, step: str, point: Point) -> None:
-        error, reg, arrays, scalars, verdict = self._standing(point)
-        self.last, stop = point, self.judge(point, error, reg, verdict)
-        self._job.record(step, error, reg, arrays, scalars)
-        if stop or len(self._job.history) >= self._limit:
-            raise _StoppedError(stop or Stop.MAX_ITER)
+    def run(self) -> Self:
+        while not self.done:
+            self.advance()
+        return self
+
+    def advance(self) -> None:
+        solver = self.solver
+        self.last = last = solver.step(self.last) if self.count else solver.init()
+        self.count += 1
+        if last.reg == solver.reg and last.error < (self.best.error if self.best else math.inf):
+            self.best = last
+        if status := solver.terminate(last) or self._limit_reached():
+            self.status, self.done = status, True
+        if self._recorder:
+            self._recorder.record(solver, last)
+
+    def _limit_reached(self) -> Status | None:
+        if self.best and self.best.error <= self._tol:
+            return Status.CONVERGED
+        return Status.MAX_ITER if self.count >= self._max_iter else None

@@ -4,15 +4,15 @@ from collections.abc import Collection
 from typing import Any
 
 from ..arrays import Array
-from ..costs.metrics import POOLED
-from ..costs.slopes import pulled_back
-from ..solution.extension import as_dense
-from ..solution.gradients import along_equal_totals, check_differentiable, of_weights
-from ..solution.solution import Solution
-from ..transport.pointcloud import PointCloud
+from ..costs.points.metrics import POOLED
+from ..costs.points.pointcloud import PointCloud
+from ..costs.points.slopes import pulled_back
+from ..options import complete
+from ..plans.extension import as_dense
+from ..plans.gradients import along_equal_totals, check_differentiable, of_weights
 from .divergence import divergence_of
-from .settings import Settings
 from .sinkhorn.solver import sinkhorn
+from .solution import Solution
 
 
 def loss(
@@ -23,7 +23,7 @@ def loss(
     if "X" in wanted or "Y" in wanted:
         check_differentiable(cloud.metric)
     if debias:
-        value, terms = divergence_of(cloud, reg, a, b, unbalanced, Settings(tol, 10_000))
+        value, terms = divergence_of(cloud, reg, a, b, unbalanced, complete({"tol": tol}))
     else:
         terms = {"xy": sinkhorn(a, b, cloud, reg, unbalanced=unbalanced, tol=tol)}
         value = terms["xy"].value

@@ -17,7 +17,7 @@ from distributed.system import MEMORY_LIMIT
 from moto.server import ThreadedMotoServer
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.workers import survey
+from dask_screenkhorn.runtime.workers import survey
 
 from .. import reference
 from ..support import eventually, processes, store
@@ -74,7 +74,7 @@ def test_a_worker_that_joins_gets_work_and_tiles_and_a_place_in_the_plan(empty, 
     assert caplog.text.index("1 worker") < caplog.text.index("2 workers")
     for worker in empty.cluster.workers.values():
         assert any("sweep" in str(event) for event in worker.state.log)
-        assert any(key[0].startswith("keep") for key in worker.data)
+        assert any(key[0].startswith("cache") for key in worker.data)
 
 
 def test_a_paused_worker_is_named_and_waited_for(empty, caplog):

@@ -131,7 +131,7 @@ def test_a_deleted_work_store(bucket, fs, options):
 
 @pytest.mark.parametrize("argument", ["M", "workdir", "checkpoint"])
 def test_a_bucket_that_does_not_exist_is_named_before_any_pass(options, argument, monkeypatch):
-    monkeypatch.delattr("dask_screenkhorn.engine.engine.Engine.run")
+    monkeypatch.delattr("dask_screenkhorn.runtime.engine.Engine.run")
     arguments = {"M": M, argument: "s3://absent/place"}
     with pytest.raises((ValueError, FileNotFoundError), match="s3://absent/place") as caught:
         ds.screenkhorn(None, None, reg=REG, storage_options=options, **arguments)

@@ -125,14 +125,14 @@ def test_a_worker_killed_in_an_operation_on_the_plan(trap, cost):
     np.testing.assert_allclose(solution.push(A), reference.plan_of(solution, M).T @ A, rtol=1e-8)
 
 
-def test_kept_tiles_that_a_worker_took_with_it_are_made_again(trap, tmp_path):
+def test_cached_tiles_that_a_worker_took_with_it_are_made_again(trap, tmp_path):
     solution = solve("sinkhorn", store(tmp_path / "zstd.zarr", M, (375, 700)))
     trap.arm("push")
     np.testing.assert_allclose(solution.push(A), reference.plan_of(solution, M).T @ A, rtol=1e-8)
 
 
-def test_a_worker_killed_while_tiles_are_being_kept(trap, tmp_path):
-    trap.arm("keep")
+def test_a_worker_killed_while_tiles_are_being_cached(trap, tmp_path):
+    trap.arm("cache")
     assert distance(solve("sinkhorn", store(tmp_path / "zstd.zarr", M, (375, 700)))) < 20 * TOL
 
 

@@ -10,11 +10,10 @@ import zarr
 from zarr.buffer.cpu import Buffer
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.progress import Progress
-from dask_screenkhorn.engine.runner import LocalRunner
-from dask_screenkhorn.engine.writing import write_matrix
 from dask_screenkhorn.errors import OutputExistsError
 from dask_screenkhorn.io.records import read_record, write_record
+from dask_screenkhorn.runtime.arrays import write_matrix
+from dask_screenkhorn.runtime.runner import LocalRunner, Progress
 
 
 def cloud(value):

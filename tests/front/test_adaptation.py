@@ -17,7 +17,7 @@ from sklearn.utils import estimator_checks
 
 import dask_screenkhorn as ds
 from dask_screenkhorn import adaptation
-from dask_screenkhorn.adaptation import ScreenkhornTransport, SinkhornTransport
+from dask_screenkhorn.adaptation.estimators import ScreenkhornTransport, SinkhornTransport
 
 from .. import reference
 from ..support import tiles

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.runner import LocalRunner
+from dask_screenkhorn.runtime.runner import LocalRunner
 
 from .. import reference
 from ..reference import l1

@@ -38,9 +38,9 @@ def test_demo_solves_and_cleans_up(tmp_path):
         capture_output=True, encoding="utf-8", timeout=300, check=False,
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
-    assert re.findall(r"Solution \((\w+)\)", done.stdout) == ["screenkhorn", "sinkhorn"]
-    rough, exact = map(float, re.findall(r"marginal_error +(\S+)\n", done.stdout))
-    assert exact <= 1e-4 < rough < 0.05
+    (exact,) = map(float, re.findall(r"marginal_error +(\S+)\n", done.stdout))
+    smooth, sharp = map(float, re.findall(r"^ +[\d.]+ +40 +[\d.]+ +(\S+)$", done.stdout, re.M))
+    assert exact <= 1e-4 < smooth < 0.05 < sharp
     assert not list(tmp_path.glob("screenkhorn-*"))
 
 

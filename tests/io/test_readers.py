@@ -46,7 +46,7 @@ def test_the_zarr_arrays_behind_an_array(tmp_path, inline):
 
 
 @pytest.mark.parametrize(
-    ("layout", "dear"),
+    ("layout", "expensive"),
     [
         ({}, True),
         ({"shards": (6, 4)}, True),
@@ -58,21 +58,24 @@ def test_the_zarr_arrays_behind_an_array(tmp_path, inline):
         ({"compressors": None, "attributes": {"scale_factor": 2}}, True),
     ],
 )
-def test_which_zarr_arrays_are_dear(tmp_path, layout, dear):
+def test_which_zarr_arrays_are_dear(tmp_path, layout, expensive):
     for place in tmp_path / "m.zarr", {}:
         matrix = reader(zarr.create_array(place, data=M, chunks=(3, 2), **layout))
-        assert matrix.dear is dear
+        assert matrix.expensive is expensive
         assert matrix.zarr_array[...].tolist() == M.tolist()
 
 
 def test_a_remote_store_is_dear(tmp_path):
     zarr.create_array(url := f"memory://{tmp_path.name}", data=M, compressors=None)
-    assert reader(url).dear
+    assert reader(url).expensive
 
 
 def test_which_files_are_dear(tmp_path):
     np.save(tmp_path / "m.npy", M)
-    assert (reader(tmp_path / "m.npy").dear, reader(tmp_path / "m.npy").zarr_array) == (False, None)
+    assert (reader(tmp_path / "m.npy").expensive, reader(tmp_path / "m.npy").zarr_array) == (
+        False,
+        None,
+    )
     with h5py.File(tmp_path / "m.h5", "w") as file:
         file.create_dataset("plain", data=M, fletcher32=True)
         file.create_dataset("gzip", data=M, compression="gzip")
@@ -81,7 +84,7 @@ def test_which_files_are_dear(tmp_path):
             layout = h5py.VirtualLayout(M.shape, float)
             layout[:] = h5py.VirtualSource(file[name])
             file.create_virtual_dataset(f"virtual {name}", layout)
-        assert [name for name in file if reader(file[name]).dear] == [
+        assert [name for name in file if reader(file[name]).expensive] == [
             "gzip", "packed", "virtual gzip",
         ]  # fmt: skip
         assert reader(file["gzip"]).zarr_array is None

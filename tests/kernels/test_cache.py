@@ -2,12 +2,12 @@
 
 import errno
 import importlib
+import os
 import shutil
 import sys
 
 import numba
 import pytest
-from numba.core.caching import IndexDataCacheFile
 
 from dask_screenkhorn.kernels import jit
 
@@ -49,14 +49,16 @@ def test_an_edit_of_another_file_compiles_again(run, tmp_path):
     assert len(list(tmp_path.rglob("*.nbc"))) == 1
 
 
-@pytest.mark.parametrize("part", ["_save_index", "_save_data"])
-def test_a_failed_write_leaves_no_way_to_old_code(run, part, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+@pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
+def test_a_failed_write_leaves_no_way_to_old_code(run, suffix, monkeypatch):
+    def refuse(source, target, replace=os.replace):
+        if str(target).endswith(suffix):
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        replace(source, target)
 
     run(1)
     with monkeypatch.context() as patch:
-        patch.setattr(IndexDataCacheFile, part, refuse)
+        patch.setattr(os, "replace", refuse)
         run(2)
     assert [run(2), run(2)] == ["compiled", "loaded"]
 

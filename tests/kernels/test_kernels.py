@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from dask_screenkhorn.engine.engine import OneTile
+from dask_screenkhorn.costs.passes.marginals import Request, SketchRequest, sum_plan
+from dask_screenkhorn.costs.passes.sketches import Sketch
+from dask_screenkhorn.costs.passes.unsorted import Unsorted
 from dask_screenkhorn.kernels.hashing import digest
 from dask_screenkhorn.kernels.products import both_products, exponentiate
 from dask_screenkhorn.kernels.scalar import wide_vectors
 from dask_screenkhorn.kernels.sweep import ENTRY
 from dask_screenkhorn.kernels.tiles import BLOCK, readonly
-from dask_screenkhorn.transport.sketches import Sketch
-from dask_screenkhorn.transport.sums import Request, SketchRequest, measure
-from dask_screenkhorn.transport.unsorted import Unsorted
+from dask_screenkhorn.runtime.engine import OneTile
 
 DTYPES = [(np.float32, 3e-7), (np.float64, 1e-13)]
 
@@ -35,7 +35,7 @@ def test_sums_match_dense_arithmetic(dtype, tolerance, shape, reg):
     f, g = rng.normal(size=shape[0]), 30 * rng.normal(size=shape[1])
     log_plan = f[:, None] + g - M.astype(float) / reg
     shares = np.exp(log_plan - logsumexp(log_plan))
-    sums = measure(OneTile(M), Request(f, g, reg))
+    sums = sum_plan(OneTile(M), Request(f, g, reg))
     atol = 30 * tolerance + 1e-13 / reg
     np.testing.assert_allclose(sums.log_rows, logsumexp(log_plan, axis=1), atol=atol, rtol=0)
     np.testing.assert_allclose(sums.log_cols, logsumexp(log_plan, axis=0), atol=atol, rtol=0)
@@ -49,7 +49,7 @@ def test_sketch_is_unbiased():
     ones = np.ones(30), np.ones(200)
     for seed in range(400):
         request = SketchRequest(ones, (200 * ones[0], 30 * ones[1]), 0.0, seed)
-        S = measure(OneTile(M), Request(*map(np.log, ones), 0.2, sketch=request)).sketch.matrix
+        S = sum_plan(OneTile(M), Request(*map(np.log, ones), 0.2, sketch=request)).sketch.matrix
         mean[np.repeat(np.arange(30), np.diff(S.starts).astype(int)), S.cols] += S.values / 400
     np.testing.assert_allclose(mean[plan > 0.5], plan[plan > 0.5], rtol=1e-6)
     assert mean[plan < 0.5].sum() == pytest.approx(plan[plan < 0.5].sum(), rel=0.01)

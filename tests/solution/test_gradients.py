@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.solution.gradients import DIFFERENTIABLE
+from dask_screenkhorn.plans.gradients import DIFFERENTIABLE
 
 from ..reference import plan_of, problem
 from ..support import tiles

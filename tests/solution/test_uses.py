@@ -23,7 +23,7 @@ X, Y, NEW = rng.random((60, 3)), rng.random((45, 3)) + 0.3, 3 * rng.random((25, 
 def test_new_points_get_the_rows_that_they_would_have_had(metric, scheduler):
     b, both = np.r_[0, np.ones(44) / 44], np.r_[X, Y]
     cloud = ds.PointCloud(X, Y, metric, scale=2.0)
-    b = None if cloud._statistic else b
+    b = None if metric in ("seuclidean", "mahalanobis") else b
     with tiles(300):
         found = ds.sinkhorn(None, b, cloud, 0.05, unbalanced=(0.3, np.inf))
     fixed = {

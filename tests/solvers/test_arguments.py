@@ -7,6 +7,7 @@ import scipy.sparse
 
 import dask_screenkhorn as ds
 
+from .. import reference
 from ..reference import problem
 from ..support import SOLVERS, counted, store, tiles
 
@@ -85,3 +86,16 @@ def test_matrices_that_are_no_cost():
     ]:
         with tiles(4), pytest.raises(ValueError, match=message):
             ds.screenkhorn(None, None, M, 1.0)
+
+
+def test_solve_is_emd_without_a_reg_and_sinkhorn_with_one():
+    a, b, M = reference.problem(30, 20)
+    for reg in (None, 0):
+        assert ds.solve(M, a, b, reg).value == pytest.approx(reference.linear_program(a, b, M))
+    smooth = ds.solve(M, a, b, 0.1, tol=1e-9)
+    assert reference.l1(smooth.plan, reference.sinkhorn(a, b, M, 0.1)) < 1e-7
+    assert smooth.reason is ds.Status.CONVERGED
+    with pytest.raises(ValueError, match="unbalanced needs a reg"):
+        ds.solve(M, unbalanced=1.0)
+    with pytest.raises(TypeError, match="solve.. got an unexpected keyword argument 'toll'"):
+        ds.solve(M, toll=1e-3)

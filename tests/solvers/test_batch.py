@@ -1,8 +1,5 @@
 """`sinkhorn_batch` and `barycenter`."""
 
-import threading
-from unittest.mock import patch
-
 import numpy as np
 import ot
 import pandas as pd
@@ -11,7 +8,6 @@ import zarr
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.engine.kept import Kept
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of, problem
@@ -78,20 +74,35 @@ def test_more_problems_than_share_a_pass_stop_and_resume(tmp_path):
         ds.sinkhorn_batch(A[:, ::-1], None, M, 0.02, checkpoint=state)
 
 
-def test_a_failed_pass_leaves_no_thread_waiting():
-    def lanes():
-        return [own for own in threading.enumerate() if "lane" in own.name]
+def test_a_failed_pass_leaves_no_problem_waiting(monkeypatch):
+    def fail(works):
+        raise KeyError("in a pass")
 
-    def metric(x, y):
-        if lanes():
-            raise KeyError("in a pass")
-        return cdist(x, y)
+    monkeypatch.setattr("dask_screenkhorn.solvers.batch.sharing._joined", fail)
+    with tiles(400), pytest.raises(KeyError, match="in a pass") as caught:
+        ds.sinkhorn_batch(histograms(60, 8), None, problem(60, 60)[2], 0.1)
+    members = caught.traceback[-2].locals["members"]
+    assert [member.dead for member in members] == [True] * 8
 
-    X = np.random.default_rng(0).random((60, 2))
-    cloud = ds.PointCloud(X, X, metric)
-    with tiles(400), patch.object(Kept, "choose"), pytest.raises(KeyError, match="in a pass"):
-        ds.sinkhorn_batch(histograms(60, 8), None, cloud, 0.1)
-    assert not lanes()
+
+@pytest.mark.parametrize("entries", [10**6, 400])
+@pytest.mark.parametrize("empty", [0, 0.3])
+def test_a_huge_constant_in_a_column_changes_no_plan(entries, empty):
+    M, A = np.random.default_rng(0).random((40, 30)), histograms(40, 3, empty=empty)
+    M[:, 7] = 0
+    with tiles(entries):
+        found = ds.sinkhorn_batch(A, None, M + 1e18 * (np.arange(30) == 7), 0.02, tol=1e-8)
+    for own in found:
+        assert l1(own.pull(np.eye(30)), reference.sinkhorn(own.a, own.b, M, 0.02)) < 1e-6
+        assert own.value_linear == pytest.approx(1e18 / 30)
+
+
+def test_half_precision_histograms_have_equal_totals():
+    M, A = problem(50, 50)[2], histograms(50, 4).astype(np.float16)
+    assert np.ptp(A.sum(axis=0, dtype=float)) > 1e-5
+    own = ds.sinkhorn_batch(A, None, M, 0.1, tol=1e-8)[2]
+    assert l1(own.plan, reference.sinkhorn(own.a, np.full(50, own.a.sum() / 50), M, 0.1)) < 1e-6
+    assert ds.barycenter(A, M, 0.1).weights.sum() == pytest.approx(1, abs=1e-3)
 
 
 def test_histograms_are_matched_by_label():

@@ -1,6 +1,7 @@
 """Plans that are nearly disconnected, and costs so large that they stand in for `inf`."""
 
 import sys
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -125,3 +126,45 @@ def test_a_sketch_that_overflows_only_shrinks(monkeypatch):
     assert solution.converged
     assert sizes[0] > sizes[1] > 2
     assert max(sizes[2:]) < 1.2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "rho", [(1e6, np.inf), (1e9, np.inf), (1e30, np.inf), (np.inf, 1e12), (1e15, 1e15)]
+)
+def test_stiff_penalties_on_unequal_totals(rho, dtype):
+    M = np.random.default_rng(0).random((200, 150)).astype(dtype)
+    solution = ds.sinkhorn(None, np.full(150, 0.02), M, 0.01, unbalanced=rho, tol=1e-6)
+    mass = 3.0 if rho[0] < rho[1] else 1.0 if rho[0] > rho[1] else 3**0.5
+    expected = mass * reference.sinkhorn(np.full(200, 1 / 200), np.full(150, 1 / 150), M, 0.01)
+    assert l1(solution.plan, expected) < 1e-5
+    assert solution.value_linear == pytest.approx((expected * M).sum(), rel=1e-5)
+
+
+def test_the_gradient_of_an_exact_side_under_a_stiff_penalty():
+    M, b = np.random.default_rng(0).random((20, 15)), np.full(15, 0.2)
+    solve = partial(ds.sinkhorn, None, M=M, reg=0.05, unbalanced=(1e5, np.inf), tol=1e-12)
+    step = 1e-5 * (np.arange(15) == 3)
+    slope = (solve(b=b + step).value - solve(b=b - step).value) / 2e-5
+    assert solve(b=b).gradient("b")[3] == pytest.approx(slope, abs=1e-3)
+
+
+def test_offsets_that_cancel_leave_the_value_of_the_pairs_that_are_used():
+    M, even = np.random.default_rng(0).random((40, 40)), np.full(40, 1 / 40)
+    M[:20, 20:] = M[20:, :20] = np.inf
+    huge = 1e15 * (np.arange(40) < 20)
+    solution = ds.sinkhorn(None, None, M, 0.05, init=(huge, -huge), tol=1e-9, method="classic")
+    expected = reference.sinkhorn(even, even, M, 0.05)
+    assert solution._coupling.offsets
+    assert solution.value_linear == pytest.approx(expected[M < 1] @ M[M < 1])
+
+
+def test_changing_what_a_solution_hands_out_changes_nothing():
+    a, b, M = reference.problem(30, 20)
+    solution, expected = ds.sinkhorn(a, b, M, 0.1, tol=1e-9), reference.sinkhorn(a, b, M, 0.1)
+    for array in (solution.a, solution.b, solution.marginal_a, *solution.potentials, a, b):
+        array *= 30
+    solution.history.clear()
+    assert l1(solution.pull(np.eye(20)), expected) < 1e-7
+    assert solution.marginal_error <= 1e-9
+    assert len(solution.history) == solution.n_iter

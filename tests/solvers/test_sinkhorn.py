@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import kl_div
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.solvers.sinkhorn.sketch import Step
+from dask_screenkhorn.solvers.sinkhorn.sketch import SketchStep
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of, problem
@@ -84,7 +84,7 @@ def test_a_sketch_that_is_left_unsorted_serves_as_well(client, monkeypatch):
     a, b, M = problem(1500, 1500)
     with tiles(500 * 500):
         usual = ds.sinkhorn(a, b, da.from_array(M, 500), 0.003)
-        monkeypatch.setattr("dask_screenkhorn.transport.sums.WIDE", 1000)
+        monkeypatch.setattr("dask_screenkhorn.costs.passes.marginals.WIDE", 1000)
         solution = ds.sinkhorn(a, b, da.from_array(M, 500), 0.003)
     assert solution.n_iter == usual.n_iter
     assert l1(plan_of(solution, M), plan_of(usual, M)) < 1e-4
@@ -127,7 +127,7 @@ def test_stops_at_the_rounding_floor_and_at_max_iter():
 def test_falls_back_when_the_sketch_misleads(monkeypatch):
     def nonsense(point, *_):
         rng = np.random.default_rng(0)
-        return Step(*(rng.normal(0, 5, len(side)) for side in point.potentials), 0.0, False)
+        return SketchStep(*(rng.normal(0, 5, len(side)) for side in point.potentials), 0.0, False)
 
     monkeypatch.setattr("dask_screenkhorn.solvers.sinkhorn.steps.sketch_step", nonsense)
     a, b, M = problem(90, 70)

@@ -2,32 +2,32 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...arrays import Array
-from ...engine.passes import ROWS
-from ...io.arguments import explains_pot_keywords
+from ...costs.opening import CostLike, as_cost
+from ...costs.passes.marginals import Fit, Request
+from ...costs.passes.summing import check_entries
+from ...costs.spread import sampled_spread, spread
+from ...costs.tiled import tiled
 from ...io.arrays import finite_array
 from ...io.labels import aligned, labels_of
-from ...io.location import Options, PathLike
-from ...solution.report import Stop
-from ...transport.lockstep import LANE_WIDTH, LANES, Lockstep
-from ...transport.logs import capped_exp, log_sum
-from ...transport.problem import MASS_TOLERANCE, make_problem
-from ...transport.statistics import sampled_spread, spread
-from ...transport.summing import check_entries
-from ...transport.sums import Fit, Request, measure
-from ..feasibility import check_reachable
-from ..job import Job, Task, running, warn_unconverged
-from ..loop import Loop, Standing, Take
-from ..settings import Callback, Settings
-from ..sinkhorn.sampling import needs_of
-from ..sinkhorn.scaling import RAISES, RAISING
+from ...logs import capped_exp, log_sum
+from ...options import RunOptions, checks_keywords, complete
+from ...plans.report import Status
+from ...problem import MASS_TOLERANCE, Weights, make_problem
+from ...runtime.passes import ROWS
+from ..anderson import AscentGuard
+from ..job import Job, running, warn_unconverged
+from ..loop import Iteration, Solver
+from ..sinkhorn.iteration import RAISES, RAISING
+from ..sinkhorn.sampling import sinkhorn_needs
 from .dense import Dense, small_costs
 from .histograms import floored, mean_shares, read_histograms
-from .mixing import Anderson
+from .sharing import MEMBER_WIDTH, MEMBERS, SharedPasses
 
 MEMORY = 12
 COLD_SPREAD, FACTOR, STAGE_ERROR = 100.0, 2.0, 3e-3  # of the ε-scaling
@@ -46,26 +46,20 @@ class Barycenter:
     weights: Array = field(repr=False)
     converged: bool
     status: str
+    reason: Status
     passes: float
     marginal_error: float
     n_iter: int
     history: list[dict[str, Any]] = field(repr=False)
 
 
-@explains_pot_keywords
+@checks_keywords
 def barycenter(
-    A: Any,
-    M: Any,
+    A: ArrayLike,
+    M: CostLike,
     reg: float,
-    weights: Any = None,
-    *,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
+    weights: Weights = None,
+    **run: Unpack[RunOptions],
 ) -> Barycenter:
     """The histogram b that minimises Σ_k weights[k] min (⟨P, M⟩ + reg Σ P log P), as in POT.
 
@@ -73,12 +67,12 @@ def barycenter(
     their points to those that b may use. `weights` are scaled to sum to 1, and are equal by
     default. The other arguments are as for `sinkhorn`, and an iteration is one sweep of all.
     """
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    M = settings.open(M)
-    histograms = read_histograms(A, M, 0)
+    run = complete(run, M)
+    M = as_cost(M, run["storage_options"])
+    histograms, precision = read_histograms(A, M, 0)
     weights = aligned(weights, labels_of(A, 1), "weights", "histogram")
     totals, shares = histograms.sum(axis=1), _shares(weights, len(histograms))
-    if totals.min() < totals.max() * (1 - MASS_TOLERANCE):
+    if totals.min() < totals.max() * (1 - max(MASS_TOLERANCE, 2 * precision)):
         raise ValueError(
             f"the columns of A sum to between {totals.min():.9} and {totals.max():.9}, but a "
             "barycentre needs equal totals. Normalise each column"
@@ -86,19 +80,19 @@ def barycenter(
     histograms, shares = (histograms / totals[:, None])[shares > 0], shares[shares > 0]
     problem = make_problem(mean_shares(histograms), None, M, reg)
     needs = replace(
-        needs_of(problem, False), width=LANE_WIDTH * min(len(shares), LANES),
+        sinkhorn_needs(problem, False), width=MEMBER_WIDTH * min(len(shares), MEMBERS),
         driver=8 * (2 * MEMORY + 10) * len(shares) * sum(M.shape),
     )  # fmt: skip
-    task = Task("barycenter", needs, identity=(histograms, shares))
-    with running(task, M, problem, settings) as job:
-        sweeps = _Sweeps(job, np.log(floored(histograms[:, job.passes.names(0)])), shares)
-        loop = Loop(job, sweeps.standing)
-        stop, last = loop.run(sweeps.iterate), loop.last
-        best = loop.best or sweeps.at(last.g * (last.reg / problem.reg), problem.reg)
-        found = job.passes.outward(1, np.exp(best.logs - log_sum(best.logs))) * totals.mean()
-        status = stop.status(measure="marginal error", error=best.error, tol=tol, max_iter=max_iter)
-        figures = job.passes_made, best.error, len(job.history), job.history
-        result = Barycenter(found, stop is Stop.CONVERGED, status, *figures)
+    with running("barycenter", problem, run, None, histograms, shares) as job:
+        job.use(M.prepared(problem.reg, job.runner), needs)
+        solver = Projections(job, np.log(floored(histograms[:, job.problem.support[0]])), shares)
+        loop = job.loop(solver)
+        last = loop.last.state
+        best = loop.best.state if loop.best else solver.at(last.g * (last.reg / reg), problem.reg)
+        found = job.problem.spread(1, np.exp(best.logs - log_sum(best.logs))) * totals.mean()
+        report = job.report(loop.status, error=best.error)
+        figures = report.passes, best.error, len(job.history), job.history
+        result = Barycenter(found, report.converged, report.status, report.reason, *figures)
     warn_unconverged(result)
     return result
 
@@ -112,7 +106,7 @@ def _shares(weights: Any, count: int) -> Array:
     return np.asarray(shares / shares.sum(dtype=np.float64))
 
 
-class _Point(NamedTuple):
+class _Sweep(NamedTuple):
     """A row of g for each histogram. Their weighted mean is 0."""
 
     g: Array
@@ -123,46 +117,60 @@ class _Point(NamedTuple):
     error: float
 
 
-class _Sweeps:
+class Projections(Solver[_Sweep]):
+    """Sweeps with Anderson mixing. reg steps down to the problem's, or up if it is stuck."""
+
     def __init__(self, job: Job, log_a: Array, shares: Array) -> None:
-        self._job, self._log_a, self._shares = job, log_a, shares
-        self._shared = Lockstep(job.passes)
-        self._dense: Dense | None = None
-        if (costs := small_costs(job.passes)) is not None:
-            check_entries(costs, job.passes.names(0), job.passes.names(1))
+        self._job, self._log_a, self._shares, self.reg = job, log_a, shares, job.problem.reg
+        self._shared, self._raises = SharedPasses(tiled(job.cost)), RAISES
+        if (costs := small_costs(job.cost)) is not None:
+            check_entries(costs, *job.cost.positions)
         self._costs = costs
 
-    def iterate(self, take: Take[_Point]) -> Stop:
-        """Step reg down to the problem's own, and up again if the error stays high."""
-        final, (g, reg), raises = self._job.problem.reg, self._start(), RAISES
-        highest = reg
-        while True:
-            mixer, least, idle = Anderson(g.reshape(1, -1), MEMORY), np.inf, 0
-            self._dense = Dense.of(self._costs, reg)
-            while least > STAGE_ERROR or reg == final:
-                take("sweep", point := self.at(g, reg))
-                least, idle = (point.error, 0) if point.error < 0.99 * least else (least, idle + 1)
-                if idle > PATIENCE:
-                    return Stop.STALLED
-                if stuck := idle > PATIENCE // 10 and least > STAGE_ERROR and raises > 0:
-                    break
-                residual = point.step * np.sqrt(self._shares[:, None] * np.exp(point.logs))
-                image, dual = (g + point.step).reshape(1, -1), np.array([point.dual])
-                g = mixer.next(image, residual.reshape(1, -1), dual).reshape(g.shape)
-                g -= self._shares @ g
-            new = (highest := highest * RAISING) if stuck else max(reg / FACTOR, final)
-            g, reg, raises = mixer.safe.reshape(g.shape) * (reg / new), new, raises - stuck
+    def init(self) -> Iteration[_Sweep]:
+        cost = self._job.cost
+        if saved := self._job.saved("g", "reg"):
+            g, self._highest = saved[0].T, saved[1]
+        else:
+            warm = (
+                sampled_spread(cost) if self._costs is None else spread(self._costs)
+            ) / COLD_SPREAD
+            self._highest = warm if warm > FACTOR * self.reg else self.reg
+            g = np.zeros((len(self._shares), cost.shape[1]))
+        return self._begin_stage(g, self._highest)
 
-    def _start(self) -> tuple[Array, float]:
-        job, passes = self._job, self._job.passes
-        if job.resumed:
-            return passes.inward(1, job.resumed.arrays["g"]).T, job.resumed.scalars["reg"]
-        width = sampled_spread(passes) if self._costs is None else spread(self._costs)
-        warm = width / COLD_SPREAD
-        reg = warm if warm > FACTOR * job.problem.reg else job.problem.reg
-        return np.zeros((len(self._shares), passes.shape[1])), reg
+    def step(self, last: Iteration[_Sweep]) -> Iteration[_Sweep]:
+        point, shape = last.state, last.state.g.shape
+        if self._idle > PATIENCE // 10 and self._least > STAGE_ERROR and self._raises:
+            self._raises, self._highest = self._raises - 1, self._highest * RAISING
+            reg = self._highest
+        else:
+            residual = point.step * np.sqrt(self._shares[:, None] * np.exp(point.logs))
+            image, dual = (point.g + point.step).reshape(1, -1), np.array([point.dual])
+            g = self._mixer.next(image, residual.reshape(1, -1), dual).reshape(shape)
+            if self._least > STAGE_ERROR or point.reg == self.reg:
+                return self._iteration(g - self._shares @ g, point.reg)
+            reg = max(point.reg / FACTOR, self.reg)
+        return self._begin_stage(self._mixer.safe.reshape(shape) * (point.reg / reg), reg)
 
-    def at(self, g: Array, reg: float) -> _Point:
+    def terminate(self, last: Iteration[_Sweep]) -> Status | None:
+        return Status.STALLED if self._idle > PATIENCE else None
+
+    def checkpoint(self, last: Iteration[_Sweep]) -> dict[str, Any]:
+        return {"g": last.state.g.T, "reg": last.reg}
+
+    def _begin_stage(self, g: Array, reg: float) -> Iteration[_Sweep]:
+        self._mixer, self._dense = AscentGuard(g.reshape(1, -1), MEMORY), Dense.of(self._costs, reg)
+        self._least, self._idle = np.inf, 0
+        return self._iteration(g, reg)
+
+    def _iteration(self, g: Array, reg: float) -> Iteration[_Sweep]:
+        point = self.at(g, reg)
+        self._idle = 0 if point.error < 0.99 * self._least else self._idle + 1
+        self._least = self._least if self._idle else point.error
+        return Iteration("sweep", point, point.error, reg)
+
+    def at(self, g: Array, reg: float) -> _Sweep:
         if self._dense and self._dense.reg == reg:
             f, log_sums = self._dense.sweep(self._log_a, g)
         else:
@@ -171,19 +179,15 @@ class _Sweeps:
         logs = self._shares @ log_sums
         missed = np.abs(capped_exp(g + log_sums) - np.exp(logs - log_sum(logs))).sum(axis=1)
         dual = float(self._shares @ (np.exp(self._log_a) * f).sum(axis=1))
-        return _Point(g, reg, logs, logs - log_sums - g, dual, float(missed.max()))
-
-    def standing(self, point: _Point) -> Standing:
-        state = {"g": self._job.passes.outward(1, point.g.T)} if self._job.checkpoint else {}
-        return Standing(point.error, point.reg, state, {})
+        return _Sweep(g, reg, logs, logs - log_sums - g, dual, float(missed.max()))
 
     def _sweep(self, log_a: Array, g: Array, reg: float) -> tuple[Array, Array]:
         """As `Dense.sweep`, in one pass if that sees whole rows, and otherwise in two."""
         fit = Fit(log_a, 1.0)
         fits = (fit, fit) if self._shared.whole == ROWS else None
-        sums = measure(self._shared, Request(log_a, g, reg, fits=fits))
-        check_reachable(self._job.problem, (sums.log_rows, g))
+        sums = self._shared.cost.marginals(Request(log_a, g, reg, fits=fits))
+        self._job.problem.check_reachable((sums.log_rows, g))
         if not fits:
-            sums = measure(self._shared, Request(2 * log_a - sums.log_rows, g, reg))
+            sums = self._shared.cost.marginals(Request(2 * log_a - sums.log_rows, g, reg))
         logs = sums.log_cols - g
         return sums.f, np.where(logs > -np.inf, logs, logs[logs > -np.inf].min() - NOWHERE)

@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...transport.operator import Passes
-from ...transport.sums import Sums
+from ...costs.cost import Cost
+from ...costs.passes.marginals import Marginals
+from ..anderson import AscentGuard
 from ..sinkhorn.sweeps import SMALL
-from .mixing import Anderson
 
 WIDEST = 600.0  # in units of reg: the range of costs within which float64 holds every product
 MOST_SWEEPS, MEMORY = 500, 5
 
 
-def small_costs(passes: Passes) -> Array | None:
+def small_costs(cost: Cost) -> Array | None:
     """All the entries, if the driver may hold them."""
-    if math.prod(passes.shape) > min(SMALL, passes.engine.budget.tile_limit):
+    if math.prod(cost.shape) > min(SMALL, cost.room.entries):
         return None
-    return passes.all_entries()
+    return cost.entries(*(np.ones(size, bool) for size in cost.shape))
 
 
 class Dense(NamedTuple):
@@ -44,11 +44,11 @@ class Dense(NamedTuple):
         f = log_a - _log_product(g, self.K.T)
         return f + self.shifts, _log_product(f, self.K)
 
-    def solve(self, log_a: Array, log_b: Array, tol: float) -> tuple[Array, list[Sums]]:
+    def solve(self, log_a: Array, log_b: Array, tol: float) -> tuple[Array, list[Marginals]]:
         """Each problem's marginal error and sums, after as many sweeps as all need or may have."""
         masses = np.exp(log_a).sum(axis=1, keepdims=True)
         a, b, g = np.exp(log_a) / masses, np.exp(log_b) / masses, log_b
-        mixer, root, log_masses = Anderson(g, MEMORY), np.sqrt(b), np.log(masses)
+        mixer, root, log_masses = AscentGuard(g, MEMORY), np.sqrt(b), np.log(masses)
         for left in range(MOST_SWEEPS, -1, -1):
             f, log_sums = self.sweep(log_a, g)
             change = log_b - log_sums - g
@@ -64,7 +64,7 @@ class Dense(NamedTuple):
         parts = zip(
             f, g, log_a, log_cols, costs.tolist(), logs.tolist(), [False] * len(f), strict=True
         )
-        return errors, [Sums(*own) for own in parts]
+        return errors, [Marginals(*own) for own in parts]
 
 
 def _log_product(logs: Array, K: Array) -> Array:

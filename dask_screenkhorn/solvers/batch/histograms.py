@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...costs.cost import Cost
 from ...io.arrays import finite_array
-from ...io.labels import SIDES, UNLABELLED, aligned, labels_of
+from ...io.labels import SIDES, aligned, labels_of
+from ...problem import precision_of
 
 LIGHTEST = 1e-30  # of the mass: what stands in for a weight of 0 where another histogram has some
 
 
-def read_histograms(value: Any, M: Any, axis: int) -> Array:
-    """One to a row. A vector gives one, and None a uniform one."""
-    name, size, labels = "AB"[axis], M.shape[axis], getattr(M, "_labels", UNLABELLED)[axis]
+def read_histograms(value: Any, M: Cost, axis: int) -> tuple[Array, float]:
+    """The histograms as rows, and their precision. A vector gives one, and None a uniform one."""
+    name, size, labels = "AB"[axis], M.shape[axis], M.labels[axis]
     if value is None:
-        return np.full((1, size), 1 / size)
+        return np.full((1, size), 1 / size), 0.0
     array = finite_array(aligned(value, labels, name, SIDES[axis]), name)
     if array.ndim not in (1, 2) or len(array) != size or not array.size:
         hint = "; it looks transposed" if array.shape[1:] == (size,) and array.size else ""
@@ -28,7 +30,7 @@ def read_histograms(value: Any, M: Any, axis: int) -> Array:
         raise ValueError(
             f"column {np.argmax(bad)} of {name} has a negative weight, or none above 0"
         )
-    return rows
+    return rows, max(precision_of(own, value) for own in array.reshape(size, -1).T)
 
 
 def by_columns(B: Any, A: Any) -> Any:

@@ -1,51 +1,46 @@
 """`emd` and `assign`: a simplex on a few candidate arcs, and passes that price all the others."""
 
-import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...arrays import Array
-from ...costs.metrics import METRICS
-from ...io.arguments import explains_pot_keywords
+from ...costs.cost import Cost
+from ...costs.opening import CostLike, as_cost
+from ...costs.passes.pricing import width
+from ...costs.tiled import tiled
 from ...io.arrays import as_array
-from ...io.labels import UNLABELLED, aligned
-from ...io.location import Options, PathLike
-from ...solution.report import Report, Stop
-from ...solution.sparse import SparseCoupling, SparseSolution
-from ...transport.arcs import width
-from ...transport.flows import EPS
-from ...transport.logs import finite_or_zero
-from ...transport.network import Duals, Network, Plan, driver_bytes
-from ...transport.pointcloud import PointCloud
-from ...transport.pricing import c_transform
-from ...transport.problem import Problem, make_exact_problem
-from ..job import Job, Task, running, warn_unconverged
-from ..loop import Loop, Standing, Take
-from ..settings import Callback, Settings
-from ..sinkhorn.sampling import needs_of
-from .start import begin, state_of_network
+from ...io.labels import aligned
+from ...logs import finite_or_zero
+from ...options import RunOptions, checks_keywords, complete
+from ...plans.coupling import SparseCoupling
+from ...plans.sparse import SparseSolution
+from ...problem import AtMost, Problem, Weights, make_exact_problem
+from ...runtime.memory import Needs
+from ..init import Init, Potentials
+from ..job import Job, running, warn_unconverged
+from ..loop import Loop
+from ..sinkhorn.sampling import sinkhorn_needs
+from .bounds import least_costs
+from .flows import EPS
+from .iteration import Certified, ColumnGeneration
+from .network import Duals, driver_bytes
+from .start import first_network
 
-CHEAP_DIMENSIONS = 64  # up to which keeping tiles saves too little of an exact solve for its memory
-MOST_IDLE_PASSES = 3  # in a row that find no better arc; the gap is then put down to rounding
+TOL = 1e-9
 
 
-@explains_pot_keywords
+@checks_keywords
 def emd(
-    a: Any,
-    b: Any,
-    M: Any,
+    a: Weights,
+    b: Weights,
+    M: CostLike,
     *,
-    at_most: str | None = None,
-    init: Any = None,
-    tol: float = 1e-9,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
+    at_most: AtMost = None,
+    init: Init = None,
+    **run: Unpack[RunOptions],
 ) -> SparseSolution:
     """The cheapest plan, with duals that prove it so::
 
@@ -58,24 +53,18 @@ def emd(
     Every iteration ends with a feasible plan and true bounds. If forbidden pairs allow no plan, the
     status is "infeasible". Warns with `ConvergenceWarning` if `tol` was not reached.
     """
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    M = settings.open(M)
-    return _solve("emd", make_exact_problem(a, b, M, at_most), M, init, settings)
+    run = complete(run, M, TOL)
+    cost = as_cost(M, run["storage_options"])
+    return _solve("emd", make_exact_problem(a, b, cost, at_most), cost, init, run)
 
 
-@explains_pot_keywords
+@checks_keywords
 def assign(
-    M: Any,
-    capacities: Any = 1,
+    M: CostLike,
+    capacities: ArrayLike = 1,
     *,
-    init: Any = None,
-    tol: float = 1e-9,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
+    init: Init = None,
+    **run: Unpack[RunOptions],
 ) -> SparseSolution:
     """Give each source one target, at the least total cost. The result has them as `assignment`.
 
@@ -83,14 +72,14 @@ def assign(
     If they total less than the sources, all are filled, and the other sources get -1. The other
     arguments are as for `emd`.
     """
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    M = settings.open(M)
-    return _solve("assign", assignment_problem(M, capacities), M, init, settings)
+    run = complete(run, M, TOL)
+    cost = as_cost(M, run["storage_options"])
+    return _solve("assign", assignment_problem(cost, capacities), cost, init, run)
 
 
-def assignment_problem(M: Any, capacities: Any) -> Problem:
+def assignment_problem(M: Cost, capacities: Any) -> Problem:
     """Each source weighs 1. The weights of the side with the larger total are upper limits."""
-    (n, m), labels = M.shape, getattr(M, "_labels", UNLABELLED)[1]
+    (n, m), labels = M.shape, M.labels[1]
     capacities = aligned(capacities, labels, "capacities", "target")
     counts = as_array(capacities, "capacities").astype(np.float64)
     if capacities is None:
@@ -109,103 +98,51 @@ def assignment_problem(M: Any, capacities: Any) -> Problem:
     return make_exact_problem(np.ones(n), b, M, at_most)
 
 
-def exact_task(solver: str, problem: Problem, M: Any) -> Task:
-    """The memory and the kind of passes that `emd` and `assign` need."""
+def exact_needs(problem: Problem, cost: Cost) -> Needs:
     shape = len(problem.support[0]), len(problem.support[1])
-    needs = replace(
-        needs_of(problem, True, modest=True), width=width(shape), driver=driver_bytes(shape)
+    needs = sinkhorn_needs(problem, modest=True)
+    return replace(
+        needs, width=width(shape), driver=driver_bytes(shape), revisits=not cost.is_cheap
     )
-    if isinstance(M, PointCloud) and str(M.metric) in METRICS and M.X.shape[1] <= CHEAP_DIMENSIONS:
-        needs = replace(needs, revisits=False)
-    return Task(solver, needs, reproducible=True)
 
 
-class _Certified(NamedTuple):
-    """A plan, and the duals that bound how far it is from the optimum."""
-
-    plan: Plan
-    duals: Duals
-    error: float  # what `tol` applies to
-
-
-def _solve(solver: str, problem: Problem, M: Any, init: Any, settings: Settings) -> SparseSolution:
-    with running(exact_task(solver, problem, M), M, problem, settings) as job:
-        network = begin(job, init)
-
-        def standing(point: _Certified) -> Standing:
-            state = state_of_network(job.passes, network) if job.checkpoint else {}
-            scalars = {"temperature": network.temperature}
-            verdict = Stop.INFEASIBLE if point.plan.deficit else None
-            return Standing(min(point.error, 1e300), 0.0, state, scalars, verdict)
-
-        loop = Loop(job, standing)
-        stop = loop.run(lambda take: _iterate(network, settings.tol, take))
-        solution = _finish(job, loop.last, stop, network.temperature)
+def _solve(name: str, problem: Problem, cost: Cost, init: Init, run: RunOptions) -> SparseSolution:
+    start = Potentials.of(init, problem)
+    with running(name, problem, run) as job:
+        job.use(cost.prepared(0.0, job.runner).reproducible(), exact_needs(problem, cost))
+        solver = ColumnGeneration(first_network(job, start), run["tol"])
+        solution = _solution(job, job.loop(solver), solver.network.temperature)
+        job.cost.release()  # no use of a sparse plan reads the cost
     warn_unconverged(solution)
     return solution
 
 
-def _iterate(network: Network, tol: float, take: Take[_Certified]) -> Stop:
-    """Plans only get cheaper, and the best duals are kept, so the last iterate is the best."""
-    best, plan = [network.price()], network.solve()
-    cheap, restarted, idle = math.inf, False, 0
-    while True:
-        best = [network.revalued(duals) for duals in best]
-        take("simplex", _certified(plan, best, tol))
-        best = [network.price(), *best]
-        best = [max(best, key=lambda duals: duals.value), min(best, key=plan.cheap_gap)]
-        point, idle = _certified(plan, best, tol), 0 if network.cheaper else idle + 1
-        if point.error <= tol or idle > MOST_IDLE_PASSES:
-            take("price", point)
-            return Stop.PRECISION
-        # With no better arc to be had, the gap is rounding, of which smaller duals have less.
-        settled = plan.gap(best[0]) <= tol
-        afresh = bool(idle) and not (settled or restarted)
-        if settled or (idle and restarted):  # the total is right, so turn to the cheap pairs
-            cheap = min(cheap, plan.cheap)
-        plan, restarted = network.solve(afresh=afresh, cheap=cheap), restarted or afresh
-
-
-def _certified(plan: Plan, best: list[Duals], tol: float) -> _Certified:
-    """The first of `best` has the highest bound, and the last has the least `cheap_gap`."""
-    if (gap := plan.gap(best[0])) > tol:
-        return _Certified(plan, best[0], gap)
-    duals = best[-1] if plan.gap(best[-1]) <= tol else best[0]
-    return _Certified(plan, duals, max(plan.gap(duals), plan.cheap_gap(best[-1])))
-
-
-def _finish(job: Job, point: _Certified, stop: Stop, temperature: float) -> SparseSolution:
-    (plan, duals, error), passes, settings = point, job.passes, job.settings
+def _solution(job: Job, loop: Loop[Certified], temperature: float) -> SparseSolution:
+    (plan, duals, error), cost = loop.last.state, job.cost
     arcs = plan.arcs._replace(
-        rows=passes.names(0)[plan.arcs.rows], cols=passes.names(1)[plan.arcs.cols]
+        rows=cost.positions[0][plan.arcs.rows], cols=cost.positions[1][plan.arcs.cols]
     )
     order, gap = np.lexsort((arcs.cols, arcs.rows)), plan.gap(duals)
-    everywhere = _at_all_points(job, passes.outward(0, duals.alpha), passes.outward(1, duals.beta))
     coupling = SparseCoupling(
-        job.given, job.operator, str(job.operator.fingerprint.value), job.operator.cost.recipe,
-        arcs.pick(order), plan.masses[order], everywhere, duals.value, gap, temperature,
+        job.problem, cost.detached(), cost.fingerprint(), cost.recipe, arcs.pick(order),
+        plan.masses[order], _at_all_points(job, duals), duals.value, gap, temperature,
     )  # fmt: skip
-    figures = {"tol": settings.tol, "max_iter": settings.max_iter, "deficit": plan.deficit}
-    measure, error = ("cheap pairs' gap", error) if gap <= settings.tol < error else ("gap", gap)
-    report = Report(
-        job.task.solver, stop is Stop.CONVERGED,
-        stop.status(measure=measure, error=error, regularised=False, **figures), job.passes_made,
-        plan.cost, -float(plan.masses @ np.log(plan.masses)), job.history,
-    )  # fmt: skip
-    job.operator.release()  # no use of a sparse plan reads the cost
-    return SparseSolution(coupling, report)
+    measure, error = ("cheap pairs' gap", error) if gap <= job.run["tol"] < error else ("gap", gap)
+    report = job.report(loop.status, measure=measure, error=error, deficit=plan.deficit)
+    entropy = -float(plan.masses @ np.log(plan.masses))
+    return SparseSolution(coupling, replace(report, value_linear=plan.cost, entropy=entropy))
 
 
-def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
+def _at_all_points(job: Job, found: Duals) -> tuple[Array, Array]:
     """Duals that are also feasible at the points of zero weight."""
-    problem = job.given
-    duals = [problem.spread(0, alpha, 0.0), problem.spread(1, beta, 0.0)]
-    known = list(problem.support)
+    problem = job.problem
+    duals = [problem.spread(0, found.alpha), problem.spread(1, found.beta)]
+    known = [np.flatnonzero(problem.a), np.flatnonzero(problem.b)]
     for axis, weights in enumerate((problem.a, problem.b)):
         if not weights.all():
             known[axis] = empty = np.flatnonzero(weights == 0)
-            with job.passes.beside((known[0], known[1])) as passes:
-                least = finite_or_zero(c_transform(passes, duals[1 - axis][known[1 - axis]], axis))
+            tiles = tiled(job.cost.subset(*known)).on(job.runner, Needs())
+            least = finite_or_zero(least_costs(tiles, duals[1 - axis][known[1 - axis]], axis))
             duals[axis][empty] = np.minimum(
                 least - EPS * np.abs(least), 0 if axis == problem.capped else np.inf
             )

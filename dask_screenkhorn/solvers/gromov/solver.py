@@ -3,47 +3,44 @@
 import copy
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...arrays import Array
-from ...costs.coordinates import degree_columns
-from ...costs.points import Points, read_points
-from ...io.arguments import explains_pot_keywords
-from ...io.labels import UNLABELLED, Labels, are_named
-from ...io.location import Options, PathLike
-from ...solution.extension import as_dense
-from ...solution.report import GROMOV
-from ...solution.solution import Solution
-from ...transport.pointcloud import PointCloud
-from ...transport.problem import make_problem
-from ...transport.quadratic import Space
-from ..job import Task, running, warn_unconverged
-from ..settings import Callback, Settings
-from ..sinkhorn.sampling import needs_of
+from ...costs.cost import Cost
+from ...costs.opening import CostLike, as_cost
+from ...costs.points.coordinates import degree_columns
+from ...costs.points.pointcloud import PointCloud
+from ...costs.points.reading import PointSet, PointsLike, read_points
+from ...costs.tiled import tiled
+from ...io.labels import Labels, are_named
+from ...options import RunOptions, checks_keywords, complete
+from ...plans.extension import as_dense
+from ...plans.report import GROMOV
+from ...plans.result import Result
+from ...problem import Weights, make_problem
+from ..job import running, warn_unconverged, with_workdir
+from ..sinkhorn.sampling import sinkhorn_needs
+from ..solution import Solution
 from .descent import Descent
+from .energy import Space
 
 
-@explains_pot_keywords
+@checks_keywords
 def gromov_wasserstein(
-    X: Any,
-    Y: Any,
+    X: PointsLike,
+    Y: PointsLike,
     reg: float,
-    a: Any = None,
-    b: Any = None,
+    a: Weights = None,
+    b: Weights = None,
     *,
     metric: Literal["sqeuclidean"] | None = None,
-    M: Any = None,
+    M: CostLike | None = None,
     alpha: float = 1.0,
-    init: Any = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
+    init: Result[Any] | ArrayLike | None = None,
+    **run: Unpack[RunOptions],
 ) -> Solution:
     """Match two clouds, which may differ in dimension, by the distances within each::
 
@@ -69,7 +66,7 @@ def gromov_wasserstein(
 
     The other arguments are as for `sinkhorn`, and an iteration is one whole entropic solve.
     """
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
+    run = complete(run, M)
     if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
         raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
     if (M is None) != (alpha == 1):
@@ -78,19 +75,20 @@ def gromov_wasserstein(
         raise ValueError(f"gromov_wasserstein has only the metric 'sqeuclidean', not {metric!r}")
     x, y = read_points(X, "X"), read_points(Y, "Y")
     clouds = _coordinates(x, metric), _coordinates(y, metric)
-    base = _between(x, y, M, settings)
+    base = _between(x, y, M, run)
     problem = make_problem(a, b, base, reg)
     spaces = Space.of(clouds[0], problem.a), Space.of(clouds[1], problem.b)
     width = max(space.A.shape[1] for space in spaces)
-    needs = replace(needs_of(problem, True, modest=True), revisits=False, width=width)
-    task = Task(GROMOV, needs, identity=(spaces[0].A, spaces[1].A, float(alpha)), in_order=True)
-    with running(task, base, problem, settings) as job:
-        solution = Descent(job, spaces, float(alpha)).solve(init)
+    needs = replace(sinkhorn_needs(problem, modest=True), revisits=False, width=width)
+    with running(GROMOV, problem, run, None, spaces[0].A, spaces[1].A, float(alpha)) as job:
+        job.use(tiled(base.prepared(problem.reg, job.runner)), needs, any_order=False)
+        solver = Descent(job, with_workdir(needs, run), spaces, float(alpha), init)
+        solution = solver.solution(job.loop(solver))
     warn_unconverged(solution)
     return solution
 
 
-def _coordinates(points: Points, metric: str | None) -> Array:
+def _coordinates(points: PointSet, metric: str | None) -> Array:
     """The points as a dense array, unless they seem to be degrees or distances."""
     if metric is None and degree_columns(points):
         raise ValueError(
@@ -115,16 +113,16 @@ def _are_distances(values: Array) -> bool:
     return bool(max(np.abs(values.diagonal()).max(), np.abs(values - values.T).max()) <= slack)
 
 
-def _between(x: Points, y: Points, M: Any, settings: Settings) -> Any:
+def _between(x: PointSet, y: PointSet, M: Any, run: RunOptions) -> Cost:
     """M with the points' labels. Without M it is a cost of zeros, in the points' precision."""
     shape = x.values.shape[0], y.values.shape[0]
     if M is None:
         M = PointCloud(np.zeros(shape[0], x.values.dtype), np.zeros(shape[1], y.values.dtype))
-    base = copy.copy(settings.open(M))
+    base = copy.copy(as_cost(M, run["storage_options"]))
     if base.shape != shape:
         raise ValueError(f"M has shape {base.shape}, but X has {shape[0]} points and Y {shape[1]}")
-    labels = map(_same_order, (x.labels, y.labels), getattr(base, "_labels", UNLABELLED), "XY")
-    vars(base)["_labels"] = tuple(labels)
+    rows, cols = map(_same_order, (x.labels, y.labels), base.labels, "XY")
+    base.labels = rows, cols
     return base
 
 

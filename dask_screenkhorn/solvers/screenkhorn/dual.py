@@ -6,14 +6,19 @@ logarithm until it has been divided by its target.
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...arrays import Array
-from ...transport.logs import capped_exp, log_sum
-from ...transport.products import both_ways, plan_tile
-from ...transport.sums import Request, faint, measure
-from ..job import Job
+from ...costs.passes.marginals import Request, faint, sum_plan
+from ...costs.passes.products import plan_tile
+from ...costs.tiled import TiledCost
+from ...kernels.products import both_products
+from ...logs import capped_exp, log_sum
+from ...problem import Problem
+from ...runtime.engine import RunsPasses
+from ...runtime.passes import COLS, ROWS, Pass, Results, Side, summed
 from .screening import Screen
 
 # Tiles hold K_ij / √(r_i c_j) ≤ 1, so an evaluation needs no exponential. If the variables can
@@ -24,7 +29,7 @@ SINGLE_TOL = 1e-5  # below it, float32 tiles are summed in float64
 
 
 @dataclass(frozen=True)
-class Point:
+class DualPoint:
     """Ψκ at x, up to a constant and in units of the larger target mass."""
 
     x: Array
@@ -37,9 +42,17 @@ class Point:
 class ScreenedDual:
     """Gathers K_IJ, in one pass over the cost, and then evaluates Ψκ without the cost."""
 
-    def __init__(self, job: Job, screen: Screen, log_r: Array, log_c: Array) -> None:
-        (rows, cols), (log_a, log_b) = screen.kept, job.problem.log_weights
-        self.split, self._reg, self._screen = int(rows.sum()), job.problem.reg, screen
+    def __init__(
+        self,
+        cost: TiledCost,
+        problem: Problem,
+        screen: Screen,
+        log_r: Array,
+        log_c: Array,
+        tol: float,
+    ) -> None:
+        (rows, cols), (log_a, log_b) = screen.kept, problem.log_weights
+        self.split, self._reg, self._screen = int(rows.sum()), problem.reg, screen
         self._at_floor = np.r_[log_r[rows], log_c[cols]] + 2 * screen.log_epsilon  # sums at x = 0
         log_weights = np.r_[log_a[rows], log_b[cols]]
         self._log_targets = np.r_[log_a[rows] + screen.log_kappa, log_b[cols] - screen.log_kappa]
@@ -54,9 +67,9 @@ class ScreenedDual:
 
         span = sum(side.max() for side in self._sides(self.upper)) / 2 + abs(screen.log_kappa)
         span += np.ptp(log_weights) / 2
-        self._linear = span < LINEAR_RANGE[job.passes.dtype.itemsize]
-        self.dtype = job.passes.dtype if job.settings.tol >= SINGLE_TOL else np.dtype(np.float64)
-        self._tiles = job.gather(
+        self._linear = span < LINEAR_RANGE[cost.dtype.itemsize]
+        self.dtype = cost.dtype if tol >= SINGLE_TOL else np.dtype(np.float64)
+        self._tiles = cost.gathered(
             {"wanted": rows, "f": -log_r / 2},
             {"wanted": cols, "g": -log_c / 2},
             partial(plan_tile, self._reg) if self._linear else None,
@@ -69,7 +82,7 @@ class ScreenedDual:
                 -np.expm1(np.minimum(inside - self._at_floor, 0))
             )
 
-    def at(self, x: Array) -> Point:
+    def at(self, x: Array) -> DualPoint:
         """One map-reduce over the tiles."""
         outside = x + self._outside
         log_sums = np.logaddexp(self._inside(x, self._exact), outside)
@@ -78,7 +91,7 @@ class ScreenedDual:
         excess = np.maximum(log_sums - self._log_targets, -1e6)
         best = np.clip(x - excess, 0, self.upper)
         moved = capped_exp(excess + np.maximum(best - x, 0)) * np.expm1(-abs(best - x))
-        return Point(
+        return DualPoint(
             x, mass - self.targets @ x, sums - self.targets, best, -float(self._shares @ moved)
         )
 
@@ -104,16 +117,28 @@ class ScreenedDual:
                 side + low for side, low in zip(self._sides(x), self._screen.floors, strict=True)
             )
             double = self.dtype == np.float64
-            sums = measure(
+            sums = sum_plan(
                 self._tiles, Request(u, v, self._reg, "dual", exact=exact, double=double)
             )
             return np.r_[sums.log_rows, sums.log_cols]
         logs = x + self._at_floor / 2
         tops = [side.max() for side in self._sides(logs)]
         p, q = (np.exp(s - top) for s, top in zip(self._sides(logs), tops, strict=True))
-        rows, cols = both_ways(self._tiles, p.astype(self.dtype), q.astype(self.dtype))
+        rows, cols = _products(self._tiles, p.astype(self.dtype), q.astype(self.dtype))
         with np.errstate(divide="ignore"):
             return logs + np.r_[np.log(rows) + tops[1], np.log(cols) + tops[0]]
 
     def _sides(self, vector: Array) -> tuple[Array, Array]:
         return vector[: self.split], vector[self.split :]
+
+
+def _products(tiles: RunsPasses, x: Array, y: Array) -> tuple[Array, Array]:
+    """K y and Kᵀx, for tiles that hold a Gibbs kernel K."""
+    fields = {"rows": summed(ROWS), "cols": summed(COLS)}
+    found = tiles.run(Pass("dual", _tile_products, fields, {"x": x}, {"y": y}))
+    return found["rows"], found["cols"]
+
+
+def _tile_products(tile: Any, rows: Side, cols: Side) -> Results:
+    by_row, by_col = both_products(tile, rows["x"].copy(), cols["y"].copy())
+    return {"rows": by_row, "cols": by_col}

@@ -1,51 +1,88 @@
-"""Minimising the screened dual with SciPy's L-BFGS-B, as the solver loop directs."""
+"""Minimising the screened dual with SciPy's L-BFGS-B."""
 
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from functools import partial
+from typing import Any
 
 import numpy as np
+from greenlet import getcurrent, greenlet
 
 from ...arrays import Array
-from ...solution.report import Stop
-from .dual import Point, ScreenedDual
+from ...plans.report import Status
+from ..loop import Iteration, Solver
+from .dual import DualPoint, ScreenedDual
 
 REACH = 25.0  # nats that one run may move a variable, so that no trial step overflows
 PATIENCE = 100  # iterations of one run without a better error
 
 
-def minimise(dual: ScreenedDual, start: Array, take: Callable[[str, Point], None]) -> Stop:
-    """Alternate projected Sinkhorn sweeps with runs of L-BFGS-B, until `take` raises.
+class ScreenedDescent(Solver[DualPoint]):
+    """Projected Sinkhorn sweeps, in turn with runs of L-BFGS-B.
 
-    The sweeps settle variables whose weight is too small for a line search to see. It returns only
-    if rounding keeps it from going on.
+    The sweeps settle variables whose weight is too small for a line search to see.
     """
-    point = dual.at(start)
-    noise, least = 8 * np.finfo(dual.dtype).eps, point.error
 
-    def advance(step: str, new: Point) -> None:
-        nonlocal point, least
-        point, least = new, min(least, new.error)
-        take(step, new)
+    def __init__(self, dual: ScreenedDual, start: Array, reg: float, tol: float) -> None:
+        self._dual, self._start, self.reg, self._tol = dual, start, reg, tol
+        self._noise = 8 * float(np.finfo(dual.dtype).eps)
+        self._stuck = False
 
-    while True:
-        before, error = point, least
-        advance("sinkhorn", once := _sweep(dual, point))
-        advance("sinkhorn", _sweep(dual, once))
-        for leap in _leaps(dual, before, once, point):
-            advance("leap", leap)
-        _run(dual, point, noise, advance)
-        level = before.value - point.value < noise * abs(point.value)
-        if level and least > 0.9 * error and np.abs(point.x - before.x).max() < 0.01:
-            return Stop.FLOAT32 if dual.dtype == np.float32 else Stop.PRECISION
+    def init(self) -> Iteration[DualPoint]:
+        point = self._dual.at(self._start)
+        self._least, self._round = point.error, _round(self._dual, point, self._noise)
+        self._before = point, self._least  # where this round began, and the least error by then
+        return self._iteration(*next(self._round))
+
+    def step(self, last: Iteration[DualPoint]) -> Iteration[DualPoint]:
+        if step := next(self._round, None):
+            return self._iteration(*step)
+        (before, least), point = self._before, last.state
+        level = before.value - point.value < self._noise * abs(point.value)
+        still = np.abs(point.x - before.x).max() < 0.01
+        self._stuck = bool(level and still and self._least > 0.9 * least)
+        self._round, self._before = _round(self._dual, point, self._noise), (point, self._least)
+        return self._iteration(*next(self._round))
+
+    def terminate(self, last: Iteration[DualPoint]) -> Status | None:
+        """A whole round has gained nothing beyond rounding."""
+        if not self._stuck or last.error <= self._tol:
+            return None
+        return Status.FLOAT32 if self._dual.dtype == np.float32 else Status.PRECISION
+
+    def checkpoint(self, last: Iteration[DualPoint]) -> dict[str, Any]:
+        return {"x": last.state.x}
+
+    def _iteration(self, name: str, point: DualPoint) -> Iteration[DualPoint]:
+        self._least = min(self._least, point.error)
+        return Iteration(name, point, point.error, self.reg)
 
 
-def _sweep(dual: ScreenedDual, point: Point) -> Point:
+def _round(dual: ScreenedDual, start: DualPoint, noise: float) -> Iterator[tuple[str, DualPoint]]:
+    """Two sweeps, long strides along any drift that they show, and one run of L-BFGS-B."""
+    yield "sinkhorn", (once := _sweep(dual, start))
+    yield "sinkhorn", (point := _sweep(dual, once))
+    for point in _leaps(dual, start, once, point):  # noqa: B020
+        yield "leap", point
+    # SciPy reports each iteration to a callback. A greenlet pauses it there until the next step.
+    run = greenlet(partial(copy_context().run, _lbfgsb, dual, point, noise, getcurrent().switch))
+    try:
+        while found := run.switch():
+            yield "l-bfgs-b", found
+    finally:
+        run.throw()
+
+
+def _sweep(dual: ScreenedDual, point: DualPoint) -> DualPoint:
     """A projected Sinkhorn step on the rows, and then one on the columns."""
     is_row = np.arange(len(point.x)) < dual.split
     rows_set = dual.at(np.where(is_row, point.best_alone, point.x))
     return dual.at(np.where(is_row, rows_set.x, rows_set.best_alone))
 
 
-def _leaps(dual: ScreenedDual, first: Point, second: Point, third: Point) -> Iterator[Point]:
+def _leaps(
+    dual: ScreenedDual, first: DualPoint, second: DualPoint, third: DualPoint
+) -> Iterator[DualPoint]:
     """Follow a steady drift in ever longer strides.
 
     Points that trade only with each other cannot meet both κa and b/κ. Their potentials drift apart
@@ -66,8 +103,8 @@ def _leaps(dual: ScreenedDual, first: Point, second: Point, third: Point) -> Ite
         stride *= 4
 
 
-def _run(
-    dual: ScreenedDual, start: Point, noise: float, advance: Callable[[str, Point], None]
+def _lbfgsb(
+    dual: ScreenedDual, start: DualPoint, noise: float, report: Callable[[DualPoint], None]
 ) -> None:
     """One run of L-BFGS-B on √weight × x, which makes the Hessian's diagonal about 1."""
     from scipy.optimize import Bounds, minimize
@@ -96,7 +133,7 @@ def _run(
         nonlocal anchor, least, waited
         anchor = trial
         point = anchor[0]
-        advance("l-bfgs-b", point)
+        report(point)
         least, waited = (point.error, 0) if point.error < least else (least, waited + 1)
         if waited > PATIENCE or np.abs(point.x - start.x).max() > 0.99 * REACH:
             raise StopIteration

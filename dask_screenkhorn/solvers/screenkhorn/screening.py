@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...problem import Problem
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,17 @@ def _largest(values: Array, count: int) -> tuple[Array, float]:
     return mask, float(least)
 
 
-def budget_count(budget: Any, name: str, size: int, weighted: int) -> int:
+def budget_counts(problem: Problem, ns_budget: Any, nt_budget: Any) -> tuple[int, int] | None:
+    """The sizes of I and J, or None if they leave no point to screen."""
+    (n, m), weighted = problem.shape, tuple(map(len, problem.support))
+    rows, cols = (
+        _count(ns_budget, "ns_budget", n, weighted[0]),
+        _count(nt_budget, "nt_budget", m, weighted[1]),
+    )
+    return None if (rows, cols) == weighted else (rows, cols)
+
+
+def _count(budget: Any, name: str, size: int, weighted: int) -> int:
     """A budget as a count, out of `size` points of which `weighted` have positive weight."""
     budget = 0.5 if budget is None else budget
     if isinstance(budget, Real) and not isinstance(budget, bool):

@@ -16,13 +16,14 @@ from typing import TypeAlias
 import numpy as np
 
 from ...arrays import Array
-from ...transport.logs import capped_exp, log_sum, middle
-from ...transport.offsets import Offsets
-from ...transport.problem import Problem
-from ...transport.sums import Sums
+from ...costs.cost import Cost, restored
+from ...costs.passes.marginals import Marginals
+from ...logs import capped_exp, log_sum, middle
+from ...problem import BALANCED, Problem
 
 Rooms: TypeAlias = tuple[Array | float, Array | float]
 UNBOUNDED: Rooms = (np.inf, np.inf)
+LARGEST_SHIFT = 1e4  # nats, which float64 holds to 1e-12
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,17 @@ class Iterate:
     """Potentials, and the sums that a pass found there."""
 
     problem: Problem  # its `reg` may be above the one asked for, on the way down to it
-    sums: Sums
-    offsets: Offsets | None = None  # that were out of the cost in that pass
+    sums: Marginals
+    cost: Cost  # that the pass was over, which may have offsets
 
     @property
     def potentials(self) -> tuple[Array, Array]:
         return self.sums.f, self.sums.g
+
+    @property
+    def true_potentials(self) -> tuple[Array, Array]:
+        """For the user's own cost."""
+        return restored(self.potentials, self.cost.offsets, self.problem.reg)
 
     @property
     def log_marginals(self) -> tuple[Array, Array]:
@@ -43,7 +49,7 @@ class Iterate:
 
     @cached_property
     def log_targets(self) -> tuple[Array, Array]:
-        return log_targets(self.problem, *self.potentials)
+        return self.problem.log_targets(*self.potentials)
 
     @cached_property
     def log_unit(self) -> float:
@@ -85,6 +91,13 @@ class Iterate:
         return float(sum(np.abs(miss).sum() for miss in misses) + 2 * skipped)
 
     @property
+    def rounding(self) -> float:
+        """The error that rounding the potentials to float64 can cause."""
+        sides = zip(self.log_aims, self.potentials, strict=True)
+        size = sum(np.exp(target - self.log_unit) @ np.abs(values) for target, values in sides)
+        return float(np.finfo(np.float64).eps * (4 + size))
+
+    @property
     def loose(self) -> int:
         """The side that the pass did not make exact; the columns if it made neither so."""
         return 1 - (self.sums.fitted or 0)
@@ -92,13 +105,13 @@ class Iterate:
     def without_sketch(self) -> "Iterate":
         """The same iterate, fit to be kept. What has been worked out of it carries over."""
         _, light = self.error, copy.copy(self)
-        vars(light)["sums"] = replace(self.sums, sketch=None, links=None)
+        vars(light)["sums"] = replace(self.sums, sketch=None, deep=None)
         return light
 
     def sinkhorn_step(self, axis: int) -> Array:
         """The change to one potential that makes its side exact."""
         needed = self.log_targets[axis] - self.log_marginals[axis]
-        return np.minimum(needed / (1 + softness(self.problem)[axis]), self.rooms[axis])
+        return np.minimum(needed / (1 + self.problem.softness[axis]), self.rooms[axis])
 
     def fitted(self, axis: int) -> tuple[Array, Array]:
         """The potentials after a Sinkhorn step on one side."""
@@ -107,7 +120,7 @@ class Iterate:
 
     def gain(self, axis: int) -> float:
         """How much that step would lower the dual, as a share of the mass."""
-        step, soft = self.sinkhorn_step(axis), softness(self.problem)[axis]
+        step, soft = self.sinkhorn_step(axis), self.problem.softness[axis]
         found = capped_exp(self.log_marginals[axis] - self.log_unit)
         after = capped_exp(self.log_marginals[axis] + step - self.log_unit)
         return float(
@@ -119,25 +132,13 @@ class Iterate:
         steps = [new - old for new, old in zip(other.potentials, self.potentials, strict=True)]
         scale = capped_exp(other.log_unit - self.log_unit)
         masses = [capped_exp(log_sum(x.sums.log_rows) - self.log_unit) for x in (self, other)]
-        sides = list(zip(self.log_targets, softness(self.problem), steps, strict=True))
+        sides = list(zip(self.log_targets, self.problem.softness, steps, strict=True))
         rise = masses[1] - masses[0] - sum(reward(t - self.log_unit, s, d) for t, s, d in sides)
         # Near the optimum that difference is all rounding, but the gradients are still accurate.
         ends = zip(self.gradients, other.gradients, steps, strict=True)
         integral = sum((x + scale * y) @ step for x, y, step in ends) / 2
         rise = integral if abs(rise - integral) < noise else rise
         return float(rise + self.gain(1 - self.loose) - scale * other.gain(1 - self.loose))
-
-
-def softness(problem: Problem) -> tuple[float, float]:
-    return problem.reg / problem.rho[0], problem.reg / problem.rho[1]
-
-
-def log_targets(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
-    (log_a, log_b), (first, second) = problem.log_weights, softness(problem)
-    targets = [log_a - first * (f - log_a), log_b - second * (g - log_b)]
-    if (axis := problem.capped) is not None:  # more capacity than this would only add rounding
-        targets[axis] = np.minimum(targets[axis], np.log(2 * problem.mass))
-    return targets[0], targets[1]
 
 
 def bounded(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
@@ -157,12 +158,25 @@ def reward(log_target: Array, soft: float, step: Array) -> float:
 
 def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     """The best (f + t, g - t), which is the same plan. If t is free, it keeps g small."""
-    if soft := sum(softness(problem)):
-        rows, cols = map(log_sum, log_targets(problem, f, g))
-        shift = (rows - cols) / soft
+    if problem.rho != BALANCED:
+        shift = problem.balancing_shift(f, g)
     elif (axis := problem.capped) is not None:
         shift = (1, -1)[axis] * float((problem.log_weights[axis] - (f, g)[axis]).min())
     else:
         shift = middle(g - problem.log_weights[1])
         shift *= abs(shift) > 100
     return f + shift, g - shift
+
+
+def with_close_totals(problem: Problem) -> Problem:
+    """A problem with the same plan, whose potentials are not needlessly huge.
+
+    Under stiff penalties, unequal totals put a huge t into f and -t into g, and the rounding of
+    those swamps the plan. Scaling each side's weights by a constant takes t out of both.
+    """
+    first, second = (soft / (1 + soft) for soft in problem.softness)
+    apart = float(np.log(problem.a.sum() / problem.b.sum()))
+    if not first + second or abs(shift := apart / (first + second)) < LARGEST_SHIFT:
+        return problem
+    a, b = problem.a * np.exp(-first * shift), problem.b * np.exp(second * shift)
+    return replace(problem, a=a, b=b)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...transport.links import Links
-from .dual import UNBOUNDED, Iterate, Rooms, softness
+from ...costs.passes.deep_sketch import DeepSketch
+from .dual import UNBOUNDED, Iterate, Rooms
 from .newton import TINY, Scaled, SparseDual, Trial, corrected, meeting
 
 FIRST_FACTOR, FACTOR = 1.5, 4.0  # by which the model's own ε-scaling lowers its temperature
@@ -33,10 +33,10 @@ class Leap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class DeepModel:
     """The links' entries of P**(1/temperature), over their chances, and the problem on them."""
 
-    links: Links
+    links: DeepSketch
     log_targets: tuple[Array, Array]
     soft: tuple[float, float]
     rooms: Rooms
@@ -68,10 +68,10 @@ class Model:
 
 def leap(point: Iterate, goal: float) -> Leap:
     """The step that solves the deep sketch's problem, to an error of `goal`."""
-    assert point.sums.links is not None
+    assert point.sums.deep is not None
     log_a, log_b = (np.maximum(x - point.log_unit, -100) for x in point.log_targets)
-    links = point.sums.links._replace(logs=point.sums.links.logs - point.log_unit)
-    model = Model(links, (log_a, log_b), softness(point.problem), point.rooms)
+    links = point.sums.deep._replace(logs=point.sums.deep.logs - point.log_unit)
+    model = DeepModel(links, (log_a, log_b), point.problem.softness, point.rooms)
     offsets = np.zeros(len(log_a))
     if point.error < NEAR:
         model, offsets = _corrected(model, point)
@@ -89,7 +89,7 @@ def leap(point: Iterate, goal: float) -> Leap:
     return Leap(x, trial.y, min(length, DEEP) * (length > SHORT))
 
 
-def _corrected(model: Model, point: Iterate) -> tuple[Model, Array]:
+def _corrected(model: DeepModel, point: Iterate) -> tuple[DeepModel, Array]:
     """The model, rescaled toward the plan's marginals, and what that added to its rows."""
     rows, cols = (np.maximum(x - point.log_unit, -100) for x in point.log_marginals)
     fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0), rooms=UNBOUNDED)
@@ -105,7 +105,7 @@ def _corrected(model: Model, point: Iterate) -> tuple[Model, Array]:
     return replace(model, log_targets=log_targets, scaling=fitted.scaling, rooms=rooms), offsets
 
 
-def _toward_links(model: Model, first: Trial, last: Trial) -> Array:
+def _toward_links(model: DeepModel, first: Trial, last: Trial) -> Array:
     """The links allow no plan, so some potentials have run off toward the links that are missing.
 
     This goes only part of that way, and leaves some flow along every link.
@@ -115,7 +115,7 @@ def _toward_links(model: Model, first: Trial, last: Trial) -> Array:
     return model.solve(model.at_rest(), RETAINED * last.error, STAGE_STEPS, PLATEAU).y
 
 
-def _cool(model: Model, trial: Trial, goal: float) -> Trial:
+def _cool(model: DeepModel, trial: Trial, goal: float) -> Trial:
     """Follow a solution down to temperature 1."""
     factor, slope = FIRST_FACTOR, None
     while (above := model.temperature) > 1:
@@ -129,7 +129,7 @@ def _cool(model: Model, trial: Trial, goal: float) -> Trial:
     return trial
 
 
-def _range(links: Links) -> float:
+def _range(links: DeepSketch) -> float:
     """How far any row's faintest link lies below its heaviest."""
     starts = links.pattern.matrix.starts.astype(np.int64)
     firsts = starts[:-1][np.diff(starts) > 0]

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...transport.logs import CLAMP, capped_exp, log_sum
-from ...transport.sketches import Sketch
+from ...costs.passes.sketches import Sketch
+from ...logs import CLAMP, capped_exp, log_sum
 from .dual import UNBOUNDED, Rooms, reward
 from .multilevel import Multilevel
 

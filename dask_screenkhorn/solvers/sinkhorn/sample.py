@@ -1,21 +1,22 @@
 """A start from a solve on a sample of the cost."""
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Array
-from ...engine.engine import OneTile
-from ...transport.operator import Passes
-from ...transport.problem import Problem
-from ...transport.summing import check_entries
-from ...transport.sums import Request, measure
-from .dual import Iterate, softness
+from ...costs.cost import Cost
+from ...costs.passes.marginals import Request
+from ...costs.passes.summing import check_entries
+from ...costs.tiled import SmallCost
+from ...plans.report import Status
+from ...problem import Problem
+from ..loop import Iteration, Loop
+from .dual import Iterate
+from .evaluate import Evaluator
+from .iteration import ROUGH_ERROR, Sinkhorn
 from .leap import DEEP
-from .meter import Meter
 from .sampling import DENSITY, Sampler, stratified
-from .scaling import ROUGH_ERROR, iterates
 
 SAMPLE = 500  # rows
 # In units of reg, the spread of costs that a solve copes with from no start, and from a sample.
@@ -33,18 +34,18 @@ class Sample(NamedTuple):
     lines: tuple[Array, Array]
     counts: tuple[Array, Array]  # the points that each stands for
     costs: Array
-    forbidden: float  # the share of them that was made merely dear
+    forbidden: float  # the share of them that was made merely expensive
 
     @classmethod
-    def of(cls, passes: Passes, problem: Problem, whole: Array | None) -> "Sample":
+    def of(cls, cost: Cost, problem: Problem, whole: Array | None) -> "Sample":
         """`whole` is the cost, if the driver has it."""
-        (n, m), room = passes.shape, passes.engine.budget.returned // (3 * passes.dtype.itemsize)
+        (n, m), room = cost.shape, cost.room.returned // (3 * cost.dtype.itemsize)
         size, weights = max(min(SAMPLE, room // m, int(np.sqrt(n * m)) // 8), 32), problem.weights
         (rows, a), (cols, b) = (stratified(own, size, seed) for seed, own in enumerate(weights))
         wanted, forbidden = np.isin(np.arange(n), rows), 0.0
-        costs = passes.entries(wanted, np.ones(m, bool)) if whole is None else whole[rows]
+        costs = cost.entries(wanted, np.ones(m, bool)) if whole is None else whole[rows]
         if not float(costs.max()) - float(costs.min()) <= WARM_SPREAD * problem.reg:
-            check_entries(costs, passes.names(0)[rows], passes.names(1))
+            check_entries(costs, cost.positions[0][rows], cost.positions[1])
             costs, forbidden = _allow_all(costs, problem.reg)
         with np.errstate(over="ignore"):
             down, across = a / weights[0][rows], b / weights[1][cols]
@@ -52,15 +53,12 @@ class Sample(NamedTuple):
         return cls((rows, cols), counts, costs, forbidden)
 
 
-def from_sample(sample: Sample, problem: Problem, meter: Meter) -> tuple[Problem, Array, Array]:
-    """The problem at a reg to start from, and potentials for it. Only g is of any use.
-
-    Solve on the sampled rows and columns, and fit every column to those rows.
-    """
-    sampler, costs, m = meter.sampler, sample.costs, sample.costs.shape[1]
+def from_sample(sample: Sample, evaluate: Evaluator, problem: Problem) -> Iterate:
+    """A first iterate: solve on the sample, and then fit every column to its rows."""
+    sampler, costs, m = evaluate.sampler, sample.costs, sample.costs.shape[1]
     assert sampler
     if sample.forbidden > PATTERNED and sampler.slots:
-        meter.depth = DEEP
+        evaluate.depth = DEEP
     picked = [problem.weights[k][sample.lines[k]] * sample.counts[k] for k in (0, 1)]
     a, b = (picked[k] * (problem.weights[k].sum() / picked[k].sum()) for k in (0, 1))
     square = np.ascontiguousarray(costs[:, sample.lines[1]])
@@ -71,20 +69,20 @@ def from_sample(sample: Sample, problem: Problem, meter: Meter) -> tuple[Problem
     )
 
     log_a, log_b = problem.log_weights
-    log_sums = measure(
-        OneTile(costs), Request(small.sums.f, np.zeros(m), small.problem.reg)
-    ).log_cols
-    g = log_b - log_sums / (1 + softness(small.problem)[1])
+    log_sums = (
+        SmallCost(costs).marginals(Request(small.sums.f, np.zeros(m), small.problem.reg)).log_cols
+    )
+    g = log_b - log_sums / (1 + small.problem.softness[1])
     problem = problem.with_reg(reg)
     g = problem.rescaled(log_a, g, small.problem.reg)[1]
     # Fitting the columns to these rows has made them look more diffuse than others, which errs
     # toward a small sketch.
     sampler.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
-    return problem, log_a, g
+    return evaluate.with_exact_side(problem, log_a, g)
 
 
 def _allow_all(costs: Array, reg: float) -> tuple[Array, float]:
-    """The costs with forbidden pairs made merely dear, and the share of those.
+    """The costs with forbidden pairs made merely expensive, and the share of those.
 
     A sample can be infeasible when its problem is not. Costs beyond a wide gap count as forbidden.
     """
@@ -94,8 +92,8 @@ def _allow_all(costs: Array, reg: float) -> tuple[Array, float]:
     gaps = np.flatnonzero(some[1:] / GAP > np.maximum(some[:-1], WARM_SPREAD * reg / GAP))
     limit = min(some[gaps[0] + 1] / 2 if gaps.size else np.inf, UNREACHABLE * reg)
     allowed = costs <= least + limit
-    dear = float(costs[allowed].max() if allowed.any() else 0) + 5 * reg
-    return np.where(allowed, costs, dear), 1 - float(allowed.mean())
+    expensive = float(costs[allowed].max() if allowed.any() else 0) + 5 * reg
+    return np.where(allowed, costs, expensive), 1 - float(allowed.mean())
 
 
 def _spread(costs: Array) -> float:
@@ -110,10 +108,15 @@ def _solve_small(problem: Problem, costs: Array, reg: float) -> Iterate:
     Once each row has only a few partners, their potentials say more about the sample than about
     the points left out of it.
     """
-    meter = Meter(OneTile(costs), Sampler(costs.shape, DENSITY // 2, 0))
-    first = meter.at(problem.with_reg(reg), *problem.log_weights)
-    for _, point in islice(iterates(meter, first, problem), SAMPLE_STEPS):
-        partners = np.exp(-point.sums.mean_log) / len(costs)
-        if point.error < ROUGH_ERROR and (point.problem.reg == problem.reg or partners < PARTNERS):
-            break
-    return point
+    evaluate = Evaluator(SmallCost(costs), Sampler(costs.shape, DENSITY // 2, 0))
+    solver = _Rough(
+        evaluate, problem, lambda *_: evaluate.at(problem.with_reg(reg), *problem.log_weights)
+    )
+    return Loop(solver, 0.0, SAMPLE_STEPS).run().last.state
+
+
+class _Rough(Sinkhorn):
+    def terminate(self, last: Iteration[Iterate]) -> Status | None:
+        partners = np.exp(-last.state.sums.mean_log) / len(last.state.sums.f)
+        done = last.error < ROUGH_ERROR and (last.reg == self.reg or partners < PARTNERS)
+        return Status.CONVERGED if done else None

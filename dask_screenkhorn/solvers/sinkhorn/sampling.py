@@ -3,14 +3,14 @@
 import numpy as np
 
 from ...arrays import Array
-from ...engine.memory import Needs
-from ...engine.threads import local_threads
-from ...transport.links import LINK_BYTES, LinkRequest, Links
-from ...transport.logs import capped_exp, log_sum, middle
-from ...transport.operator import Passes
-from ...transport.problem import Problem
-from ...transport.sketches import Sketch
-from ...transport.sums import SketchRequest
+from ...costs.cost import Cost
+from ...costs.passes.deep_sketch import LINK_BYTES, DeepRequest, DeepSketch
+from ...costs.passes.marginals import SketchRequest
+from ...costs.passes.sketches import Sketch
+from ...logs import capped_exp, log_sum, middle
+from ...problem import Problem
+from ...runtime.memory import Needs
+from ...runtime.runner import local_threads
 
 # Entries for each row and each column. Where a pass makes neither side exact, the sketch must steer
 # both potentials, and twice the density saves a pass.
@@ -25,7 +25,7 @@ HIGHEST_RATE = 1e18
 SLOTS, FEWEST_SLOTS = 17, 4  # for each point and slope of a deep sketch
 
 
-def needs_of(problem: Problem, sketching: bool, *, modest: bool = False) -> Needs:
+def sinkhorn_needs(problem: Problem, sketching: bool = True, *, modest: bool = False) -> Needs:
     """A `modest` solve takes a thinner sketch where a dense one would be large."""
     size = ENTRY_BYTES * sum(map(len, problem.support)) * sketching
     least, most = LEAST_DENSITY * size, 2 * DENSITY * size
@@ -65,16 +65,16 @@ class Sampler:
         self.stiff = False  # whether its problem needed the multilevel preconditioner
 
     @classmethod
-    def within(cls, passes: Passes, lanes: int = 1) -> "Sampler":
+    def within(cls, cost: Cost, members: int = 1) -> "Sampler":
         """As dense as is useful, or as the memory budget allows when so many solves share it."""
-        budget, points = passes.engine.budget, sum(passes.shape)
-        crowded = budget.resources.threads > CROWD * local_threads()
-        useful = DENSITY * (2 if passes.whole is None and not crowded else 1)
-        density = min(budget.returned // (ENTRY_BYTES * points * lanes), useful)
+        room, points = cost.room, sum(cost.shape)
+        crowded = room.threads > CROWD * local_threads()
+        useful = DENSITY * (2 if cost.whole is None and not crowded else 1)
+        density = min(room.returned // (ENTRY_BYTES * points * members), useful)
         slots = min(
-            budget.widest // (lanes * LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS
+            room.width // (members * LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS
         )
-        return cls(passes.shape, density, slots if slots > FEWEST_SLOTS else 0)
+        return cls(cost.shape, density, slots if slots > FEWEST_SLOTS else 0)
 
     def calibrate(self, log_rows: Array) -> None:
         """Set the first rates from the logs of a few rows of the plan, at any scale."""
@@ -114,13 +114,13 @@ class Sampler:
             full = sketch.size > FULL * self._wanted[0].sum()
             self._rates = list(map(np.minimum, rates, self._rates)) if full else rates
 
-    def request_links(self, depth: float) -> LinkRequest:
+    def request_deep(self, depth: float) -> DeepRequest:
         """A deep sketch that reaches about this many nats below the plan."""
         self._seed += 1
         slope = min(4 / depth, 1 / 4)
-        return LinkRequest((1.0, slope**0.5, slope), self.slots, self._seed)
+        return DeepRequest((1.0, slope**0.5, slope), self.slots, self._seed)
 
-    def learn_links(self, links: Links, log_marginals: tuple[Array, Array]) -> None:
+    def learn_deep(self, links: DeepSketch, log_marginals: tuple[Array, Array]) -> None:
         """Set each point's rate by the level down to which it drew entries."""
         if not self._keeps_all:
             for axis, (bars, logs) in enumerate(zip(links.bars, log_marginals, strict=True)):

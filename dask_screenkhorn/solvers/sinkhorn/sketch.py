@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...transport.sketches import Sketch
-from .dual import Iterate, softness
+from ...costs.passes.sketches import Sketch
+from .dual import Iterate
 from .newton import TINY, Scaled, SparseDual, corrected, meeting
 from .sampling import Sampler
 
@@ -20,7 +20,7 @@ CLOSE = 0.7  # a sketch that holds this share of a marginal is taken to hold all
 ENOUGH = 8.0  # expected entries; the sketch of a point with fewer is trusted only in part
 
 
-class Step(NamedTuple):
+class SketchStep(NamedTuple):
     x: Array  # the change to f
     y: Array  # and to g
     left: float  # the error that the model still had
@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class SketchModel:
     """diag(p) S diag(q) + left rightᵀ, which stands in for the plan."""
 
     S: Sketch
@@ -39,7 +39,7 @@ class Model:
     marginals: tuple[Array, Array]
 
     @classmethod
-    def fit(cls, S: Sketch, sums: list[Array], trust: list[Array], floor: float) -> "Model":
+    def fit(cls, S: Sketch, sums: list[Array], trust: list[Array], floor: float) -> "SketchModel":
         """Rescale a sketch toward the `trust`ed share of the true marginals.
 
         What it misses goes in the rank-one term, with a `floor` share of the mass that keeps every
@@ -66,18 +66,20 @@ class Model:
         )
 
 
-def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) -> Step:
+def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) -> SketchStep:
     """The step that the sketch asks for, within a box of this radius around Sinkhorn's.
 
     No error below `enough` is aimed for.
     """
-    soft, sketch = softness(point.problem), point.sums.sketch
+    soft, sketch = point.problem.softness, point.sums.sketch
     assert sketch is not None
     found = [np.exp(np.clip(x - point.log_unit, -100, 100)) for x in point.log_marginals]
     trust = [
         np.minimum(x * rate / ENOUGH, 1) for x, rate in zip(found, sampler.in_use, strict=True)
     ]
-    model = Model.fit(sketch, found, trust, 1e-6 * min(point.error, 1) * np.exp(-sampler.depth))
+    model = SketchModel.fit(
+        sketch, found, trust, 1e-6 * min(point.error, 1) * np.exp(-sampler.depth)
+    )
     needed = [t - x for t, x in zip(point.log_targets, point.log_marginals, strict=True)]
     near = [np.clip(change, -FAR, FAR) for change in needed]
     a, b = (corrected(model.marginals[k], found[k], found[k] * np.exp(near[k])) for k in (0, 1))
@@ -97,4 +99,4 @@ def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) 
     boxed = bool(np.abs(trial.y - centre).max() > 0.99 * radius)
     # Mass that the model moved through its rank-one term has no link that is known to carry it.
     invented = max(trial.spread - 2 * first.spread, 0)
-    return Step(x + trial.x, y + trial.y, trial.error + invented, boxed)
+    return SketchStep(x + trial.x, y + trial.y, trial.error + invented, boxed)

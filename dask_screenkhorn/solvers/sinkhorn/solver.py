@@ -1,50 +1,33 @@
-"""Entropic transport, solved to convergence."""
+"""`sinkhorn`: entropic transport, solved to convergence."""
 
-from typing import Any
+from functools import partial
+from typing import Literal, Unpack
 
-import numpy as np
-
-from ...arrays import Array
-from ...io.arguments import explains_pot_keywords
-from ...io.location import Options, PathLike
-from ...solution.report import Stop
-from ...solution.solution import Solution
-from ...transport.offsets import restored
-from ...transport.operator import Passes
-from ...transport.problem import Problem, make_problem
-from ...transport.sums import Sums
-from ..init import from_init
-from ..job import Job, Task, running, warn_unconverged
-from ..loop import Loop, Standing, Take
-from ..settings import Callback, Settings
-from .dual import Iterate
-from .meter import Meter
-from .sampling import Sampler, needs_of
-from .scaling import iterates
+from ...costs.opening import CostLike, as_cost
+from ...options import RunOptions, checks_keywords, complete
+from ...problem import AtMost, Penalties, Problem, Weights, make_problem
+from ..init import Init, Potentials
+from ..job import Job, running, warn_unconverged
+from ..solution import Solution
+from .dual import Iterate, with_close_totals
+from .evaluate import Evaluator
+from .iteration import Sinkhorn
+from .sampling import Sampler, sinkhorn_needs
 from .start import begin
-from .verdict import Watch
-
-METHODS = ("screened", "classic")
 
 
-@explains_pot_keywords
+@checks_keywords
 def sinkhorn(
-    a: Any,
-    b: Any,
-    M: Any,
+    a: Weights,
+    b: Weights,
+    M: CostLike,
     reg: float,
     *,
-    method: str = "screened",
-    unbalanced: float | tuple[float, float] | None = None,
-    at_most: str | None = None,
-    init: Any = None,
-    tol: float = 1e-4,
-    max_iter: int = 10_000,
-    workdir: PathLike | None = None,
-    checkpoint: PathLike | None = None,
-    progress: bool | None = None,
-    callback: Callback | None = None,
-    storage_options: Options = None,
+    method: Literal["screened", "classic"] = "screened",
+    unbalanced: Penalties = None,
+    at_most: AtMost = None,
+    init: Init = None,
+    **run: Unpack[RunOptions],
 ) -> Solution:
     """Entropic transport, converged in a few passes over the cost::
 
@@ -88,64 +71,36 @@ def sinkhorn(
 
     Warns with `ConvergenceWarning` if `tol` was not reached.
     """
-    settings = Settings(tol, max_iter, workdir, checkpoint, progress, callback, storage_options)
-    M = settings.open(M)
-    problem = make_problem(a, b, M, reg, unbalanced, at_most)
-    task = sinkhorn_task(problem, method)
-    potentials = None if init is None else from_init(init, problem)
-    with running(task, M, problem, settings) as job:
-        sums, stop, figures = converge(job, method, potentials)
-        solution = job.finish(sums, stop, **figures)
+    run = complete(run, M)
+    cost = as_cost(M, run["storage_options"])
+    problem = make_problem(a, b, cost, reg, unbalanced, at_most)
+    if not isinstance(method, str) or method not in ("screened", "classic"):
+        raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
+    start = Potentials.of(init, problem)
+    with running("sinkhorn", problem, run) as job:
+        job.use(
+            cost.prepared(problem.reg, job.runner), sinkhorn_needs(problem, method == "screened")
+        )
+        solution = converge(job, start, sketching=method == "screened")
     warn_unconverged(solution)
     return solution
 
 
-def sinkhorn_task(problem: Problem, method: str) -> Task:
-    """What a method asks of a job."""
-    if not isinstance(method, str) or method not in METHODS:
-        raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
-    return Task("sinkhorn", needs_of(problem, method == "screened"))
+def converge(job: Job, init: Potentials | None, *, sketching: bool = True) -> Solution:
+    """Solve the job's problem, from its checkpoint or else from `init`."""
+    evaluate = Evaluator(job.cost, Sampler.within(job.cost) if sketching else None, job.run["tol"])
+    solver = Sinkhorn(evaluate, with_close_totals(job.problem), partial(resume_or_begin, job, init))
+    loop = job.loop(solver)
+    best = solver.result(loop)
+    exact = job.problem.is_exact(0) and job.problem.is_exact(1)
+    measure = "marginal error" if exact else "optimality residual"
+    report = job.report(loop.status, measure=measure, error=best.error, deficit=solver.rule.deficit)
+    return Solution._of(job.problem, best.cost, best.sums, report)
 
 
-def converge(
-    job: Job, method: str, init: tuple[Array, Array] | None, most: int = 0
-) -> tuple[Sums, Stop, dict[str, Any]]:
-    """The best plan's sums, why the iteration stopped, and the figures for the status."""
-    problem, passes, tol = job.problem, job.passes, job.settings.tol
-    meter = Meter(passes, Sampler.within(passes) if method == "screened" else None, tol)
-    watch = Watch(problem, meter, tol, single=passes.dtype == np.float32)
-
-    def iterate(take: Take[Iterate]) -> Stop:
-        for step, point in iterates(meter, first_iterate(job, meter, problem, init), problem):
-            take(step, point.without_sketch())
-        raise AssertionError("the steps never end")
-
-    def standing(point: Iterate) -> Standing:
-        state = state_of(passes, point)
-        return Standing(point.error, point.problem.reg, state, {}, watch.verdict(point))
-
-    loop = Loop(job, standing, most)
-    stop, last = loop.run(iterate), loop.last
-    best = loop.best or meter.final(problem, last)
-    passes.operator.offset(best.offsets)
-    measure = (
-        "marginal error" if problem.is_exact(0) and problem.is_exact(1) else "optimality residual"
-    )
-    return best.sums, stop, {"measure": measure, "error": best.error, "deficit": watch.deficit}
-
-
-def state_of(passes: Passes, point: Iterate) -> dict[str, Array]:
-    """What a checkpoint needs, beside the iterate's reg."""
-    f, g = restored(point.potentials, point.offsets, point.problem.reg)
-    return {"f": passes.outward(0, f), "g": passes.outward(1, g)}
-
-
-def first_iterate(
-    job: Job, meter: Meter, problem: Problem, init: tuple[Array, Array] | None
+def resume_or_begin(
+    job: Job, init: Potentials | None, evaluate: Evaluator, problem: Problem
 ) -> Iterate:
-    """From the job's checkpoint, or else from `init` if that is of any use."""
-    inward = job.passes.inward
-    if (state := job.resumed) and "f" in state.arrays:
-        f, g = inward(0, state.arrays["f"]), inward(1, state.arrays["g"])
-        return meter.at(problem.with_reg(state.scalars["reg"]), f, g)
-    return begin(job.passes, meter, problem, init)
+    if saved := job.saved("reg", "f", "g"):
+        return evaluate.at(problem.with_reg(saved[0]), *saved[1:])
+    return begin(evaluate, problem, init and init.on(problem))

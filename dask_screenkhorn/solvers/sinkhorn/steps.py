@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from .dual import Iterate
+from .evaluate import Evaluator
 from .leap import DEEP, leap
-from .meter import Meter
 from .sketch import sketch_step
 from .sweeps import REACH
 
@@ -20,35 +20,40 @@ LEAPS, MOST_LEAPS = 3, 6  # runs of leaps at one reg, and leaps in a run
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 
 
-def classic_steps(meter: Meter, point: Iterate) -> Steps:
+def classic_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """Sinkhorn's iteration: make the columns exact, then the rows."""
     while True:
-        point = meter.settled(meter.at(point.problem, *point.fitted(point.loose)))
+        point = evaluate.make_exact(evaluate.at(point.problem, *point.fitted(point.loose)))
         yield "sinkhorn", point
 
 
-def screened_steps(meter: Meter, point: Iterate) -> Steps:
+def screened_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """One pass a step. A step from the sketch is kept only if it lowers the true dual, and
     Sinkhorn's step, which always does, takes over when it does not."""
-    assert meter.sampler
-    if meter.copy:
-        point = yield from _sweeps(meter, point)
-    radius = RADIUS[point.sums.fitted is not None] + meter.sampler.depth / 2
-    enough, leaps = max(meter.tol / 5, meter.noise), LEAPS * bool(meter.sampler.slots)
+    assert evaluate.sampler
+    if evaluate.copy:
+        point = yield from _sweeps(evaluate, point)
+    radius = RADIUS[point.sums.fitted is not None] + evaluate.sampler.depth / 2
+    enough, leaps = max(evaluate.tol / 5, evaluate.noise), LEAPS * bool(evaluate.sampler.slots)
     while True:
-        if point.sums.links:
-            point, leaps = (yield from _leaps(meter, point, enough)), leaps - 1
+        if point.sums.deep:
+            point, leaps = (yield from _leaps(evaluate, point, enough)), leaps - 1
         accepted, fitted = False, point.sums.fitted is not None
         if point.sums.sketch and (fitted or point.error < WILD or point.gain(0) < 0.1):
             f, g = point.potentials
-            step = sketch_step(point, radius, meter.sampler, meter.tol / 5)
+            step = sketch_step(point, radius, evaluate.sampler, evaluate.tol / 5)
             if leaps > 0 and step.left > HELD * min(point.error, 1) and step.left > 2 * enough:
-                meter.depth, meter.patience = DEEP * (meter.patience <= 0), meter.patience - 1
+                evaluate.depth, evaluate.patience = (
+                    DEEP * (evaluate.patience <= 0),
+                    evaluate.patience - 1,
+                )
             for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
-                trial = meter.at(point.problem, f + length * step.x, g + length * step.y)
-                accepted = trial.error < point.error / 2 or point.rise_to(trial, meter.noise) <= 0
+                trial = evaluate.at(point.problem, f + length * step.x, g + length * step.y)
+                accepted = (
+                    trial.error < point.error / 2 or point.rise_to(trial, evaluate.noise) <= 0
+                )
                 yield name, trial
-                if accepted or trial.sums.links:
+                if accepted or trial.sums.deep:
                     point, accepted = trial, True
                     radius = (
                         min(2 * radius, LARGEST_RADIUS) if step.boxed and length == 1 else radius
@@ -57,36 +62,36 @@ def screened_steps(meter: Meter, point: Iterate) -> Steps:
                 radius = max(radius / 2, 1e-3)
         if not accepted:
             axis = point.loose if fitted else int(point.gain(1) > point.gain(0))
-            point = meter.at(point.problem, *point.fitted(axis))
+            point = evaluate.at(point.problem, *point.fitted(axis))
             yield "sinkhorn", point
 
 
-def _sweeps(meter: Meter, point: Iterate) -> Generator[tuple[str, Iterate], None, Iterate]:
+def _sweeps(evaluate: Evaluator, point: Iterate) -> Generator[tuple[str, Iterate], None, Iterate]:
     """Steps from the driver's copy of the cost, for as long as each gains enough."""
-    while meter.copy and point.sums.fitted == meter.copy.axis:
-        trial = meter.at(point.problem, *meter.copy.step(point, meter.tol / 2))
+    while evaluate.copy and point.sums.fitted == evaluate.copy.axis:
+        trial = evaluate.at(point.problem, *evaluate.copy.step(point, evaluate.tol / 2))
         yield "sweeps", trial
         cut_short = np.ptp(trial.potentials[point.loose] - point.potentials[point.loose]) > REACH
         if not trial.error < point.error / (1 if cut_short else 4):
-            meter.copy = None
+            evaluate.copy = None
         point = trial if trial.error < point.error else point
-    meter.copy = None
-    yield "sinkhorn", (point := meter.at(point.problem, *point.fitted(point.loose)))
+    evaluate.copy = None
+    yield "sinkhorn", (point := evaluate.at(point.problem, *point.fitted(point.loose)))
     return point
 
 
 def _leaps(
-    meter: Meter, point: Iterate, enough: float
+    evaluate: Evaluator, point: Iterate, enough: float
 ) -> Generator[tuple[str, Iterate], None, Iterate]:
     """Long steps, until one is short enough for a plain sketch to go on from."""
     for count in range(1, MOST_LEAPS + 1):
         step, (f, g) = leap(point, enough), point.potentials
-        meter.depth = step.depth * (count < MOST_LEAPS)
-        point = meter.at(point.problem, f + step.x, g + step.y)
+        evaluate.depth = step.depth * (count < MOST_LEAPS)
+        point = evaluate.at(point.problem, f + step.x, g + step.y)
         yield "leap", point
         if (axis := _strayed(point)) is not None:
-            yield "sinkhorn", (point := meter.at(point.problem, *point.fitted(axis)))
-        if not point.sums.links:
+            yield "sinkhorn", (point := evaluate.at(point.problem, *point.fitted(axis)))
+        if not point.sums.deep:
             break
     return point
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...arrays import Array
-from ...transport.operator import Passes
-from ...transport.problem import Problem
-from ...transport.products import exponentials
-from .dual import Iterate, softness
+from ...costs.cost import Cost
+from ...costs.passes.products import exponentials
+from ...problem import Problem
+from ..anderson import Anderson
+from .dual import Iterate
 from .newton import corrected
 from .sampling import stratified
 
@@ -27,7 +28,7 @@ SINGLE_GOAL = 3e-6  # the least error that a float32 kernel is trusted to reach
 
 
 @dataclass(frozen=True)
-class Copy:
+class DriverCopy:
     """Rows of the cost, or if `axis` is 1 of its transpose. Each stands for `counts` of them."""
 
     costs: Array
@@ -36,19 +37,19 @@ class Copy:
     counts: Array
 
     @classmethod
-    def of(cls, passes: Passes, problem: Problem) -> "Copy | None":
+    def of(cls, cost: Cost, problem: Problem) -> "DriverCopy | None":
         """None where a sketch would be better."""
-        room, axis = min(SMALL, passes.engine.budget.tile_limit), passes.whole
+        room, axis = min(SMALL, cost.room.entries), cost.whole
         if axis is None or problem.capped is not None:
             return None
-        length, weights = passes.shape[1 - axis], problem.weights[axis]
-        if math.prod(passes.shape) > room and (length > SHORT_SIDE or room < SMALL):
+        length, weights = cost.shape[1 - axis], problem.weights[axis]
+        if math.prod(cost.shape) > room and (length > SHORT_SIDE or room < SMALL):
             return None
-        size = len(weights) if math.prod(passes.shape) <= room else room // (2 * length)
+        size = len(weights) if math.prod(cost.shape) <= room else room // (2 * length)
         lines, masses = stratified(weights, size, 0)
         wanted = np.zeros(len(weights), bool)
         wanted[lines], masks = True, (wanted, np.ones(length, bool))
-        costs = passes.entries(*masks[::-1]).T if axis else passes.entries(*masks)
+        costs = cost.entries(*masks[::-1]).T if axis else cost.entries(*masks)
         return cls(np.ascontiguousarray(costs), axis, lines, masses / weights[lines])
 
     def is_easy(self, reg: float) -> bool:
@@ -57,7 +58,7 @@ class Copy:
     def step(self, point: Iterate, enough: float) -> tuple[Array, Array]:
         """Better potentials, from an iterate whose pass made these lines exact."""
         own, other = self.axis, 1 - self.axis
-        soft, goal = softness(point.problem), max(enough, GAIN * point.error)
+        soft, goal = point.problem.softness, max(enough, GAIN * point.error)
         sampled = len(self.lines) < len(point.potentials[own])
         f = point.potentials[own][self.lines] - point.log_marginals[own][self.lines]
         dtype = np.dtype(np.float32 if goal >= SINGLE_GOAL else np.float64)
@@ -68,20 +69,19 @@ class Copy:
             found = np.exp(np.maximum(point.log_marginals[other] - point.log_unit, -100))
             b = corrected(a.astype(dtype) @ K + 1e-45, found, b)
             b, goal = b * (a.sum() / b.sum()), max(goal, 1e-3 * point.error)
-        y = _anderson(K, a, b, (soft[own], soft[other]), goal)
+        y = _sweep(K, a, b, (soft[own], soft[other]), goal)
         moved = point.potentials[other] + y
         return (moved, point.potentials[1]) if own else (point.potentials[0], moved)
 
 
-def _anderson(K: Array, a: Array, b: Array, soft: tuple[float, float], goal: float) -> Array:
+def _sweep(K: Array, a: Array, b: Array, soft: tuple[float, float], goal: float) -> Array:
     """The columns' step that gives diag(a) K the marginals a and b. K's rows sum to 1.
 
     Each sweep is mixed with the last few, and mixing starts afresh if that made things worse.
     """
     m, powers, log_b, root = len(b), [1 / (1 + own) for own in soft], np.log(b), np.sqrt(b)
     y, best, least = np.zeros(m), np.zeros(m), math.inf
-    images, changes, held = np.empty((MEMORY, m)), np.empty((MEMORY, m)), 0
-    ones = np.ones(MEMORY)
+    mixer, held = Anderson((m,), MEMORY), 0
     for _ in range(MOST_SWEEPS):
         # Both scalings are kept large, so that their products with K are not subnormal.
         unit = y.max() - REACH
@@ -102,11 +102,7 @@ def _anderson(K: Array, a: Array, b: Array, soft: tuple[float, float], goal: flo
             break
         if not error < 3 * least and held > 1:
             y, held = best, 0
+            mixer.forget()
             continue
-        images[held % MEMORY] = y + (OVERSHOOT if held else 1) * change
-        changes[held % MEMORY], held = root * change, held + 1
-        gram = changes[:held] @ changes[:held].T
-        gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + 1e-8) + 1e-300
-        mix = np.linalg.solve(gram, ones[:held])
-        y = (mix / mix.sum()) @ images[:held]
+        y, held = mixer.mix(y + (OVERSHOOT if held else 1) * change, root * change), held + 1
     return best

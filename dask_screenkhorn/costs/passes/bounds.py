@@ -1,0 +1,70 @@
+"""Lower bounds on a cost, cell by cell, that take the potentials into account."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...runtime.source import Source
+
+# A matrix has about this many cells a side, within these sizes, and never more than the last.
+CELLS, LEAST_CELL, LARGEST_CELL, MOST_CELLS = 16, 128, 1024, 1024
+
+
+class Ceiling(NamedTuple):
+    """f_i + g_j - C_ij/reg ≤ rows_i + cols_j + cells[I, J], for i and j in cell (I, J)."""
+
+    rows: Array
+    cols: Array
+    cells: Array
+
+
+class Bounds(ABC):
+    edges: tuple[Array, Array]  # of the cells
+
+    @abstractmethod
+    def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling | None:
+        """None if nothing is known. `rough` is the part of f and g that is not smooth."""
+
+
+class Peaks(Bounds):
+    """What a pass found each cell's largest entry to be. It bounds the cell at any potentials."""
+
+    def __init__(self, source: Source, chosen: tuple[Array, Array]) -> None:
+        down, across = (_cell_edges(source, axis, chosen[axis]) for axis in (0, 1))
+        self.edges = down, across
+        self._known: tuple[Array, Array, float, Array] | None = None
+        self.cell_of = [np.repeat(np.arange(len(own) - 1), np.diff(own)) for own in self.edges]
+
+    def record(self, f: Array, g: Array, reg: float, peaks: Array, visited: Array | None) -> None:
+        """Cells that were not visited keep their bounds, restated for these potentials."""
+        if visited is not None and (old := self.ceiling(f, g, reg, (f, g))):
+            down, across = (
+                np.maximum.reduceat(v, e[:-1]) for v, e in zip(old, self.edges, strict=False)
+            )
+            peaks = np.where(visited, peaks, old.cells + down[:, None] + across)
+        self._known = f, g, reg, peaks
+
+    def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling | None:
+        if self._known is None:
+            return None
+        old_f, old_g, old_reg, peaks = self._known
+        ratio = old_reg / reg
+        # Rounding in the exponents grows with their size.
+        rows, cols = (
+            new - ratio * old + 1e-15 * np.abs(ratio * old) for new, old in ((f, old_f), (g, old_g))
+        )
+        return Ceiling(rows, cols, ratio * peaks)
+
+
+def _cell_edges(source: Source, axis: int, chosen: Array) -> Array:
+    """Whole blocks of the source, so that skipping a cell saves reading it."""
+    size = source.shape[axis]
+    side = max(min(1 << (size // CELLS).bit_length(), LARGEST_CELL), LEAST_CELL, size // MOST_CELLS)
+    if source.edges is None:
+        edges = np.append(np.arange(0, size, side), size)
+    else:
+        own = source.edges[axis]
+        edges = np.append(own[: -1 : max(side // int(np.diff(own).max()), 1)], size)
+    return np.unique(chosen.searchsorted(edges))

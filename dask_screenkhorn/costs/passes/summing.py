@@ -1,0 +1,179 @@
+"""What the pass of sums does with one tile."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...arrays import Array
+from ...kernels.hashing import position_hashes
+from ...kernels.masks import Runs, TileMask, all_runs
+from ...kernels.scalar import LN2
+from ...kernels.select import reach
+from ...kernels.sweep import ENTRY, LIFT, NO_SAMPLING, STRIP, Sampling, Swept, sweep
+from ...kernels.tiles import BLOCK, Tile, dense, plain, readonly, subtile, transposed
+from ...logs import finite_or_zero, log_sum
+from ...runtime.passes import Results, Side
+from .deep_sketch import DeepRequest, draw
+
+# A sweep may drop terms this far, in nats, below a tile's mass; a column sum this close to that
+# level is no longer accurate.
+DROPPED, MARGIN = -LIFT * LN2, 24.0
+SMALL_PIECE = 2**15  # entries
+
+# By the rows of their tiles, as (start, stop): arrays of entries, and how many those rows may have.
+Entries: TypeAlias = dict[tuple[int, int], tuple[list[Array], int]]
+
+
+class Moments(NamedTuple):
+    """The log of a mass, and two means under it: of the cost, and of log(P_ij / mass)."""
+
+    log_mass: float
+    mean_cost: float
+    mean_log: float
+
+    @classmethod
+    def of(cls, log_masses: Array, costs: Array, logs: Array) -> "Moments":
+        """Of the union of some parts."""
+        if (whole := log_sum(log_masses)) == -np.inf:
+            return cls(whole, 0.0, 0.0)
+        log_shares = np.maximum(log_masses - whole, -1e4)
+        shares = np.exp(log_shares)
+        total = shares.sum()  # not quite 1 if the logs are large
+        return cls(
+            whole, float(shares @ costs / total), float(shares @ (logs + log_shares) / total)
+        )
+
+    def merge(self, other: "Moments") -> "Moments":
+        return self.of(*np.array([self, other]).T)
+
+
+def merge_entries(x: Entries, y: Entries) -> Entries:
+    """Past the quota, entries are dropped: a poorer sketch slows a solve but cannot spoil it."""
+    merged = y | x
+    for rows in x.keys() & y.keys():
+        pieces, quota = x[rows]
+        if sum(map(len, pieces)) < quota:
+            merged[rows] = _joined(pieces + y[rows][0]), quota
+    return merged
+
+
+def disjoint_groups(entries: Entries) -> list[list[Array]]:
+    """The arrays in groups that share no row, so that threads can each write to their own rows.
+
+    Skipping crops tiles, so the rows of two tiles may overlap without being the same.
+    """
+    groups: list[list[Array]] = []
+    reached = 0
+    for start, stop in sorted(entries):
+        if start >= reached:
+            groups.append([])
+        groups[-1] += entries.pop((start, stop))[0]
+        reached = max(reached, stop)
+    return groups
+
+
+def _joined(pieces: list[Array]) -> list[Array]:
+    """Many small arrays cost the driver more to receive than their bytes do."""
+    if len(small := [piece for piece in pieces if len(piece) < SMALL_PIECE]) < 8:
+        return pieces
+    whole = np.concatenate([piece.view(np.uint8) for piece in small]).view(ENTRY)
+    return [*(piece for piece in pieces if len(piece) >= SMALL_PIECE), whole]
+
+
+def check_entries(tile: Array, rows: Array, cols: Array) -> None:
+    """Name the first entry that is no cost."""
+    if (bad := ~(tile > -np.inf)).any():
+        i, j = np.unravel_index(np.argmax(bad), bad.shape)
+        what = "NaN" if np.isnan(tile[i, j]) else "-inf"
+        raise ValueError(
+            f"M[{rows[i]}, {cols[j]}] is {what} (row {rows[i]}, column {cols[j]}). A cost must be "
+            "a number, or inf for a forbidden pair"
+        )
+
+
+@dataclass(frozen=True)
+class SumTile:
+    reg: float
+    fit: float
+    double: bool
+    sketch: tuple[float, int] | None  # its unit and its seed
+    links: DeepRequest | None
+    flipped: bool
+
+    def __call__(
+        self, tile: Tile, rows: Side, cols: Side, tile_mask: TileMask | None = None
+    ) -> Results:
+        cells, given = "cell" in rows.vectors, tile_mask
+        if cells:
+            tile_mask = tile_mask or TileMask.full(_changes(rows["cell"]), _changes(cols["cell"]))
+        runs = tile_mask.runs(joined=not cells) if tile_mask else all_runs(*tile.shape)
+        base, g = rows["base"], cols["g"]
+        swept = sweep(
+            tile, runs, base, g, self.reg, self.fit, self._sampling(rows, cols), self.double
+        )
+        if np.isnan(swept.log_sums).any():
+            self._refuse(tile, rows, cols, int(np.argmax(np.isnan(swept.log_sums))))
+        f = base - self.fit * finite_or_zero(swept.log_sums)
+        moments = Moments.of(f + swept.log_sums, swept.mean_cost, swept.mean_log)
+        lost = cols["exact"] & (swept.log_cols < moments.log_mass + DROPPED + MARGIN)
+        if lost.any() and moments.log_mass > -np.inf:
+            if tile_mask:
+                lost &= np.repeat(tile_mask.wanted.any(axis=0), np.diff(tile_mask.cols))
+            self._sum_again(tile, f, g, np.flatnonzero(lost), swept.log_cols)
+
+        results: Results = {"log sums": swept.log_sums, "log cols": swept.log_cols}
+        results |= {"moments": moments, "forbids": bool(swept.forbids)}
+        if self.sketch:
+            results["entries"] = _named(swept, rows, cols)
+        if self.links:
+            results |= draw(tile, given, rows, cols, f, self.reg, self.links)
+        if "rank" in rows.vectors:
+            results["reach"] = np.full(len(g), -np.inf)
+            reach(tile, np.empty(BLOCK, tile.dtype), plain(rows["rank"]), results["reach"])
+        if cells:
+            results["peaks"] = [(*_cells_of(runs, rows, cols), swept.peaks)]
+        return results
+
+    def _sum_again(self, tile: Tile, f: Array, g: Array, lost: Array, log_cols: Array) -> None:
+        """Sum faint columns each by itself, as rows of the transposed tile."""
+        for start in range(0, lost.size, step := max(1, 2**19 // len(f))):
+            some = lost[start : start + step]
+            again = readonly(transposed(readonly(subtile(tile, slice(None), some))))
+            runs = all_runs(*again.shape)
+            swept = sweep(again, runs, g[some], f, self.reg, 0.0, NO_SAMPLING, self.double)
+            log_cols[some] = g[some] + swept.log_sums
+
+    def _refuse(self, tile: Tile, rows: Side, cols: Side, i: int) -> None:
+        line = dense(subtile(tile, slice(i, i + 1), slice(None)))
+        if self.flipped:
+            check_entries(line.T, cols.index, rows.index[i:])
+        check_entries(line, rows.index[i:], cols.index)
+        what = "column" if self.flipped else "row"
+        raise ValueError(f"{what} {rows.index[i]} of M / reg overflows; rescale M or raise reg")
+
+    def _sampling(self, rows: Side, cols: Side) -> Sampling:
+        if not self.sketch:
+            return NO_SAMPLING
+        log_unit, seed = self.sketch
+        room = min(len(rows) * len(cols), int(rows["quota"].sum())) + STRIP
+        return Sampling(
+            plain(rows["rate"]), plain(cols["rate"]),
+            position_hashes(rows["place"], 2 * seed + 3),
+            position_hashes(cols["place"], 2 * seed + 4), log_unit, np.empty(room, ENTRY),
+        )  # fmt: skip
+
+
+def _named(swept: Swept, rows: Side, cols: Side) -> Entries:
+    entries = swept.entries
+    entries["row"] += rows.start
+    entries["col"] = cols["place"][entries["col"]]
+    return {(rows.start, rows.start + len(rows)): ([entries], int(rows["quota"].sum()))}
+
+
+def _changes(cells: Array) -> Array:
+    return np.concatenate([[0], np.flatnonzero(np.diff(cells)) + 1, [len(cells)]])
+
+
+def _cells_of(runs: Runs, rows: Side, cols: Side) -> tuple[Array, Array]:
+    return np.repeat(rows["cell"][runs.rows[:-1]], np.diff(runs.first)), cols["cell"][runs.starts]

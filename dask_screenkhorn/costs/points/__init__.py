@@ -1,0 +1,1 @@
+"""Costs that are computed from two sets of points."""

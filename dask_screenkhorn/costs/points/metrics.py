@@ -1,0 +1,169 @@
+"""The metrics that points can be compared by, and the check of a user's own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.sparse import issparse
+
+from ...arrays import Array
+from ...kernels.tiles import ABSOLUTE, ARC, ROOT, SQUARED
+from .sphere import unit_vectors
+
+Metric: TypeAlias = str | Callable[[Array, Array], Any]
+
+EARTH_RADIUS_KM = 6371.0088  # the mean radius
+
+# Each of these metrics is a multiple of a distance between points, once they are embedded.
+METRICS = {
+    "sqeuclidean": (SQUARED, 1.0),
+    "euclidean": (ROOT, 1.0),
+    "cosine": (SQUARED, 0.5),
+    "cityblock": (ABSOLUTE, 1.0),
+    "haversine": (ARC, EARTH_RADIUS_KM),
+    "correlation": (SQUARED, 0.5),
+    "seuclidean": (ROOT, 1.0),
+    "mahalanobis": (ROOT, 1.0),
+}
+# These take their variances from all the points of both sides.
+POOLED = ("seuclidean", "mahalanobis")
+# The rest of SciPy's, which it computes block by block.
+BY_SCIPY = (
+    "braycurtis", "canberra", "chebyshev", "dice", "hamming", "jaccard", "jensenshannon",
+    "matching", "minkowski", "rogerstanimoto", "russellrao", "sokalsneath", "yule",
+)  # fmt: skip
+NAMES = (*METRICS, *BY_SCIPY)
+# These stay the same when all the points move together.
+OF_DIFFERENCES = ("sqeuclidean", "euclidean", "cityblock", "chebyshev", "minkowski", *POOLED)
+
+PROBES = 16  # points of each side on which a function is tried
+
+
+def resolve(metric: Metric, X: Any, Y: Any) -> Metric:
+    """A name in `METRICS`, or a function that gives a pair the same distance in any block."""
+    if callable(metric):
+        _check_pairwise(metric, X, Y)
+        return metric
+    if not (isinstance(metric, str) and metric in NAMES):
+        raise ValueError(f"metric must be one of {', '.join(NAMES)} or a function, not {metric!r}")
+    return by_scipy(metric) if metric in BY_SCIPY else metric
+
+
+def by_scipy(name: str) -> Callable[[Array, Array], Any]:
+    from scipy.spatial.distance import cdist
+
+    return partial(cdist, metric=name)
+
+
+def _check_pairwise(metric: Callable[[Array, Array], Any], X: Any, Y: Any) -> None:
+    dtype = np.float32 if X.dtype == Y.dtype == np.float32 else np.float64
+    x, y = (
+        (some.toarray() if issparse(some) else some).astype(dtype)
+        for points, size in ((X, X.shape[0]), (Y, Y.shape[0]))
+        for some in [points[np.linspace(0, size - 1, min(size, PROBES)).astype(int)]]
+    )
+    whole = np.array(metric(x.copy(), y.copy()), np.float64)
+    if whole.shape != (len(x), len(y)):
+        raise ValueError(
+            f"metric returned shape {whole.shape} for blocks of {len(x)} and {len(y)} points; it "
+            "must return all their distances, as cdist does"
+        )
+    finite = whole[np.isfinite(whole)]
+    slack = 1e-3 * np.ptp(finite) if finite.size else 0  # for a function that works in float32
+    i, j = -(-len(x) // 2), -(-len(y) // 2)
+    for block in (np.s_[:i, -j:], np.s_[-i:, :j], np.s_[-3:, -3:]):
+        try:
+            part = metric(x[block[0]].copy(), y[block[1]].copy())
+            same = np.allclose(part, whole[block], 1e-5, slack, equal_nan=True)
+        except ValueError:  # such as too few points for a covariance
+            same = False
+        if not same:
+            raise ValueError(
+                "metric gives a pair of points a distance that depends on the other points in its "
+                "block, so the cost would depend on its tiles. Give the function fixed statistics "
+                "(V= or VI= for cdist), or pass metric='seuclidean' or 'mahalanobis', which take "
+                "them from all the points. To divide by the largest cost, use scale='max'"
+            )
+
+
+def embed(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+    if metric in POOLED:
+        centre, scaling = whitening(X, Y, metric)
+        return whitened(X, centre, scaling), whitened(Y, centre, scaling)
+    if metric == "correlation":
+        return _deviations(X, "X"), _deviations(Y, "Y")
+    if metric == "cosine":
+        return _directions(X, "X"), _directions(Y, "Y")
+    if metric == "haversine":
+        return on_sphere(X, "X"), on_sphere(Y, "Y")
+    if X.dtype.kind in "iu" and X.dtype == Y.dtype:
+        # Beyond 2**53 integers do not fit a float, but their distances from the least one may.
+        least = np.minimum(X.min(0), Y.min(0))
+        return (X - least).view(f"u{X.itemsize}"), (Y - least).view(f"u{X.itemsize}")
+    return X, Y
+
+
+def whitening(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+    """The centre of all the points, and the factors or the matrix that give them unit variances."""
+    points = np.concatenate([X, Y], dtype=np.float64)
+    check_varying(np.ptp(points, axis=0), metric)
+    centre, scaling = points.mean(axis=0), 1 / points.std(axis=0, ddof=1)
+    if metric == "seuclidean":
+        return centre, scaling
+    points = whitened(points, centre, scaling)
+    variances, axes = np.linalg.eigh(points.T @ points / (len(points) - 1))
+    if variances[0] < 1e-13 * variances[-1]:
+        raise ValueError(
+            "mahalanobis needs a covariance that can be inverted, but some column is a linear "
+            "combination of the others; remove it, or add points"
+        )
+    return centre, scaling[:, None] * axes / np.sqrt(variances)
+
+
+def whitened(points: Array, centre: Array, scaling: Array) -> Array:
+    return (points - centre) @ scaling if scaling.ndim == 2 else (points - centre) * scaling
+
+
+def check_varying(ranges: Array, metric: str) -> None:
+    if not ranges.all():
+        raise ValueError(
+            f"column {np.argmin(ranges)} is the same for all the points, so {metric} would divide "
+            "by its variance of 0; remove it"
+        )
+
+
+def check_nonzero(lengths: Array, name: str) -> None:
+    if not lengths.all():
+        row = int(np.argmin(lengths))
+        raise ValueError(f"{name}[{row}] is zero, so its cosine distance is undefined; remove it")
+
+
+def _deviations(points: Array, name: str) -> Array:
+    if (flat := points.min(axis=1) == points.max(axis=1)).any():
+        row = int(np.argmax(flat))
+        raise ValueError(f"{name}[{row}] is constant, so its correlation is undefined; remove it")
+    return _directions(points - points.mean(axis=1, dtype=np.float64, keepdims=True), name)
+
+
+def _directions(points: Array, name: str) -> Array:
+    points = points.astype(np.float64)
+    lengths = np.linalg.norm(points, axis=1, keepdims=True)
+    check_nonzero(lengths, name)
+    return points / lengths
+
+
+def on_sphere(points: Array, name: str) -> Array:
+    if points.shape[1] != 2:
+        raise ValueError(
+            f"haversine needs 2 columns, latitude and longitude in degrees; {name} has "
+            f"{points.shape[1]}"
+        )
+    degrees = points.astype(np.float64)
+    if (outside := (np.abs(degrees) > (90, 360)).any(axis=1)).any():
+        row = int(np.argmax(outside))
+        raise ValueError(
+            f"{name}[{row}] = {tuple(degrees[row].tolist())} is not a latitude and a longitude "
+            "in degrees, in that order"
+        )
+    return unit_vectors(degrees)

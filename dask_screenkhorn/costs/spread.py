@@ -1,0 +1,24 @@
+"""How widely a cost's entries range, which sets the reg that a solve can start from."""
+
+import numpy as np
+
+from ..arrays import Array
+from .cost import Cost
+
+RUNS, RUN = 4, 64  # of sampled lines, which lie together so that few blocks are read
+
+
+def spread(costs: Array) -> float:
+    """The range of the costs that a plan might use, less what potentials absorb at once."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        reduced = costs - costs.min(axis=1, keepdims=True).astype(np.float64)
+        reduced -= np.fmin.reduce(reduced, axis=0)
+    if not (values := reduced[(reduced > 0) & (reduced < np.inf)]).size:
+        return float(np.abs(costs[np.isfinite(costs)]).max(initial=0)) or 1.0
+    low, high = np.quantile(values, [0.05, 0.99]).tolist()
+    return float(min(high, 1e4 * low))
+
+
+def sampled_spread(cost: Cost) -> float:
+    """The same, from a few rows and columns."""
+    return spread(cost.entries(*(np.arange(n) % -(-n // RUNS) < RUN for n in cost.shape)))

@@ -1,0 +1,271 @@
+"""`TiledCost`: the kind of cost that answers each question with a pass over its dense tiles."""
+
+import copy
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from dask.task_spec import Task
+
+from ..arrays import Array, Pick
+from ..io.labels import UNLABELLED, Pair
+from ..io.location import Location
+from ..kernels.tiles import Tile
+from ..runtime.arrays import Blockwise, lazy_matrix
+from ..runtime.cache import TileCache
+from ..runtime.engine import Engine, OneTile, RunsPasses
+from ..runtime.fingerprints import Fingerprint
+from ..runtime.memory import MemoryBudget, Needs, plan_memory
+from ..runtime.passes import Pass, Results, Side, Vectors
+from ..runtime.runner import Runner
+from ..runtime.source import Adjustment, Hold, Matrix, Source
+from .cost import Cost, Offsets, Room
+from .passes.bounds import Bounds, Peaks
+from .passes.marginals import Marginals, Request, sum_plan
+from .passes.pricing import Arcs, Search, price
+from .passes.products import Conditional, Product, product
+
+LEAST_SKIPPING = 2**21  # entries in a matrix; a smaller one is not worth bounding
+
+
+@dataclass
+class _Known:
+    """What passes have learnt of a cost. It outlives a solve, for the result's own passes."""
+
+    fingerprint: Fingerprint
+    revision: Hashable = None
+    cache: TileCache | None = None
+    bounds: Bounds | None = None
+
+
+class TiledCost(Cost):
+    """A matrix in any storage. It alone decides whether a tile is read, cached or skipped."""
+
+    #: If its entries are computed from points: `X`, `Y`, `metric`, `scale`, and how to read more.
+    points: Mapping[str, Any] | None = None
+    _known: _Known | None = None
+    _runner: Runner | None = None
+    _needs: Needs
+    _engine: Any = None  # an `Engine`, or whatever else runs this cost's passes
+
+    def __init__(
+        self, matrix: Matrix, recipe: Mapping[str, Any] | None = None, labels: Pair = UNLABELLED
+    ) -> None:
+        self.matrix, self.recipe, self.labels = matrix, recipe, labels
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+
+    def marginals(self, request: Request) -> Marginals:
+        return sum_plan(self._engine, request, self.bounds)
+
+    def apply(self, plan: Conditional, values: Array, axis: int) -> Product:
+        return product(self._engine, plan, values, axis, self.bounds)
+
+    def c_transform(self, search: Search) -> tuple[Array, Arcs]:
+        return price(self._engine, search, self.bounds)
+
+    def entries(self, rows: Array, cols: Array) -> Array:
+        return np.asarray(self._engine.entries(rows, cols))
+
+    def fingerprint(self) -> str:
+        known = self._knowledge().fingerprint
+        return known.value or known.expected or str(self.verified().value)
+
+    def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> "TiledCost":
+        part = TiledCost(self.matrix, self.recipe, self.labels)
+        part.shape, part.positions, part.points = (len(rows), len(cols)), (rows, cols), self.points
+        return part
+
+    def expect(self, fingerprint: str) -> None:
+        self._known = _Known(Fingerprint(self.matrix, self.positions, fingerprint))
+
+    def prepared(self, reg: float, runner: Runner | None = None) -> "TiledCost":
+        return self
+
+    def on(self, runner: Runner, needs: Needs) -> Self:
+        known, (matrix, chosen) = self._refreshed(), self._tiles()
+        engine = Engine(runner, matrix, chosen, needs, known.fingerprint, known.cache)
+        if engine.cache or needs.revisits:
+            known.cache = engine.cache
+        known.bounds = known.bounds or self._new_bounds()
+        opened = copy.copy(self)
+        opened._runner, opened._needs, opened._engine = runner, needs, engine
+        return opened
+
+    def detached(self) -> Self:
+        other = copy.copy(self)
+        other._runner = other._engine = None
+        return other
+
+    def release(self) -> None:
+        if self._known and self._known.cache:
+            self._known.cache.release()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A pickle takes no tiles with it."""
+        state = vars(self) | {"_runner": None, "_engine": None}
+        known = self._known and _Known(self._known.fingerprint)
+        return object.__new__, (type(self),), state | {"_known": known}
+
+    def __copy__(self) -> Self:
+        vars(other := object.__new__(type(self))).update(vars(self))
+        return other
+
+    @property
+    def room(self) -> Room:
+        budget = self._engine.budget
+        return Room(budget.returned, budget.tile_limit, budget.widest, budget.resources.threads)
+
+    @property
+    def whole(self) -> int | None:
+        return self._engine.whole  # type: ignore[no-any-return]
+
+    def less(self, offsets: Offsets) -> "TiledCost | None":
+        self.release()
+        other = self.detached()
+        other.offsets, other._known = offsets, _Known(self._knowledge().fingerprint)
+        return other.on(self._runner, self._needs) if self._runner else other
+
+    def reproducible(self) -> "TiledCost":
+        if (source := self.matrix.source.reproducible()) is self.matrix.source:
+            return self
+        other = self.detached()
+        other.matrix = replace(self.matrix, source=source)
+        other._known = self._known and _Known(self._known.fingerprint)
+        return other
+
+    # What only tiles offer. `tiled` gives any other kind of cost these too.
+
+    def run(self, work: Pass) -> Results:
+        """Any pass over the tiles."""
+        return self._engine.run(work)  # type: ignore[no-any-return]
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """What is known of the cost cell by cell, by which a pass can skip some cells."""
+        return self._known.bounds if self._known else None
+
+    def gathered(self, rows: Vectors, cols: Vectors, transform: Any) -> RunsPasses:
+        """Dense tiles of the rows and columns that are "wanted", which last as the runner does."""
+        return self._engine.gathered(rows, cols, transform)  # type: ignore[no-any-return]
+
+    def through(self, passes: RunsPasses) -> "TiledCost":
+        """This cost, with its passes run by something else. They skip nothing."""
+        other = copy.copy(self)
+        other._engine, other._needs = passes, replace(self._needs, revisits=False)
+        other._known = _Known(self._knowledge().fingerprint)
+        return other
+
+    def adjusted(self, adjustment: Adjustment) -> "TiledCost":
+        """The user's whole cost, with a function applied to each tile."""
+        other = TiledCost(self.matrix.adjusted(adjustment), None, self.labels)
+        other.points = self.points
+        return other
+
+    def unadjusted(self) -> "TiledCost":
+        """The source's own entries, on the same runner. They are what a fingerprint hashes."""
+        assert self._runner
+        raw = TiledCost(Matrix(self.matrix.source)).subset(*self.positions)
+        return raw.on(self._runner, Needs(workdir=self._needs.workdir))
+
+    def verified(self, progress: bool | None = None) -> Fingerprint:
+        """Take or check the fingerprint, with a pass if nothing else can tell."""
+        if not self._engine:
+            with self.open(Needs(), progress) as opened:
+                return opened.verified()
+        if (fingerprint := self._knowledge().fingerprint).pending:
+            self.run(Pass("verify", _nothing, {}))
+        return fingerprint
+
+    def lazy(self, function: Blockwise, rows: Vectors, cols: Vectors, **options: Any) -> Any:
+        """A Dask array made from all of the user's cost. Each block checks that it is unchanged."""
+        fingerprint = self._knowledge().fingerprint
+        if fingerprint.pending and not fingerprint.digests:
+            fingerprint = self.verified()
+        matrix = self._less_offsets()
+        return lazy_matrix(matrix, function, rows, cols, fingerprint=fingerprint, **options)
+
+    def plan_memory(
+        self, reg: float, support: tuple[Array, Array], runner: Runner, needs: Needs
+    ) -> tuple[MemoryBudget, Location | None]:
+        """The memory plan of a solve, and the folder of its work store if any. Reads nothing."""
+        return plan_memory(self.prepared(reg).matrix, support, runner, needs)
+
+    def _tiles(self) -> tuple[Matrix, tuple[Array, Array]]:
+        """The matrix that passes run over, and its rows and columns that take part."""
+        return self._less_offsets(), self.positions
+
+    def _new_bounds(self) -> Bounds | None:
+        large = math.prod(self.shape) > LEAST_SKIPPING
+        return Peaks(self.matrix.source, self.positions) if large else None
+
+    def _less_offsets(self) -> Matrix:
+        if not self.offsets:
+            return self.matrix
+        rows, cols = map(np.zeros, self.matrix.shape)
+        rows[self.positions[0]], cols[self.positions[1]] = self.offsets
+        return self.matrix.adjusted(Adjustment("offsets", _subtract, rows, cols))
+
+    def _knowledge(self) -> _Known:
+        self._known = self._known or _Known(Fingerprint(self.matrix, self.positions, None))
+        return self._known
+
+    def _refreshed(self) -> _Known:
+        """What is known stands while the source shows no sign of change, and no longer."""
+        known, revision = self._knowledge(), self.matrix.source.revision()
+        old = known.fingerprint
+        if revision is None or revision != known.revision or old.pending:
+            self.release()
+            known.fingerprint = Fingerprint(self.matrix, old.chosen, old.value or old.expected)
+            known.fingerprint.digests, known.revision = old.digests, revision
+        return known
+
+
+def _nothing(tile: Tile, rows: Side, cols: Side) -> Results:
+    return {}
+
+
+def _subtract(tile: Array, rows: Array, cols: Array) -> Array:
+    return np.asarray(tile - (rows[:, None] + cols))  # offsets that cancel must do so first
+
+
+class SmallCost(TiledCost):
+    """A small array on the driver, such as a sample. It needs no runner."""
+
+    def __init__(self, costs: Array) -> None:
+        self.shape, self.dtype, self._engine = (
+            (len(costs), costs.shape[1]),
+            costs.dtype,
+            OneTile(costs),
+        )
+
+    def less(self, offsets: Offsets) -> None:
+        return None
+
+
+def tiled(cost: Cost) -> TiledCost:
+    """Any cost as tiles, for the work that the interface does not cover."""
+    if isinstance(cost, TiledCost):
+        return cost
+    return TiledCost(Matrix(_Entries(cost.parent or cost)), None, cost.labels).subset(
+        *cost.positions
+    )
+
+
+class _Entries(Source):
+    """Workers make each tile from their own copy of a cost."""
+
+    def __init__(self, cost: Cost) -> None:
+        self._cost, self.shape, self.dtype = cost, cost.shape, cost.dtype
+        self.identity = cost.fingerprint()
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        return Task(None, partial, _read_entries, hold("cost", self._cost), rows, cols)
+
+
+def _read_entries(cost: Cost, down: slice, across: slice, rows: Pick, cols: Pick) -> Array:
+    masks = [np.zeros(size, bool) for size in cost.shape]
+    masks[0][down][rows] = masks[1][across][cols] = True
+    return np.ascontiguousarray(cost.entries(*masks), cost.dtype)

@@ -1,0 +1,47 @@
+"""The pass that draws pairs from a plan."""
+
+from functools import partial
+
+import numpy as np
+
+from ..arrays import Array
+from ..costs.passes.products import RESOLUTION, Conditional, plan_tile
+from ..costs.tiled import TiledCost
+from ..kernels.arrivals import arrivals
+from ..kernels.tiles import Tile
+from ..runtime.passes import WHOLE, Field, Pass, Results, Side
+
+DRAW_BYTES = 96  # on the driver
+
+
+def draw_pairs(
+    tiles: TiledCost, plan: Conditional, masses: Array, k: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The rows and columns of k independent draws, given the masses of the plan's unit rows."""
+    shares = masses / masses.sum()
+    keys = [  # by rising position, so that a seed gives the same pairs in any order of the points
+        rng.integers(2**64, size=len(own), dtype=np.uint64)[own.argsort().argsort()]
+        for own in tiles.positions
+    ]
+    rows = {"f": plan.f, "key": keys[0], "name": tiles.positions[0]}
+    cols = {"g": plan.g, "key": keys[1], "name": tiles.positions[1]}
+    # Fewer than k arrive with a chance below 1e-20.
+    rows["rate"], skipped = (k + 10 * k**0.5 + 40) * shares, plan.skip(tiles.bounds, RESOLUTION[8])
+    fields = {"drawn": Field(WHOLE, list.__add__)}
+    work = Pass(
+        "sample",
+        partial(_draw, plan.reg),
+        fields,
+        rows,
+        cols,
+        tile_mask=skipped and skipped.tile_mask,
+    )
+    times, down, across = map(np.concatenate, zip(*tiles.run(work)["drawn"], strict=True))
+    first = np.argsort(times)[:k]
+    return down[first], across[first]
+
+
+def _draw(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    shares = plan_tile(reg, tile, rows, cols, np.float64)
+    times, i, j = arrivals(shares, rows["rate"].copy(), rows["key"].copy(), cols["key"].copy()).T
+    return {"drawn": [(times.copy(), rows["name"][i.astype(int)], cols["name"][j.astype(int)])]}

@@ -1,0 +1,103 @@
+"""Passes for a plan's largest entries: the best few of each line, or all above a floor."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..costs.passes.products import Conditional, plan_tile
+from ..costs.passes.skipping import Skipped
+from ..costs.tiled import TiledCost
+from ..kernels.select import MATCH, best_matches, octaves
+from ..kernels.tiles import BLOCK, Tile
+from ..runtime.passes import ROWS, WHOLE, Field, Pass, Results, Side, summed
+
+OCTAVES = 48  # a row's entries below 2**-47 of its mass are counted together
+FIRST_GUESS = 1e-4  # of an even share of a line: entries below it are seldom among its largest
+
+
+class Matches(NamedTuple):
+    """For each line, the positions in the cost of its largest entries, and C/reg - potential."""
+
+    positions: Array
+    loss: Array
+
+
+def largest(tiles: TiledCost, plan: Conditional, k: int) -> Matches:
+    """The k largest entries of each of the plan's lines. Ties go to the lower position."""
+    axis = plan.axis
+    own, other = (plan.g, plan.f) if axis else (plan.f, plan.g)
+
+    def search(skipped: Skipped | None) -> Array:
+        fields = {"best": Field(ROWS, partial(_best_of, k), (np.inf, -1))}
+        cols = {"g": other, "name": tiles.positions[1 - axis]}
+        tile_mask = skipped and (skipped.tile_mask.transposed() if axis else skipped.tile_mask)
+        work = Pass("top k", partial(_best, plan.reg, k), fields, {}, cols, 4 * k, tile_mask)
+        return np.asarray(tiles.run(work.transposed() if axis else work)["best"])
+
+    skipped = plan.skip(tiles.bounds, FIRST_GUESS / k) if np.isfinite(own).any() else None
+    best = search(skipped)
+    if skipped and (skipped.log_lines(axis) > (least := own - best["loss"][:, -1]) - 1e-6).any(
+        where=np.isfinite(own)
+    ):
+        best = search(
+            plan.skip(tiles.bounds, 0.1, least)
+        )  # nothing below the k-th found can matter
+    return Matches(np.ascontiguousarray(best["col"]), best["loss"])
+
+
+def _best(reg: float, k: int, tile: Tile, rows: Side, cols: Side) -> Results:
+    best = np.empty((tile.shape[0], k), MATCH)
+    best["loss"], best["col"] = np.inf, -1
+    best_matches(
+        tile, np.empty(BLOCK, tile.dtype), cols["g"].copy(), reg, cols["name"].copy(), best
+    )
+    return {"best": _best_of(k, best)}
+
+
+def _best_of(k: int, *lists: Array) -> Array:
+    both = np.concatenate(lists, axis=1)
+    return np.take_along_axis(both, np.lexsort((both["col"], both["loss"]))[:, :k], axis=1)
+
+
+class Octaves(NamedTuple):
+    """For each row and each k, its entries above 2**-(k+1): their sum and their number."""
+
+    shares: Array
+    counts: Array
+
+
+def count_octaves(tiles: TiledCost, plan: Conditional, least: float) -> Octaves:
+    """Entries below `least` may be left out."""
+    skipped = plan.skip(tiles.bounds, least) if least else None
+    work = Pass(
+        "count entries", partial(_octaves, plan.reg), {"table": summed(ROWS)}, {"f": plan.f},
+        {"g": plan.g}, 2 * OCTAVES, skipped and skipped.tile_mask,
+    )  # fmt: skip
+    table = tiles.run(work).get("table", np.zeros((len(plan.f), 2, OCTAVES)))
+    return Octaves(*np.cumsum(table, axis=2).transpose(1, 0, 2))
+
+
+def _octaves(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    return {"table": octaves(plan_tile(reg, tile, rows, cols, np.float64), OCTAVES)}
+
+
+def above(tiles: TiledCost, plan: Conditional, floors: Array) -> list[tuple[Array, Array, Array]]:
+    """Rows, columns and values of the entries above their row's floor, in pieces."""
+    with np.errstate(divide="ignore"):
+        skipped = plan.skip(tiles.bounds, 1.0, np.log(floors))
+    rows = {"f": plan.f, "floor": floors, "name": tiles.positions[0].astype(np.int32)}
+    cols = {"g": plan.g, "name": tiles.positions[1].astype(np.int32)}
+    visit, fields = partial(_above, plan.reg), {"pieces": Field(WHOLE, list.__add__)}
+    work = Pass(
+        "collect entries", visit, fields, rows, cols, tile_mask=skipped and skipped.tile_mask
+    )
+    nothing = np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0)
+    return list(tiles.run(work).get("pieces", [nothing]))
+
+
+def _above(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    shares = plan_tile(reg, tile, rows, cols, np.float64)
+    i, j = np.nonzero(shares > rows["floor"][:, None])
+    return {"pieces": [(rows["name"][i], cols["name"][j], shares[i, j])]}

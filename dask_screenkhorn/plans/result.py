@@ -1,0 +1,167 @@
+"""What every solver's result offers, whether its plan is entropic or sparse."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from ..arrays import Array
+from ..io.arguments import count
+from ..io.labels import Pair, are_named, carry_labelled
+from ..io.limits import check_memory
+from ..io.location import Location, Options, PathLike
+from . import printing
+from .coupling import SolvedProblem
+from .draws import DRAW_BYTES
+from .groups import Groups, as_table
+from .mapping import averaged
+from .report import Report, Screening
+from .stored import write_result
+
+C = TypeVar("C", bound=SolvedProblem)
+
+
+class Result(ABC, Generic[C]):
+    screening: Screening | None = None
+
+    def __init__(self, coupling: C, report: Report) -> None:
+        self._coupling, self._report = coupling, report
+        self.reg, self.shape, self.reason = (
+            coupling.problem.reg,
+            coupling.problem.shape,
+            report.reason,
+        )
+        self.solver, self.converged, self.status = report.solver, report.converged, report.status
+        self.value_linear, self.entropy = report.value_linear, report.entropy
+        self.n_iter, self.passes = len(report.history), report.passes
+
+    # Each array that a result hands out is a new one, so that changing it changes nothing else.
+
+    @property
+    def a(self) -> Array:
+        return self._coupling.problem.a.copy()
+
+    @property
+    def b(self) -> Array:
+        return self._coupling.problem.b.copy()
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return [dict(record) for record in self._report.history]
+
+    @property
+    def labels(self) -> tuple[Any, Any]:
+        """The sources' and the targets' labels, each a pandas Index, or None if it has none."""
+        rows, cols = (
+            x.index if x and are_named(x) else None for x in self._coupling.problem.labels
+        )
+        return rows, cols
+
+    def _with_labels(self, labels: Pair) -> Self:
+        other, problem = copy.copy(self), replace(self._coupling.problem, labels=labels)
+        other._coupling = replace(self._coupling, problem=problem)
+        return other
+
+    @property
+    def marginal_a(self) -> Array:
+        """P 1."""
+        return self._coupling.marginal(0)
+
+    @property
+    def marginal_b(self) -> Array:
+        """Pᵀ1."""
+        return self._coupling.marginal(1)
+
+    @cached_property
+    def marginal_error(self) -> float:
+        """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) over the mass to move. Of capacities, only excess counts."""
+        problem = self._coupling.problem
+        missed = problem.missed(0, self.marginal_a) + problem.missed(1, self.marginal_b)
+        return (missed + 2 * self._report.skipped) / problem.mass
+
+    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+        """Pᵀx for a vector or a matrix with a row for each source, in one pass at most.
+
+        `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
+        class. A target with no mass gets zeros. Labelled rows are matched to the sources by
+        label, and give a result of the same type with the targets' labels.
+        """
+        carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
+        if normalize:
+            carry = partial(averaged, carry, axis=1, recipe=self._coupling.recipe)
+        return carry_labelled(carry, x, self._coupling.problem.labels, 1)
+
+    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+        """P y for a vector or a matrix with a row for each target, in one pass at most.
+
+        `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
+        Under haversine the targets' own places are averaged on the sphere. A source with no mass
+        gets zeros. Labels are treated as by `push`.
+        """
+        carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
+        if normalize:
+            carry = partial(averaged, carry, axis=0, recipe=self._coupling.recipe)
+        return carry_labelled(carry, y, self._coupling.problem.labels, 0)
+
+    def transitions(
+        self,
+        source_labels: Any,
+        target_labels: Any,
+        normalize: str | None = "source",
+        *,
+        progress: bool | None = None,
+    ) -> Any:
+        """A DataFrame of the mass from each group of sources to each group of targets.
+
+        Each argument names a group for every point, and a Series is matched by its index. With
+        `normalize="source"` rows sum to 1, with "target" columns do, and None leaves the masses.
+        """
+        problem = self._coupling.problem
+        rows, cols = Groups.of(source_labels, problem, 0), Groups.of(target_labels, problem, 1)
+        between = partial(self._between, (rows.codes, cols.codes), progress)
+        return as_table(between, rows, cols, normalize)
+
+    def sample(
+        self, k: int, seed: Any = None, *, progress: bool | None = None
+    ) -> tuple[Array, Array]:
+        """(rows, cols) of k independent draws from the plan, in one pass at most.
+
+        `seed` is as for `numpy.random.default_rng`. The tiles and the workers do not affect them.
+        """
+        check_memory(DRAW_BYTES * (k := count(k, "k")), f"a sample of {k:,} pairs")
+        if not 0 < self.marginal_a.sum() < np.inf:
+            raise ValueError(f"this plan has no mass to draw from; its status is {self.status}")
+        return self._draw(k, np.random.default_rng(seed), progress)
+
+    def save(
+        self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
+    ) -> None:
+        """Write this result, which takes O(n + m) space, as a zarr group that `load` reads."""
+        location = Location.of(path, storage_options)
+        write_result(location, self._coupling, self._report, self.screening, overwrite)
+
+    def summary(self) -> dict[str, Any]:
+        """The scalars, under their attribute names."""
+        names = "solver shape reg converged status n_iter passes marginal_error"
+        return {name: getattr(self, name) for name in f"{names} value_linear value entropy".split()}
+
+    @abstractmethod
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+        """P y for axis 0 and Pᵀx for axis 1, by position."""
+
+    @abstractmethod
+    def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
+        """The mass between groups of points, given each point's group as a number from 0."""
+
+    @abstractmethod
+    def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
+        """The rows and columns of k draws."""
+
+    def __repr__(self) -> str:
+        return printing.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(self)

@@ -1,0 +1,164 @@
+"""The nearby plan with exact marginals (Altschuler, Weed and Rigollet 2017, Algorithm 2).
+
+It is diag(x) Q diag(y) + left rightᵀ, where Q is the solved plan with rows that sum to 1. Every
+pass makes Q's entries in the same way and in float64, so rounding in them cannot upset the sums.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Pick
+from ..costs.passes.products import Conditional, plan_tile, product
+from ..costs.tiled import TiledCost
+from ..io.labels import carry_labelled
+from ..kernels.tiles import Tile, dense, subtile
+from ..problem import BALANCED
+from ..runtime.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
+from .coupling import Coupling
+from .mapping import features
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+NOISE = 1e-14  # a shortfall below this share of a weight is rounding in the sums
+
+
+@dataclass(frozen=True)
+class RoundedPlan:
+    """A plan with marginals `a` and `b`: the solved one scaled down, plus a rank-one term.
+
+    That term ignores the cost, so it may put mass on a forbidden pair. `value_linear` is then inf.
+    """
+
+    _coupling: Coupling = field(repr=False)
+    _scalings: tuple[Array, Array] = field(repr=False)
+    _rank_one: tuple[Array, Array] = field(repr=False)
+    _marginals: tuple[Array, Array] = field(repr=False)
+    value_linear: float
+
+    @cached_property
+    def plan(self) -> "da.Array":
+        """As a lazy float64 Dask array."""
+        problem, plan = self._coupling.problem, self._coupling.conditional(0)
+        rows, cols = (
+            {
+                name: problem.spread(axis, getattr(plan, name), -np.inf),
+                "scale": problem.spread(axis, self._scalings[axis]),
+                "extra": problem.spread(axis, self._rank_one[axis]),
+            }
+            for axis, name in enumerate("fg")
+        )
+        return self._coupling.tiles.lazy(partial(_block, problem.reg), rows, cols, dtype=np.float64)
+
+    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+        """As `Solution.push`."""
+        return self._carry(x, 1, normalize, progress)
+
+    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+        """As `Solution.pull`."""
+        return self._carry(y, 0, normalize, progress)
+
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
+        carry = partial(self._product, axis=axis, normalize=normalize, progress=progress)
+        return carry_labelled(carry, values, self._coupling.problem.labels, axis)
+
+    def _product(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+        coupling, problem = self._coupling, self._coupling.problem
+        matrix, shape = features(problem, values, axis)
+        scaled = matrix * self._scalings[1 - axis][:, None]
+        with coupling.open(progress, matrix.shape[1]) as tiles:
+            out = product(tiles, coupling.conditional(0), scaled, axis).values
+        out *= self._scalings[axis][:, None]
+        out += np.outer(self._rank_one[axis], self._rank_one[1 - axis] @ matrix)
+        if normalize:
+            out /= np.where(self._marginals[axis] > 0, self._marginals[axis], 1)[:, None]
+        out = problem.spread(axis, out)
+        return out.reshape(len(out), *shape)
+
+
+def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
+    """Scale down the rows that are too heavy, then the columns, and spread what is missing."""
+    problem, plan = coupling.problem, coupling.conditional(0)
+    if problem.rho != BALANCED:
+        raise ValueError("an unbalanced plan is not meant to have marginals a and b")
+    coupling, (a, b) = coupling.reproducible(), problem.weights
+    with coupling.open(progress) as tiles:
+        x, y = np.exp(coupling.log_marginals[0]), np.ones(len(b))
+        x = x * (a / np.maximum(_scaled_sums(tiles, plan, x, y).rows, a))
+        y = b / np.maximum(_scaled_sums(tiles, plan, x, y).cols, b)
+        scaled = _scaled_sums(tiles, plan, x, y)
+        left, right = _shortfall(a, scaled.rows), _shortfall(b, scaled.cols)
+        spare = left if problem.capped == 0 else right
+        spare /= spare.sum() or 1
+        value = scaled.cost + _rank_one_cost(tiles, left, right)
+    a = scaled.rows + left * right.sum() if problem.capped == 0 else a
+    b = scaled.cols + right * left.sum() if problem.capped == 1 else b
+    return RoundedPlan(coupling, (x, y), (left, right), (a, b), value)
+
+
+def _shortfall(weights: Array, marginal: Array) -> Array:
+    return np.where(weights - marginal > NOISE * weights, weights - marginal, 0)
+
+
+def _block(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
+    block = plan_tile(reg, tile, rows, cols, np.float64)
+    block[rows["f"] == -np.inf] = block[:, cols["g"] == -np.inf] = 0  # whatever their costs are
+    return block * rows["scale"][:, None] * cols["scale"] + np.outer(rows["extra"], cols["extra"])
+
+
+def linear_value(coupling: Coupling) -> float:
+    """⟨P, M⟩, summed pair by pair with the cost's offsets put back."""
+    x, y = np.exp(coupling.log_marginals[0]), np.ones(len(coupling.potentials[1]))
+    with coupling.open(False) as tiles:
+        return _scaled_sums(tiles, coupling.conditional(0), x, y).cost
+
+
+class _Scaled(NamedTuple):
+    """The marginals and the cost of diag(x) P diag(y)."""
+
+    rows: Array
+    cols: Array
+    cost: float
+
+
+def _scaled_sums(tiles: TiledCost, plan: Conditional, x: Array, y: Array) -> _Scaled:
+    fields = {"rows": summed(ROWS), "cols": summed(COLS), "cost": summed(WHOLE)}
+    rows, cols = _with_offsets(tiles, {"f": plan.f, "scale": x}, {"g": plan.g, "scale": y})
+    return _Scaled(**tiles.run(Pass("round", partial(_scaled, plan.reg), fields, rows, cols)))
+
+
+def _scaled(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    x, y, plan = rows["scale"], cols["scale"], plan_tile(reg, tile, rows, cols, np.float64)
+    results = {"rows": x * (plan @ y), "cols": y * (x @ plan)}
+    np.multiply(plan, _true_costs(tile, rows, cols), out=plan, where=plan > 0)
+    return results | {"cost": float(x @ (plan @ y))}
+
+
+def _rank_one_cost(tiles: TiledCost, left: Array, right: Array) -> float:
+    """leftᵀ M right, which is inf if it puts mass on a forbidden pair."""
+    rows, cols = _with_offsets(tiles, {"mass": left}, {"mass": right})
+    return float(tiles.run(Pass("round", _bilinear, {"cost": summed(WHOLE)}, rows, cols))["cost"])
+
+
+def _bilinear(tile: Tile, rows: Side, cols: Side) -> Results:
+    i, j = np.flatnonzero(rows["mass"]), np.flatnonzero(cols["mass"])
+    costs = _true_costs(tile, rows, cols, i, j)
+    forbidden = costs.max(initial=0) == np.inf
+    return {"cost": np.inf if forbidden else rows["mass"][i] @ costs @ cols["mass"][j]}
+
+
+def _with_offsets(tiles: TiledCost, *sides: dict[str, Array]) -> list[dict[str, Array]]:
+    offsets = tiles.offsets
+    return [own | {"offset": offsets[axis]} if offsets else own for axis, own in enumerate(sides)]
+
+
+def _true_costs(
+    tile: Tile, rows: Side, cols: Side, i: Pick = slice(None), j: Pick = slice(None)
+) -> Array:
+    costs = dense(subtile(tile, i, j))
+    return (
+        costs + (rows["offset"][i, None] + cols["offset"][j]) if "offset" in rows.vectors else costs
+    )

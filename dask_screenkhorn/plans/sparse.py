@@ -1,0 +1,116 @@
+"""`SparseSolution`: what `emd` and `assign` return."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..io.labels import SIDES
+from ..io.tables import require_tables
+from .coupling import SparseCoupling
+from .mapping import features
+from .matches import checked_k
+from .report import Report
+from .result import Result
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class SparseSolution(Result[SparseCoupling]):
+    """An unregularised plan, and its certificate. None of its methods reads the cost.
+
+    Attributes
+    ----------
+    value_linear, value
+        ⟨P, M⟩.
+    duals
+        (α, β) in the cost's units, with α_i + β_j ≤ M_ij on every pair. On a side of capacities
+        they are at most 0, and tell what one more unit of capacity would save.
+    gap
+        The distance between the `cost_bounds`, over Σ P |M|. If no plan exists, it is inf, as
+        is `value`, and `plan` is empty.
+
+    The others are as for `Solution`, with a `reg` of 0. `plan`, `duals` and `assignment` give a new
+    copy each time, which the caller may change.
+    """
+
+    def __init__(self, coupling: SparseCoupling, report: Report) -> None:
+        super().__init__(coupling, report)
+        self.value, self.gap = self.value_linear, coupling.gap
+
+    @property
+    def duals(self) -> tuple[Array, Array]:
+        alpha, beta = self._coupling.duals
+        return alpha.copy(), beta.copy()
+
+    @property
+    def plan(self) -> "csr_array":
+        """P, with fewer than n + m entries."""
+        from scipy.sparse import csr_array
+
+        return csr_array((self._coupling.masses, self._coupling.arcs[:2]), self.shape, copy=True)
+
+    @property
+    def assignment(self) -> Array | None:
+        """From `assign`, each source's target, or -1 where it has none. From `emd`, None."""
+        if self.solver != "assign":
+            return None
+        targets, arcs = np.full(self.shape[0], -1), self._coupling.arcs
+        targets[arcs.rows] = arcs.cols
+        return targets
+
+    def cost_bounds(self) -> tuple[float, float]:
+        """(⟨a, α⟩ + ⟨b, β⟩, ⟨P, M⟩), between which the optimum lies."""
+        return min(self._coupling.lower, self.value), self.value
+
+    def pairs(self) -> Any:
+        """A DataFrame of the pairs that carry mass: source, target, weight and cost.
+
+        Points are given by their labels if they have any, and by their positions if not.
+        """
+        require_tables()
+        import pandas as pd
+
+        arcs = self._coupling.arcs
+        ends = {
+            side: index if own is None else own.to_flat_index()[index]
+            for side, own, index in zip(SIDES, self.labels, arcs, strict=False)
+        }
+        return pd.DataFrame(ends | {"weight": self._coupling.masses, "cost": arcs.costs})
+
+    def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
+        """As `Solution.top_k`."""
+        (k, axis), masses = checked_k(k, axis, self.shape), self._coupling.masses
+        own, others = self._coupling.arcs[1 - axis], self._coupling.arcs[axis]
+        order = np.lexsort((others, -masses, own))
+        ranks = np.arange(len(order)) - np.searchsorted(own[order], own[order])
+        order, ranks, shape = order[ranks < k], ranks[ranks < k], (self.shape[1 - axis], k)
+        indices, weights = np.full(shape, -1), np.zeros(shape)
+        indices[own[order], ranks], weights[own[order], ranks] = others[order], masses[order]
+        return indices, weights
+
+    def summary(self) -> dict[str, Any]:
+        """The scalars, under their attribute names."""
+        return super().summary() | {"gap": self.gap, "cost_bounds": self.cost_bounds()}
+
+    def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+        problem = self._coupling.problem
+        matrix, shape = features(problem, values, axis)
+        out = (self.plan.T if axis else self.plan) @ problem.spread(1 - axis, matrix, 0)
+        if normalize:
+            marginal = self._coupling.marginal(axis)
+            out /= np.where(marginal > 0, marginal, 1)[:, None]
+        return np.asarray(out.reshape(len(out), *shape))
+
+    def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
+        out, arcs = np.zeros([own.max() + 1 for own in groups]), self._coupling.arcs
+        np.add.at(out, (groups[0][arcs.rows], groups[1][arcs.cols]), self._coupling.masses)
+        return out
+
+    def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
+        masses = self._coupling.masses
+        rows, cols, _ = self._coupling.arcs.pick(
+            rng.choice(len(masses), k, p=masses / masses.sum())
+        )
+        return rows, cols

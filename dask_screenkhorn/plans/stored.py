@@ -1,0 +1,195 @@
+"""The stored form of a result. `docs/formats.md` describes it."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from ..arrays import Array
+from ..costs.checksum import checksum, known_by_sample
+from ..costs.cost import Cost, Offsets
+from ..costs.gibbs import Kernel
+from ..costs.linearised import Linear
+from ..costs.opening import as_cost, open_cost
+from ..costs.passes.pricing import Arcs
+from ..costs.points.pointcloud import PointCloud
+from ..costs.tiled import tiled
+from ..io.labels import SIDES, Labels
+from ..io.location import Location, Options, is_url
+from ..io.records import check_writable, read_record, write_record
+from ..problem import Problem
+from ..runtime.memory import Needs
+from .coupling import Coupling, SolvedProblem, SparseCoupling
+from .report import Report, Screening
+
+_VECTORS = (("log_u", "log_v"), ("log_marginal_a", "log_marginal_b"))
+_OFFSETS = ("offset_a", "offset_b")
+_SPARSE = ("plan_rows", "plan_cols", "plan_costs", "plan_masses", "alpha", "beta")
+_FIGURES = ("lower", "gap", "temperature")
+_CSR = ("data", "indices", "indptr")
+
+
+def write_result(
+    location: Location,
+    coupling: SolvedProblem,
+    report: Report,
+    screening: Screening | None,
+    overwrite: bool,
+) -> None:
+    check_writable(location, "result", overwrite)
+    problem = coupling.problem
+    arrays = {"a": problem.a, "b": problem.b}
+    header: dict[str, Any] = {
+        "reg": problem.reg,
+        "unbalanced": [_number(rho) for rho in problem.rho],
+        "at_most": None if problem.capped is None else SIDES[problem.capped],
+        "fingerprint": coupling.fingerprint,
+        "report": asdict(report),
+        "screening": screening and _split("screening", vars(screening), arrays),
+        "cost": coupling.recipe and _split("cost", coupling.recipe, arrays),
+    }
+    if isinstance(coupling, SparseCoupling):
+        vectors = (*coupling.arcs, coupling.masses, *coupling.duals)
+        arrays |= dict(zip(_SPARSE, vectors, strict=True))
+        header["sparse"] = {name: _number(getattr(coupling, name)) for name in _FIGURES}
+    elif isinstance(coupling, Coupling):
+        for names, pair in zip(
+            _VECTORS, (coupling.potentials, coupling.log_marginals), strict=True
+        ):
+            arrays |= {names[axis]: problem.spread(axis, pair[axis], -np.inf) for axis in (0, 1)}
+        for axis, values in enumerate(coupling.offsets or ()):
+            arrays[_OFFSETS[axis]] = problem.spread(axis, values)
+        header["linear"] = coupling.linear and _split("linear", coupling.linear._asdict(), arrays)
+    source = coupling.source
+    if not (coupling.recipe or isinstance(source, str)) and known_by_sample(source):
+        arrays["checksum"] = _checksum(source, None)
+    header["labels"] = {
+        side: _write_labels(side, own, arrays)
+        for side, own in zip(SIDES, problem.labels, strict=True)
+        if own
+    }
+    write_record(location, "result", header, arrays, overwrite=overwrite)
+
+
+def read_result(
+    location: Location, M: Any
+) -> tuple[Coupling | SparseCoupling, Report, Screening | None]:
+    header, arrays = read_record(location, "result")
+    first, second = map(float, header["unbalanced"])
+    sources, targets = (_read_labels(side, header.get("labels", {}), arrays) for side in SIDES)
+    capped = SIDES.index(header["at_most"]) if header.get("at_most") else None
+    problem = Problem(
+        arrays["a"], arrays["b"], header["reg"], (first, second), (sources, targets), capped
+    )
+    recipe = header["cost"] and _join("cost", header["cost"], arrays)
+    offsets, fingerprint = None, header["fingerprint"]
+    if _OFFSETS[0] in arrays:
+        offsets = Offsets(
+            *(arrays[name][own] for name, own in zip(_OFFSETS, problem.support, strict=True))
+        )
+    linear = header.get("linear") and Linear(**_join("linear", header["linear"], arrays))
+    source = _reopen(recipe, location.options) if M is None else as_cost(M, location.options)
+    if not isinstance(source, str):
+        if source.shape != problem.shape:
+            raise ValueError(
+                f"{location} is for a cost of shape {problem.shape}, not {source.shape}"
+            )
+        source = source.prepared(problem.reg)
+        recipe, source = source.recipe, linear.on(source) if linear else source
+        source = source.subset(*problem.support, any_order=not (offsets or "sparse" in header))
+        source.expect(fingerprint)
+        source = tiled(source).less(offsets) or source if offsets else source
+        problem = problem.on(source)
+        if "checksum" in arrays:
+            _checksum(source, arrays["checksum"])
+    rows, cols = problem.support
+    posed, report = (problem, source, fingerprint, recipe), Report(**header["report"])
+    if figures := header.get("sparse"):
+        *arcs, masses, alpha, beta = (arrays[name] for name in _SPARSE)
+        scalars = (float(figures[name]) for name in _FIGURES)
+        return SparseCoupling(*posed, Arcs(*arcs), masses, (alpha, beta), *scalars), report, None
+    potentials, marginals = ((arrays[x][rows], arrays[y][cols]) for x, y in _VECTORS)
+    screening = header["screening"] and Screening(**_join("screening", header["screening"], arrays))
+    return Coupling(*posed, potentials, marginals, offsets, linear), report, screening
+
+
+def _checksum(cost: Cost, expected: Array | None) -> Array:
+    with tiled(cost).open(Needs()) as tiles:
+        return checksum(tiles, expected)
+
+
+def _reopen(recipe: Any, options: Options) -> Cost | str:
+    """The cost that a recipe describes, or why there is none."""
+    if not recipe:
+        return "the cost was an object in memory, which a result does not hold"
+    if "metric" in recipe:
+        cloud = PointCloud(recipe["X"], recipe["Y"], recipe["metric"], scale=recipe["scale"])
+        cloud._reading |= {key: recipe[key] for key in cloud._reading if key in recipe}
+        return cloud
+    recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
+    path, opener = recipe.pop("path"), Kernel if recipe.pop("kernel", False) else open_cost
+    try:
+        return opener(path, **recipe)
+    except (OSError, ImportError) as error:
+        return f"it cannot be opened at {path} ({error})"
+
+
+def _split(prefix: str, values: Any, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Move the arrays among `values` into `arrays`, and return the rest for JSON."""
+    rest: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, np.ndarray):
+            arrays[f"{prefix}_{key}"] = value
+        elif issparse(value):
+            arrays |= {f"{prefix}_{key}_{part}": getattr(value, part) for part in _CSR}
+            rest[key] = {"shape": value.shape}
+        else:
+            rest[key] = _number(value)
+    return rest
+
+
+def _join(prefix: str, values: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Any]:
+    own: dict[str, Any] = {
+        k.removeprefix(f"{prefix}_"): v for k, v in arrays.items() if k.startswith(f"{prefix}_")
+    }
+    for key, value in values.items():
+        if isinstance(value, dict):
+            parts = tuple(own.pop(f"{key}_{part}") for part in _CSR)
+            own[key] = csr_array(parts, tuple(value["shape"]))
+        else:
+            own[key] = float(value) if prefix == "screening" else value
+    return own
+
+
+def _write_labels(side: str, labels: Labels, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Move each level into `arrays` as numbers, and return what says how to read them back."""
+    labels, levels = labels.portable(), []
+    for k, values in enumerate(labels.levels):
+        name, dtype = labels.names[k], str(values.dtype)
+        if dtype == "object":
+            values = np.frombuffer(json.dumps(values.tolist()).encode(), np.uint8)
+        arrays[f"{side}_labels_{k}"] = values.view("i8") if values.dtype.kind in "mM" else values
+        name = name if isinstance(name, str | int | None) else str(name)
+        levels.append({"name": name, "dtype": dtype, "type": labels.types[k]})
+    return {"size": labels.size, "levels": levels, "table": labels.table}
+
+
+def _read_labels(side: str, described: dict[str, Any], arrays: dict[str, Array]) -> Labels | None:
+    if not (own := described.get(side)):
+        return None
+    levels = []
+    for k, level in enumerate(own["levels"]):
+        values, dtype = arrays[f"{side}_labels_{k}"], np.dtype(level["dtype"])
+        is_json = dtype.kind == "O"
+        levels.append(
+            np.array(json.loads(values.tobytes()), dtype) if is_json else values.view(dtype)
+        )
+    names, types = (tuple(level[key] for level in own["levels"]) for key in ("name", "type"))
+    return Labels(own["size"], tuple(levels), names, types, own["table"])
+
+
+def _number(value: Any) -> Any:
+    """JSON has no infinity, so it is spelt as text, which `float` reads back."""
+    return str(value) if isinstance(value, float) and not np.isfinite(value) else value

@@ -1,0 +1,259 @@
+"""A transport problem: each side's weights and constraint, checked before any work."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Array
+from .costs.cost import Cost
+from .io.arguments import positive
+from .io.arrays import finite_array
+from .io.labels import SIDES, UNLABELLED, Labels, Pair, aligned, are_named, labels_of
+from .logs import log_sum
+from .runtime.memory import check_size
+
+# Totals that differ by less than this share are taken to differ by rounding.
+MASS_TOLERANCE = 1e-5
+# How far rounding may move normalised weights of each type. float32 allows for a few operations.
+PRECISIONS = {"float32": 2.0**-21, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+BALANCED = (math.inf, math.inf)
+
+#: A vector of any array type, a pandas Series or a path. None is uniform weights that total 1.
+Weights: TypeAlias = ArrayLike | None
+#: The KL penalty ρ on both marginals, or one for each with `inf` for an exact side.
+Penalties: TypeAlias = float | tuple[float, float] | None
+#: The side whose weights are capacities.
+AtMost: TypeAlias = Literal["source", "target"] | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Weights and parameters. Points of zero weight take no part in a solve."""
+
+    a: Array
+    b: Array
+    reg: float
+    rho: tuple[float, float] = BALANCED
+    labels: Pair = UNLABELLED
+    capped: int | None = None  # the side whose weights are upper limits, and total more
+    precision: float = 0.0  # the share by which the weights' types can set equal totals apart
+    points: tuple[Array, Array] | None = None  # the support, if a cost has chosen its order
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.a), len(self.b)
+
+    @cached_property
+    def mass(self) -> float:
+        """The total that is to be moved."""
+        return float((self.b if self.capped == 0 else self.a).sum())
+
+    @cached_property
+    def support(self) -> tuple[Array, Array]:
+        """The points of positive weight. A solver's vectors have one value for each of them."""
+        return self.points or (np.flatnonzero(self.a), np.flatnonzero(self.b))
+
+    def on(self, cost: Cost) -> "Problem":
+        """This problem on a subset of its cost, which has the support as its rows and columns."""
+        return replace(self, points=cost.positions)
+
+    @cached_property
+    def weights(self) -> tuple[Array, Array]:
+        """On the support."""
+        return self.a[self.support[0]], self.b[self.support[1]]
+
+    @cached_property
+    def log_weights(self) -> tuple[Array, Array]:
+        return np.log(self.weights[0]), np.log(self.weights[1])
+
+    def rescaled(self, f: Array, g: Array, reg: float) -> tuple[Array, Array]:
+        """Potentials for another `reg`, made ours. They keep their value in units of cost."""
+        (log_a, log_b), ratio = self.log_weights, reg / self.reg
+        return log_a + ratio * (f - log_a), log_b + ratio * (g - log_b)
+
+    @property
+    def softness(self) -> tuple[float, float]:
+        """λ = reg/ρ for each side, which is 0 where the marginal has no penalty."""
+        return self.reg / self.rho[0], self.reg / self.rho[1]
+
+    def log_targets(self, f: Array, g: Array) -> tuple[Array, Array]:
+        """The marginals that the optimum would have at these potentials: log a - λ (f - log a)."""
+        (log_a, log_b), (first, second) = self.log_weights, self.softness
+        targets = [log_a - first * (f - log_a), log_b - second * (g - log_b)]
+        if (axis := self.capped) is not None:  # more capacity than this would only add rounding
+            targets[axis] = np.minimum(targets[axis], np.log(2 * self.mass))
+        return targets[0], targets[1]
+
+    def balancing_shift(self, f: Array, g: Array) -> float:
+        """Under penalties, the t for which (f + t, g - t) is best. That is the same plan."""
+        rows, cols = map(log_sum, self.log_targets(f, g)) if self.rho != BALANCED else (0, 0)
+        return (rows - cols) / sum(self.softness) if abs(rows - cols) > 1e-14 else 0.0
+
+    def is_exact(self, axis: int) -> bool:
+        """Whether that side's weights must be met."""
+        return self.rho[axis] == math.inf and axis != self.capped
+
+    def with_weights(self, a: Array, b: Array) -> "Problem":
+        """The same kind of problem between other points."""
+        return replace(self, a=a, b=b, labels=UNLABELLED, points=None)
+
+    def missed(self, axis: int, marginal: Array) -> float:
+        """The L1 distance of a marginal, over all of a side's points, from what is allowed."""
+        excess = marginal - (self.a, self.b)[axis]
+        return float((np.maximum(excess, 0) if axis == self.capped else np.abs(excess)).sum())
+
+    def with_reg(self, reg: float) -> "Problem":
+        return self if reg == self.reg else replace(self, reg=reg)
+
+    def spread(self, axis: int, values: Array, fill: float = 0) -> Array:
+        """Values on one side's support, placed among all of that side's points."""
+        out = np.full((self.shape[axis], *values.shape[1:]), fill, values.dtype)
+        out[self.support[axis]] = values
+        return out
+
+    def check_reachable(self, log_marginals: tuple[Array, Array]) -> None:
+        """Name a point that must move its mass exactly and may move it nowhere."""
+        for axis, log_sums in enumerate(log_marginals):
+            if self.is_exact(axis) and log_sums.min() == -np.inf:
+                index = self.support[axis][np.argmin(log_sums)]
+                raise ValueError(
+                    f"{('row', 'column')[axis]} {index} of M has weight, but every pair that it "
+                    "could use is forbidden, so no plan is feasible. Allow a pair, or drop it or "
+                    "set its weight to 0"
+                )
+
+    def deficit(self, rank: Array, reach: Array) -> float:
+        """The most by which the top-ranked rows outweigh all the columns that they may send to.
+
+        `reach` is the highest rank among the rows that may send to each column. The result is a
+        share of the mass, and any positive value proves that no plan exists (Hall's condition).
+        """
+        a, b = (np.minimum(weights, 2 * self.mass) for weights in self.weights)
+        order = np.argsort(-np.concatenate([reach, rank]), kind="stable")  # columns first in a tie
+        spare = a.sum() - self.mass  # that sources with capacities may keep
+        return float((np.cumsum(np.concatenate([-b, a])[order]).max() - spare) / self.mass)
+
+
+def make_problem(
+    a: Any, b: Any, M: Cost, reg: Any, unbalanced: Any = None, at_most: Any = None
+) -> Problem:
+    """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
+    if isinstance(reg, int | float) and reg == 0:
+        raise ValueError(f"reg must be a finite number above 0, not {reg!r}; for none, use emd")
+    return _checked(a, b, M, positive(reg, "reg"), _penalties(unbalanced), at_most)
+
+
+def make_exact_problem(a: Any, b: Any, M: Cost, at_most: Any = None) -> Problem:
+    """The same for a problem with no regularisation, whose `reg` is 0."""
+    return _checked(a, b, M, 0.0, BALANCED, at_most)
+
+
+def _checked(
+    a: Any, b: Any, M: Cost, reg: float, rho: tuple[float, float], at_most: Any
+) -> Problem:
+    if not (at_most is None or (isinstance(at_most, str) and at_most in SIDES)):
+        raise ValueError(f"at_most must be 'source' or 'target', not {at_most!r}")
+    if at_most and rho != BALANCED:
+        raise ValueError("at_most cannot go with unbalanced, which lets any weight be exceeded")
+    shape, capped = M.shape, SIDES.index(at_most) if at_most else None
+    check_size(shape)
+    rows, cols = M.labels
+    a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
+    labels = _best_labels(rows, a), _best_labels(cols, b)
+    uniform = capped is not None and (a, b)[1 - capped] is None
+    (a, of_a), (b, of_b) = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
+    if (len(a), len(b)) != shape:
+        hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
+        raise ValueError(f"a has shape {a.shape} and b {b.shape}, but M has shape {shape}{hint}")
+    if capped is not None and uniform and not ((a, b)[capped] % 1).any():
+        raise ValueError(
+            f"the {SIDES[1 - capped]}s have no weights, so together they weigh 1, and a capacity "
+            "of 1 or more limits nothing. To count them, give each a weight of 1, or use assign"
+        )
+    if rho == BALANCED:
+        b, capped = _meeting(a, b, capped, not reg, of_a + of_b)
+    if not (a.all() and b.all()):
+        M.check_padding()
+    return Problem(a, b, reg, rho, labels, capped, of_a + of_b)
+
+
+def precision_of(weights: Array, given: object) -> float:
+    """The share of a total by which the weights' type may have rounded it. Counts are exact.
+
+    `weights` is what was read from the user's `given`, which turns bfloat16 into float32.
+    """
+    if not (weights % 1).any():
+        return 0.0
+    name = "bfloat16" if "bfloat16" in str(getattr(given, "dtype", "")) else weights.dtype.name
+    # Below 2**-14, float16 rounds to a fixed step, and no longer to a share of the value.
+    steps = 2.0**-25 * np.count_nonzero(weights[weights < 2.0**-14]) if name == "float16" else 0.0
+    return PRECISIONS.get(name, 0.0) + steps / float(weights.sum(dtype=np.float64))
+
+
+def _meeting(
+    a: Array, b: Array, capped: int | None, exact: bool, precision: float
+) -> tuple[Array, int | None]:
+    """`b` and the capped side, once the totals allow a plan. Capacity with none to spare is met."""
+    totals = float(a.sum()), float(b.sum())
+    if capped is not None and totals[capped] > totals[1 - capped] * (1 + 2**-48):
+        return b, capped
+    counts = (exact or capped is not None) and not ((a % 1).any() or (b % 1).any())
+    if math.isclose(*totals, rel_tol=2**-48 if counts else max(MASS_TOLERANCE, precision)):
+        return b * (totals[0] / totals[1]), None
+    if capped is not None:
+        raise ValueError(
+            f"the {SIDES[capped]}s' capacities sum to {totals[capped]:.12g}, less than the "
+            f"{totals[1 - capped]:.12g} that the {SIDES[1 - capped]}s' weights sum to. Add "
+            f"capacity, or use at_most={SIDES[1 - capped]!r} to move only as much as fits"
+        )
+    side = SIDES[totals[1] > totals[0]]
+    raise ValueError(
+        f"a sums to {totals[0]:.9} and b to {totals[1]:.9}, but transport needs equal totals. If "
+        f"the {side}s' weights are capacities, use at_most={side!r}. If only their shares matter, "
+        "normalise them (--normalize), or use sinkhorn with unbalanced="
+    )
+
+
+def labelled(problem: Problem, a: Any, b: Any) -> Problem:
+    """The problem with the labels of these weights, where it has none that say more."""
+    rows, cols = map(_best_labels, problem.labels, (a, b))
+    return replace(problem, labels=(rows, cols))
+
+
+def _best_labels(of_cost: Labels | None, weights: Any) -> Labels | None:
+    """The cost's labels, or the weights' if they say more. The weights have been aligned."""
+    if weights is None or type(weights) is np.ndarray or are_named(of_cost):
+        return of_cost
+    own = labels_of(weights)
+    return own if own and own.size else of_cost
+
+
+def _penalties(unbalanced: Any) -> tuple[float, float]:
+    if unbalanced is None:
+        return BALANCED
+    pair = tuple(unbalanced) if np.ndim(unbalanced) == 1 else (unbalanced, unbalanced)
+    if len(pair) != 2:
+        raise ValueError(f"unbalanced must be a number or a pair of numbers, not {unbalanced!r}")
+    first, second = (positive(rho, "unbalanced", finite=False) for rho in pair)
+    return first, second
+
+
+def _weights(value: Any, name: str, size: int) -> tuple[Array, float]:
+    """The weights in float64, and their precision."""
+    read = np.empty(0) if value is None else finite_array(value, name)
+    weights = read.astype(np.float64)
+    if weights.ndim != 1:
+        hint = "; for several histograms, use sinkhorn_batch" * (weights.shape[1:] > (1,))
+        raise ValueError(f"{name} must be a vector, but has shape {weights.shape}{hint}")
+    if not weights.size:  # POT spells uniform weights as []
+        return np.full(size, 1 / size), 0.0
+    if (weights < 0).any():
+        at = int(np.argmax(weights < 0))
+        raise ValueError(f"{name}[{at}] is {weights[at]}; a weight cannot be negative")
+    if not 0 < weights.sum() < np.inf:
+        raise ValueError(f"{name} sums to {weights.sum()}; its total must be finite and above 0")
+    return weights, precision_of(read, value)

@@ -1,0 +1,1 @@
+"""Map-reduce over the tiles of a matrix on Dask, within a memory budget. It knows no transport."""

@@ -1,0 +1,164 @@
+"""The cheapest flow on a sparse set of arcs, by LEMON's network simplex.
+
+The simplex needs whole numbers, and has no warm start. So it is used in a trust-region method: each
+*step* finds the best change to the columns' duals β in which each moves by at most half its
+*radius*. In the flow, that limit is an extra node, the *hub*, which takes mass from any column or
+gives it some at the price of half the radius. Only arcs that such a change could make tight take
+part, and a row with just one of those is left out. If the hub carries nothing, the flow is optimal
+on all the arcs, and the costs have been resolved to about 2**-40 of the largest radius.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...costs.passes.pricing import Arcs
+from .units import Units
+
+EPS = float(np.finfo(np.float64).eps)
+CHOICES, FEWEST_CHOICES = 48, 2**13  # arcs within a radius: for each column, and in all
+OCTAVES = 30  # below the limit, over which a radius may range
+GROWTH, PROGRESS = 4.0, 0.8  # of the limit; a step that leaves more of the hub's flow is slow
+PATIENCE, MOST_STEPS, REFINEMENTS = 16, 1000, 3
+LARGEST_RADIUS = 1e305
+
+
+class Flow(NamedTuple):
+    amounts: Array | None  # on each arc; None if it is unfinished
+    beta: Array
+    #: If the arcs cannot carry all: rows that outweigh the columns they reach, and those columns.
+    cut: tuple[Array, Array] | None = None
+
+
+class _Step(NamedTuple):
+    amounts: Array
+    change: Array  # to β
+    excess: Array  # what each column gives to the hub, or takes from it if negative
+
+
+def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: int) -> Flow:
+    """The arcs are in order, by row and then column. β stays as near to `start` as it can.
+
+    `limit` is how far it is likely to move. Steps grow while the hub is used, but if they would
+    need more than `effort` times the usual arcs, the flow is left unfinished.
+    """
+    supply, demand, dust, beta = units.supply, units.demand, units.dust, start
+    stranded = (np.bincount(arcs.rows, minlength=len(supply)) == 0) & (supply > 0)
+    if stranded.any():
+        return Flow(None, start, (stranded, np.zeros(len(demand), bool)))
+    reduced, homes = _reduced(arcs, beta, len(supply))
+    choices = effort * (CHOICES + FEWEST_CHOICES // len(demand))
+    before, growth, refinements = np.inf, GROWTH, REFINEMENTS
+    for count in range(MOST_STEPS):
+        radii = _radii((arcs.cols, homes), reduced, len(demand), choices, limit)
+        step = _step(arcs, reduced, homes, radii, supply, demand)
+        if 0 < (left := int(step.excess.clip(0).sum())) <= dust:
+            demand, dust = demand + step.excess, dust - left
+            continue
+        reached, slow = radii[step.excess != 0], left > PROGRESS * before
+        held = slow and reached.min() < limit
+        if (
+            slow
+            and (count >= PATIENCE or not held)
+            and (cut := _cut(arcs, step, len(supply), dust))
+        ):
+            return Flow(None, start, cut)
+        beta = beta + step.change
+        if held and count >= PATIENCE:
+            return Flow(None, beta)
+        reduced, homes = _reduced(arcs, beta, len(supply))
+        if left:
+            growth = min(growth**2, 1e6) if slow and not held else GROWTH
+            limit = limit if held else min(limit * growth, LARGEST_RADIUS)
+            before = left
+            continue
+        used = np.flatnonzero(step.amounts)
+        noise = 2**10 * EPS * np.abs(arcs.costs[used]) + 4 * EPS * np.abs(beta[arcs.cols[used]])
+        if not refinements or (step.amounts[used] / supply.sum()) @ (reduced[used] - noise) <= 0:
+            return Flow(step.amounts, beta)
+        limit, before, refinements = 2**10 * float(reduced[used].max()), np.inf, refinements - 1
+    raise ValueError("the costs are too large to be added up; use inf for a forbidden pair")
+
+
+def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
+    """Each arc's cost above the best of its row, and the column of that best one."""
+    with np.errstate(over="ignore"):
+        reduced = arcs.costs - beta[arcs.cols] - arcs.least(beta, n)[arcs.rows]
+    homes, best = np.zeros(n, np.int32), reduced == 0
+    homes[arcs.rows[best]] = arcs.cols[best]
+    return reduced, homes[arcs.rows]
+
+
+def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limit: float) -> Array:
+    """The largest radii that admit about `choices` arcs at a column. Ties are not counted."""
+    within = np.flatnonzero((reduced > 2.0**-OCTAVES * limit) & (reduced < limit))
+    octaves = np.minimum(-np.frexp(reduced[within] / limit)[1], OCTAVES - 1)
+    cells = (end[within].astype(np.int64) * OCTAVES + octaves for end in ends)
+    counts = sum(np.bincount(own, minlength=m * OCTAVES) for own in cells)
+    below = np.cumsum(np.reshape(counts, (m, OCTAVES))[:, ::-1], axis=1)
+    halvings = np.count_nonzero(below > choices, axis=1)
+    return np.asarray(limit * 0.5 ** halvings.clip(max=(below.mean(axis=0) > 2 * choices).sum()))
+
+
+def _step(
+    arcs: Arcs, reduced: Array, homes: Array, radii: Array, supply: Array, demand: Array
+) -> _Step:
+    """Run the simplex on the arcs within the radii, and the hub."""
+    m, active = len(demand), np.flatnonzero(reduced < (radii[arcs.cols] + radii[homes]) / 2)
+    choosing = np.bincount(arcs.rows[active], minlength=len(supply)) > 1
+    lone, active = active[~choosing[arcs.rows[active]]], active[choosing[arcs.rows[active]]]
+    amounts, balance = np.zeros(len(reduced), np.int64), -demand
+    amounts[lone] = supply[arcs.rows[lone]]
+    np.add.at(balance, arcs.cols[lone], amounts[lone])
+    hub = int(choosing.sum())  # the rows come before it, and the columns after
+    cols, top = hub + 1 + np.arange(m), 2 ** (59 - (hub + m + 1).bit_length())
+    flows, potentials = _simplex(
+        np.concatenate([(np.cumsum(choosing) - 1)[arcs.rows[active]], np.full(m, hub), cols]),
+        np.concatenate([cols[arcs.cols[active]], cols, np.full(m, hub)]),
+        np.concatenate([reduced[active], radii / 2, radii / 2]) / radii.max() * top,
+        np.concatenate([supply[choosing], [0], balance]),
+    )
+    amounts[active], taken, given = np.split(flows, [len(active), len(active) + m])
+    return _Step(amounts, potentials[hub + 1 :] / top * radii.max(), given - taken)
+
+
+def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[Array, Array]:
+    """The flow on each edge, and the optimal potentials that lie closest below 0."""
+    from pylmcf import Graph
+
+    order = np.argsort(starts * len(supply) + ends, kind="stable")
+    graph = Graph(len(supply), starts[order], ends[order])
+    graph.set_node_supply(supply)
+    graph.set_edge_costs(np.rint(costs[order]).astype(np.int64))
+    graph.set_edge_capacities(np.full(len(order), 2**63 - 1))
+    graph.set_pivot_rule("altering_list")
+    graph.solve()
+    flows = np.empty(len(order), np.int64)
+    flows[order] = graph.result()
+    return flows, np.array(graph.potentials())
+
+
+def _cut(arcs: Arcs, step: _Step, n: int, dust: int) -> tuple[Array, Array] | None:
+    """Rows that outweigh the columns they reach, and those columns, if the step shows any."""
+    used, size = step.amounts > 0, n + len(step.excess)
+    tails = np.concatenate([arcs.rows, n + arcs.cols[used]])
+    heads = np.concatenate([n + arcs.cols, arcs.rows[used]])
+    helped = _reached(heads, tails, n + np.flatnonzero(step.excess < 0), size)
+    stuck = np.flatnonzero((step.excess > 0) & ~helped[n:])
+    if step.excess[stuck].sum() <= dust:
+        return None
+    inside = _reached(tails, heads, n + stuck, size)
+    return inside[:n], inside[n:]
+
+
+def _reached(tails: Array, heads: Array, seeds: Array, size: int) -> Array:
+    """Which nodes of a directed graph can be reached from the seeds."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order
+
+    ends = np.append(tails, np.full(len(seeds), size)), np.append(heads, seeds)
+    graph = csr_array((np.ones(len(ends[0])), ends), (size + 1, size + 1))
+    marks = np.zeros(size + 1, bool)
+    marks[breadth_first_order(graph, size, return_predecessors=False)] = True
+    return marks[:size]

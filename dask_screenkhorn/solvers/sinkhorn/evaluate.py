@@ -1,0 +1,132 @@
+"""Evaluating the dual: one pass over the cost, tuned by what the last one found."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...arrays import Array
+from ...costs.cost import Cost, Offsets
+from ...costs.passes.marginals import Fit, Marginals, Request, faint
+from ...costs.passes.skipping import Negligible
+from ...logs import log_sum
+from ...problem import Problem
+from .dual import Iterate, bounded, recentred
+from .sampling import Sampler
+from .sweeps import DriverCopy
+
+NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
+UNUSED = 5.0  # nats below its share at which a capacity that is not in use is sketched
+HUGE = 1e8  # nats: a potential beyond this is rounded by 1e-8 or more
+LEFT_OVER = 100.0  # nats that may stay beside an offset, since reduced costs are rounded too
+SKIPPED, MOST_SKIPPED = 0.01, 1e-6  # of a point's mass: as a share of `tol`, and at all
+
+
+class Evaluator:
+    """Turns potentials into an `Iterate`, by asking the cost for their marginals.
+
+    With a `sampler` each pass also draws a sketch. With a `tol` it may skip what is negligible.
+    """
+
+    def __init__(self, cost: Cost, sampler: Sampler | None, tol: float = 0.0) -> None:
+        self.cost, self.sampler, self.tol = cost, sampler, tol
+        self.noise = 8 * float(np.finfo(cost.dtype).eps)  # in a sum of the plan
+        #: While the driver has a copy of the cost to sweep over, no sketch is needed.
+        self.copy: DriverCopy | None = None
+        #: If above 0, the next sketch is a deep one that reaches this many nats below the plan.
+        self.depth = 0.0
+        #: Calls for a deep sketch that are to go unheeded, where a deep pass would cost too much.
+        self.patience = 0
+        #: If set, the next pass also tests feasibility with this ranking of the rows.
+        self.rank: Array | None = None
+        self._share = min(SKIPPED * tol, MOST_SKIPPED)
+        self._exact: tuple[Array, Array] | None = None
+        self._expected: tuple[Array, Array] | None = None  # log marginals, under capacities
+
+    def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
+        """Evaluate at (f, g), after making one side exact if the pass can do that for nothing."""
+        sampler = self.sampler if sketch and not self.copy else None
+        request = self._request(problem, *bounded(problem, f, g), sampler)
+        found = self.cost.marginals(request)
+        problem.check_reachable((found.log_rows, found.log_cols))
+        found = _park_stranded(problem, found)
+        self._exact = faint(found.log_rows), faint(found.log_cols)
+        if sampler and request.sketch and found.sketch:
+            sampler.learn(request.sketch, found.sketch)
+        if sampler and found.deep:
+            sampler.learn_deep(found.deep, (found.log_rows, found.log_cols))
+        f, g = recentred(problem, found.f, found.g)
+        point = Iterate(problem, replace(found, f=f, g=g), self.cost)
+        if problem.capped is not None:
+            first, second = (
+                np.maximum(aim, target + (point.log_unit - log_sum(target) - UNUSED))
+                for aim, target in zip(point.log_aims, point.log_targets, strict=True)
+            )
+            self._expected = first, second
+        return point
+
+    def with_exact_side(
+        self, problem: Problem, f: Array, g: Array, *, sketch: bool = True
+    ) -> Iterate:
+        """The same for potentials of which only g can be trusted. It may take a second pass."""
+        free = self._fits_freely(problem) or bool(self.depth)
+        return self.make_exact(self.at(problem, f, g, sketch=sketch and free), sketch=sketch)
+
+    def make_exact(self, point: Iterate, *, sketch: bool = True) -> Iterate:
+        """The iterate after a Sinkhorn step on the rows, unless one side is exact already."""
+        if point.sums.fitted is not None or point.sums.deep:
+            return point
+        return self.at(point.problem, *point.fitted(0), sketch=sketch)
+
+    def without_huge_potentials(self, point: Iterate) -> Iterate | None:
+        """The same plan with its huge potentials moved into the cost's offsets, if it has any.
+
+        Only an exact side's can be moved without changing the problem. They must also answer to
+        huge costs: if they only cancel a penalised side's, moving them would make the costs huge.
+        """
+        problem, offsets = point.problem, self.cost.offsets
+        if not offsets and max(np.abs(own).max() for own in point.potentials) <= HUGE:
+            return None
+        sides = zip(problem.rho, point.potentials, point.log_marginals, strict=True)
+        if any(rho < np.inf and (abs(own[~faint(logs)]) > HUGE).any() for rho, own, logs in sides):
+            return None
+        old, new = offsets or Offsets(*map(np.zeros, self.cost.shape)), []
+        for axis, (own, so_far) in enumerate(zip(point.potentials, old, strict=True)):
+            huge = np.abs(own) > np.where(so_far, LEFT_OVER, HUGE)
+            total = so_far + problem.reg * own * (huge & problem.is_exact(axis))
+            new.append(np.where(np.abs(total) > HUGE * problem.reg, total, 0))
+        if all(map(np.array_equal, old, new)) or not (cost := self.cost.less(Offsets(*new))):
+            return None
+        f, g = (point.potentials[k] - (new[k] - old[k]) / problem.reg for k in (0, 1))
+        self.cost, self._exact, self.copy = cost, None, None
+        return self.with_exact_side(problem, f, g)
+
+    def _request(self, problem: Problem, f: Array, g: Array, sampler: Sampler | None) -> Request:
+        targets = self._expected or problem.log_targets(f, g)
+        rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in problem.softness))
+        depth = self.depth if sampler else 0.0
+        share = self._share * np.exp(-depth)
+        return Request(
+            f, g, problem.reg, exact=self._exact, rank=self.rank,
+            fits=(rows, cols) if self._fits_freely(problem) else None,
+            sketch=sampler.request(targets) if sampler and not depth else None,
+            deep=sampler.request_deep(depth) if sampler and depth else None,
+            negligible=Negligible(targets[0], targets[1], share) if share else None,
+        )  # fmt: skip
+
+    def _fits_freely(self, problem: Problem) -> bool:
+        return self.cost.whole not in (None, problem.capped)
+
+
+def _park_stranded(problem: Problem, found: Marginals) -> Marginals:
+    """Give a target of nothing to each point that has no allowed pair, and needs none."""
+    if not found.forbids:
+        return found
+    potentials, marginals = [found.f, found.g], [found.log_rows, found.log_cols]
+    for axis, (logs, soft) in enumerate(zip(problem.log_weights, problem.softness, strict=True)):
+        if (stranded := marginals[axis] == -np.inf).any():
+            parked = logs + (soft and NO_MASS / soft)
+            potentials[axis] = np.where(stranded, parked, potentials[axis])
+            marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
+    return replace(
+        found, f=potentials[0], g=potentials[1], log_rows=marginals[0], log_cols=marginals[1]
+    )

@@ -1,0 +1,145 @@
+"""The entropic solver: stages of falling reg (ε-scaling), each a run of steps on the dual."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...arrays import Array
+from ...plans.report import Status
+from ...problem import BALANCED, Problem
+from ..loop import Iteration, Loop, Solver
+from .dual import Iterate
+from .evaluate import Evaluator
+from .steps import Steps, classic_steps, screened_steps
+
+FACTOR = 3.0  # the most by which reg falls in one stage
+ROUGH_ERROR = 0.05  # a stage above the final reg ends at this error
+FLAT_STEPS = 15  # a stage is stuck if this many steps have not halved its error
+RAISES, RAISING = 3, 81.0  # how often reg may then be raised, and by what factor
+ABSORPTIONS = 3  # times that huge potentials are moved after one step; each gains up to 16 digits
+
+SINGLE_FLOOR = 1e-7  # the least error that float32 exponentials can vouch for
+PATIENCE, LONG_PATIENCE = 4, 300  # iterations without progress: near the floor, and anywhere
+FEASIBILITY_PERIOD = 4  # iterations between tests that a plan exists
+
+#: Gives the first iterate, whose reg may be above the problem's.
+Start: TypeAlias = Callable[[Evaluator, Problem], Iterate]
+
+
+class Sinkhorn(Solver[Iterate]):
+    """Steps from sketches if the evaluator draws them, and otherwise Sinkhorn's own steps."""
+
+    def __init__(self, evaluate: Evaluator, problem: Problem, start: Start) -> None:
+        self.evaluate, self.problem, self.reg, self._start = evaluate, problem, problem.reg, start
+        self.rule = StoppingRule(evaluate)
+        self._make_steps = screened_steps if evaluate.sampler else classic_steps
+        self._raises, self._enough = RAISES * bool(evaluate.sampler), ROUGH_ERROR
+
+    def init(self) -> Iteration[Iterate]:
+        first = self._start(self.evaluate, self.problem)
+        self._highest = first.problem.reg
+        return self._begin_stage("start", first)
+
+    def step(self, last: Iteration[Iterate]) -> Iteration[Iterate]:
+        """One more step at this reg, or the first at another.
+
+        A step moves a potential by some tens of reg at most. If the error stays flat, some have
+        much further to go, as an outlier's may, and a higher reg gets them there sooner.
+        """
+        errors, final = self._errors, last.reg <= self.reg
+        errors.append(min(errors[-1], last.error))
+        flat = len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
+        if flat and self._raises and (not final or errors[-1] > 10 * self.evaluate.noise):
+            self._raises, self._enough = self._raises - 1, min(self._enough, errors[-1] / 10)
+            self._highest *= RAISING
+            return self._change_reg("higher reg", last.state, self._highest)
+        if not final and (flat or not last.error > self._enough):
+            stages = max(math.ceil(math.log(last.reg / self.reg, FACTOR) - 1e-9), 1)
+            lower = self.reg * (last.reg / self.reg) ** (1 - 1 / stages)
+            return self._change_reg("lower reg", last.state, lower)
+        return self._iteration(*next(self._steps))
+
+    def terminate(self, last: Iteration[Iterate]) -> Status | None:
+        return self.rule.check(last.state, final=last.reg == self.reg)
+
+    def checkpoint(self, last: Iteration[Iterate]) -> dict[str, Any]:
+        f, g = last.state.true_potentials
+        return {"f": f, "g": g, "reg": last.reg}
+
+    def result(self, loop: Loop[Iterate]) -> Iterate:
+        """The loop's best iterate. If none has reached the problem's reg, a pass makes one."""
+        self.free_sketch()
+        if loop.best:
+            return loop.best.state
+        problem, (f, g) = self.problem, self.problem.log_weights
+        if loop.count:
+            f, g = problem.rescaled(*loop.last.state.potentials, loop.last.reg)
+        return self.evaluate.with_exact_side(problem, f, g, sketch=False)
+
+    def free_sketch(self) -> None:
+        """End the present stage, whose steps hold the last sketch."""
+        self._steps: Steps = iter(())
+
+    def _change_reg(self, name: str, point: Iterate, reg: float) -> Iteration[Iterate]:
+        self.free_sketch()
+        problem = point.problem.with_reg(reg)
+        f, g = problem.rescaled(*point.fitted(point.loose), point.problem.reg)
+        return self._begin_stage(name, self.evaluate.with_exact_side(problem, f, g))
+
+    def _begin_stage(self, name: str, point: Iterate) -> Iteration[Iterate]:
+        self._steps = self._make_steps(self.evaluate, point)
+        self._errors = [math.inf]  # the least so far, after each step of this stage
+        return self._iteration(name, point)
+
+    def _iteration(self, name: str, point: Iterate) -> Iteration[Iterate]:
+        for _ in range(ABSORPTIONS):
+            if not (other := self.evaluate.without_huge_potentials(point)):
+                break
+            point, self._steps = other, self._make_steps(self.evaluate, other)
+        return Iteration(name, point.without_sketch(), point.error, point.problem.reg)
+
+
+class StoppingRule:
+    """Follows the iterates of one solve, to tell when it can do no better."""
+
+    def __init__(self, evaluate: Evaluator) -> None:
+        self._evaluate, self._single = evaluate, evaluate.cost.dtype == np.float32
+        self._seen, self._idle, self._record = 0, 0, math.inf
+        self._earlier: Array | None = None
+        self.deficit = 0.0  # the share of the mass that is proved to have nowhere to go
+
+    def check(self, point: Iterate, final: bool) -> Status | None:
+        """`final` says that the iterate is at the problem's own reg."""
+        tol = self._evaluate.tol
+        if self._proves_infeasible(point):
+            return Status.INFEASIBLE
+        if not final:
+            return None
+        if point.error <= max(tol, SINGLE_FLOOR * self._single):
+            return Status.FLOAT32 if self._single and tol < SINGLE_FLOOR else None
+        self._idle = 0 if point.error < 0.999 * self._record else self._idle + 1
+        self._record = self._record if self._idle else point.error
+        if self._idle >= PATIENCE and self._record < 10 * point.rounding:
+            return Status.PRECISION
+        if self._idle >= PATIENCE and self._single and self._record < 10 * SINGLE_FLOOR:
+            return Status.FLOAT32
+        # Sinkhorn's steps alone can leave the error flat while the potentials travel a long way.
+        return Status.STALLED if self._idle >= LONG_PATIENCE and self._evaluate.sampler else None
+
+    def _proves_infeasible(self, point: Iterate) -> bool:
+        """Rows that have too little to send to have potentials that rise without end.
+
+        So every few iterations the rows are ranked by their rise, and the next pass tests that.
+        """
+        evaluate, found = self._evaluate, point.sums
+        self._seen += 1
+        if evaluate.rank is not None and found.reach is not None:
+            self.deficit, evaluate.rank = point.problem.deficit(evaluate.rank, found.reach), None
+        elif found.forbids and point.problem.rho == BALANCED:
+            if due := self._seen % FEASIBILITY_PERIOD == 0:
+                evaluate.rank = found.f - self._earlier
+            if due or self._earlier is None:
+                self._earlier = found.f
+        return self.deficit > max(evaluate.tol / 4, 1e-12)
