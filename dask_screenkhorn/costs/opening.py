@@ -1,7 +1,7 @@
 """Opening a cost matrix in any of the forms that users keep one."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..io.checked import CheckedArray
 
 #: A `Cost`, an array of any kind that `open_cost` takes, or the path or URL of a stored one.
-CostLike: TypeAlias = "Cost | MatrixLike"
+CostLike: TypeAlias = Union[Cost, "MatrixLike"]
 
 
 def as_cost(M: CostLike, storage_options: Options = None) -> Cost:

@@ -10,7 +10,7 @@ from .tiles import BLOCK
 
 
 class Runs(NamedTuple):
-    """A tile mask as compiled loops read it: for each row of cells, runs of at most BLOCK columns."""
+    """A mask as compiled loops read it: for each row of cells, runs of at most BLOCK columns."""
 
     rows: Array  # boundaries of the rows of cells
     first: Array  # boundaries of their runs, as positions in `starts` and `stops`

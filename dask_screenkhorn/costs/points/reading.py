@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, issparse
 
 from ...io.arrays import finite_array
 from ...io.kinds import is_a, is_path
-from ...io.labels import Labels, labels_of
+from ...io.labels import Labels, labels_of, with_index
 from ...io.location import Location, PathLike
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ def read_points(value: Any, name: str, columns: Any = None, obsm: str | None = N
         return read_file(FileReader(), value, None if columns is None else list(columns))
     if is_a(value, "anndata", "AnnData"):
         return _from_anndata(value, name, columns, obsm)
+    value = with_index(value)
     if columns is not None:
         value = _select(value, name, list(columns))
     if is_a(value, "pandas", "DataFrame"):
