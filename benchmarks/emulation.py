@@ -89,14 +89,12 @@ class Sleeper:
 @contextmanager
 def whole_regions():
     """One sleep stands for all the tiles of a region."""
-    regions = Engine.regions
+    bands = Engine._bands
 
     def uncut(*arguments):
-        for region in regions(*arguments):
-            ends = {name: getattr(region.cutting, name)[[0, -1]] for name in ("rows", "cols")}
-            yield region._replace(cutting=replace(region.cutting, **ends))
+        return [replace(band, cuts=band.cuts[[0, -1]]) for band in bands(*arguments)]
 
-    with patch.object(Engine, "regions", lambda *arguments: list(uncut(*arguments))):
+    with patch.object(Engine, "_bands", uncut):
         yield
 
 

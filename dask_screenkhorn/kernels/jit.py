@@ -78,9 +78,8 @@ def _remove_cached(kernel: Any, but: str | None) -> None:
 
 
 def inner(function: F) -> F:
-    """Compile a loop that kernels call. It may not allocate, and so counts no references."""
-    flags = INLINED | {"_nrt": False}
-    return cast(F, numba.njit(**flags)(function))
+    """Compile a loop that only kernels call, to be inlined into them."""
+    return cast(F, numba.njit(**INLINED)(function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Any:

@@ -56,7 +56,7 @@ class Engine:
     """Runs passes over a matrix's `chosen` rows and columns, within a budget for what it `needs`.
 
     The first pass takes the `fingerprint`, if that is pending. `cache` is that of an earlier
-    engine over the same entries.
+    engine over the same entries, and is trusted: release it if the source may have changed.
     """
 
     def __init__(
@@ -106,10 +106,9 @@ class Engine:
         in_driver = self.budget.resources.in_driver
         if self.matrix.source.held_bytes and not (in_driver or self.cache.slots):
             needs = replace(self.needs, revisits=False, gathered=0, workdir=None)
-            near = Engine(
-                self.runner.on_driver(), self.matrix, self.chosen, needs, self.fingerprint
-            )
-            return near.entries(rows, cols)
+            runner = self.runner.on_driver()  # which has the source, and need ask no worker
+            local = Engine(runner, self.matrix, self.chosen, needs, self.fingerprint)
+            return local.entries(rows, cols)
         shape = int(rows.sum()), int(cols.sum())
         down, across = ({"wanted": mask, "at": mask.cumsum() - 1} for mask in (rows, cols))
         work = Pass("gather", _piece, {"pieces": Field(ROWS, operator.add)}, down, across)
