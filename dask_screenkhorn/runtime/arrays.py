@@ -13,10 +13,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from ..arrays import Array, Pick
 from ..io.drafts import MatrixDraft, check_replaceable
 from ..io.location import Location
-<<<<<<< ours
 from ..io.opening import open_own
-=======
->>>>>>> theirs
 from ..io.workstore import WorkStore
 from ..kernels.hashing import digest
 from ..kernels.tiles import Tile, dense, subtile
@@ -161,16 +158,7 @@ class _Staged(Source):
     """A matrix in the work store, which each worker reads for itself."""
 
     def __init__(self, location: Location) -> None:
-<<<<<<< ours
         self.array = array = open_own(location)
-=======
-        import zarr
-
-        from ..io.checked import CheckedArray
-
-        stored = zarr.open_array(location.store(), mode="r")
-        self.array = array = CheckedArray(stored, location, allow_missing=False)
->>>>>>> theirs
         (n, m), (height, width) = array.shape, array.chunks
         self.shape, self.dtype, self.expensive = (n, m), array.dtype, array.expensive
         self.edges = np.r_[0:n:height, n], np.r_[0:m:width, m]
