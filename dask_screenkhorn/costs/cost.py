@@ -1,4 +1,4 @@
-"""`Cost`: all that a solver sees of a cost."""
+"""`Cost` is the interface through which every solver sees a cost matrix."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -20,12 +20,12 @@ from .passes.products import Conditional, Product
 
 
 class Room(NamedTuple):
-    """What the memory plan leaves for a solver."""
+    """The limits that the memory plan sets on what a solver may ask of a cost."""
 
     returned: int = 2**30  # bytes on the driver for what passes send back
-    entries: int = 2**21  # of the cost, that the driver may hold a copy of
+    entries: int = 2**21  # entries of the cost that the driver may hold
     width: int = 2**8  # numbers that a pass may hold for each point
-    threads: int = 1  # that share a pass
+    threads: int = 1  # threads that work on a pass
 
 
 class Offsets(NamedTuple):
@@ -42,57 +42,79 @@ class Offsets(NamedTuple):
 def restored(
     potentials: tuple[Array, Array], offsets: Offsets | None, reg: float
 ) -> tuple[Array, Array]:
-    """Potentials for the cost with its offsets put back, as nearly as float64 can hold them."""
+    """Convert potentials for the cost less its offsets into potentials for the cost itself.
+
+    The sums are rounded, so they lose precision where the offsets are huge.
+    """
     (f, g), (rows, cols) = potentials, offsets or (0.0, 0.0)
     return f + rows / reg, g + cols / reg
 
 
 class Cost(ABC):
-    """An n × m cost that is never held whole.
+    """An n × m cost matrix C, which answers a solver's questions without being held whole.
 
-    A kind of cost sets `shape` and answers the five abstract methods. The others have defaults,
-    which it may improve on. Every vector has one value for each of this cost's rows or columns.
+    A new kind of cost sets `shape` and writes the five abstract methods. Every other member has a
+    default that is correct. `tests/costs/test_new_kind.py` is a complete example.
+
+    A solver works on a `subset` of the user's cost, which by default is a shallow copy with another
+    `shape` and other `positions`. So row i in any method's arguments and results is row
+    `positions[0][i]` of the user's cost, and likewise for columns.
+
+    An entry of inf forbids its pair. The potentials f and g are in nats: the plan is P_ij = exp(f_i
+    + g_j - C_ij / reg), with the weights already absorbed in f and g.
     """
 
     shape: tuple[int, int]
     dtype: np.dtype[Any] = np.dtype(np.float64)
     labels: Pair = UNLABELLED
-    #: What `load` needs to make this cost again, where that is possible: JSON, and arrays.
+    #: The JSON values and arrays from which `load` rebuilds this cost. A new kind leaves it None.
     recipe: Mapping[str, Any] | None = None
-    #: What `less` has taken out.
+    #: The constants that `less` has subtracted from the rows and columns.
     offsets: Offsets | None = None
     #: The user's own cost, if this one is a `subset` of it.
     parent: "Cost | None" = None
 
     @abstractmethod
     def marginals(self, request: Request) -> Marginals:
-        """The row and column sums of P = exp(f + g - C/reg). The request's extras are optional."""
+        """Sum the plan by rows and by columns. This is the main work of the entropic solvers.
+
+        A kind must use the request's `f`, `g` and `reg`, and may ignore its other fields.
+        """
 
     @abstractmethod
     def apply(self, plan: Conditional, values: Array, axis: int) -> Product:
-        """The plan times a matrix of values, or for axis 1 its transpose times that."""
+        """Compute P @ values for axis 0, or Pᵀ @ values for axis 1. `push` and `pull` use this.
+
+        `values` is a matrix with a row for each point of the other side.
+        """
 
     @abstractmethod
     def c_transform(self, search: Search) -> tuple[Array, Arcs]:
-        """min_j (C_ij - β_j) for each point of one side, and pairs at or near those minima."""
+        """Find min_j (C_ij - β_j) for each point i of one side, and some pairs at or near it.
+
+        This is the pricing step of `emd`. The minima give its lower bound, so none may be too high.
+        The arcs are its new candidates, and should include each point's best pair. `Search` says
+        which of its fields matter.
+        """
 
     @abstractmethod
     def entries(self, rows: Array, cols: Array) -> Array:
-        """The dense costs between the rows and the columns that two masks select."""
+        """Return the dense block C[rows][:, cols], where both arguments are boolean masks."""
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of the entries, by which checkpoints and results know their cost again."""
+        """Return a hash of the entries, by which a checkpoint or a result recognises its cost."""
 
     @cached_property
     def positions(self) -> tuple[Array, Array]:
-        """Where this cost's rows and columns are in the user's own."""
+        """The indices that this cost's rows and columns have in the user's cost."""
         return np.arange(self.shape[0]), np.arange(self.shape[1])
 
     def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> "Cost":
-        """The cost between these rising positions of the user's cost.
+        """Restrict the user's cost to these rows and columns, given as increasing indices.
 
-        With `any_order`, a kind may list them in the order that it works fastest in.
+        With `any_order`, a kind may reorder them for speed. The subset's `positions` give the
+        order.
         """
         part = copy.copy(self)
         part.parent, part.offsets = self.parent or self, None
@@ -100,31 +122,41 @@ class Cost(ABC):
         return part
 
     def expect(self, fingerprint: str) -> None:
-        """Raise `CostChangedError`, now or in the next pass, if it has another fingerprint."""
+        """Raise `CostChangedError`, now or in the next pass, if this is not its fingerprint."""
         if fingerprint != self.fingerprint():
             raise CostChangedError
 
     def check_padding(self) -> None:  # noqa: B027
-        """Refuse points of zero weight, if they would change the other points' entries."""
+        """Raise `ValueError` if points of zero weight would change the other points' costs.
+
+        That happens when a cost is scaled by a statistic of all its entries.
+        """
 
     # Running on a scheduler
 
     def prepared(self, reg: float, runner: Runner | None = None) -> "Cost":
-        """The cost for a solve at this reg, with any passes made that its entries depend on."""
+        """Return the cost with its entries fixed, for a solve at this reg.
+
+        A `Kernel` needs reg to become a cost, and a `PointCloud` may need a pass to find its scale.
+        """
         return self
 
     def on(self, runner: Runner, needs: Needs) -> Self:
-        """This cost, ready to answer on a runner. It adds what it visits to `runner.entries`."""
+        """Return this cost bound to a Dask scheduler. A solver calls this before any question.
+
+        A kind that computes on the driver can keep the default. One that adds the entries it visits
+        to `runner.entries` has them counted in the result's `passes`.
+        """
         return self
 
     @contextmanager
     def open(self, needs: Needs, progress: bool | None = None) -> Iterator[Self]:
-        """The same, on the current Dask scheduler."""
+        """Bind this cost to the current Dask scheduler, for the length of a `with` block."""
         with current_runner(progress) as runner:
             yield self.on(runner, needs)
 
     def detached(self) -> Self:
-        """This cost without its runner, for a result to hold."""
+        """Return this cost without its scheduler, so that a result can outlive the cluster."""
         return self
 
     def release(self) -> None:  # noqa: B027
@@ -134,28 +166,35 @@ class Cost(ABC):
 
     @property
     def room(self) -> Room:
+        """The memory that a solver may use along with this cost."""
         return Room()
 
     @property
     def whole(self) -> int | None:
-        """The side, if any, whose marginal `marginals` can make exact at no extra cost."""
+        """The axis, if any, whose lines are each summed in one task.
+
+        For that side, `marginals` can make the Sinkhorn update of `Request.fits` in the same pass.
+        """
         return None
 
     @property
     def is_cheap(self) -> bool:
-        """Whether its entries are made so quickly that only a solve of many passes should cache."""
+        """Whether entries are so quick to compute that caching pays only over many passes."""
         return False
 
     def coarse(self, weights: tuple[Array, Array]) -> "Coarse | None":
-        """A smaller cost between groups of nearby points, if this kind can tell which are near."""
+        """Group nearby points for a multiscale start, or return None if there is no geometry."""
         return None
 
     def less(self, offsets: Offsets) -> "Cost | None":
-        """The cost with these offsets in place of its own, if this kind can take them out."""
+        """Return the cost C_ij - rows_i - cols_j, or None if this kind cannot subtract offsets.
+
+        The new offsets replace any earlier ones, and the result keeps them as its `offsets`.
+        """
         return None
 
     def reproducible(self) -> "Cost":
-        """The same cost, at whatever price makes each entry the same in every pass."""
+        """Return a version, perhaps slower, whose last bits do not depend on the tiling."""
         return self
 
     def __repr__(self) -> str:
@@ -163,15 +202,15 @@ class Cost(ABC):
 
 
 class Coarse(ABC):
-    """The points of each side in small groups."""
+    """A clustering of each side's points, from which a multiscale solve starts."""
 
-    weights: tuple[Array, Array]  # of the groups
+    weights: tuple[Array, Array]  # each group's total weight
     groups: tuple[Array, Array]  # each point's group
 
     @abstractmethod
     def between_groups(self, needs: Needs) -> Cost:
-        """The cost between the two sides' groups, ready to answer."""
+        """Return the cost between the two sides' groups, bound to the scheduler."""
 
     @abstractmethod
     def to_groups(self, axis: int, needs: Needs) -> Cost:
-        """The cost from one side's points, as rows, to the other side's groups."""
+        """Return the cost from the points of side `axis`, as rows, to the other side's groups."""

@@ -6,24 +6,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..arrays import Array
 from ..io.arguments import positive
 from ..io.kinds import MatrixLike
-from ..io.location import Location, PathLike
+from ..io.location import Location, Options, PathLike
 from ..kernels.tiles import Tile, dense
 from ..runtime.arrays import Chunks, check_target, chunk_shape, lazy_matrix, write_matrix
 from ..runtime.passes import Side
 from ..runtime.runner import Runner, current_runner
-from .opening import CostLike, as_cost
+from ..runtime.source import Adjustment
+from .opening import CostLike, as_cost, open_matrix
 from .passes.summing import check_entries
 from .tiled import TiledCost, tiled
 
 if TYPE_CHECKING:
     import dask.array as da
-
-from ..arrays import Array
-from ..io.location import Options
-from ..runtime.source import Adjustment
-from .opening import open_matrix
 
 
 class Kernel(TiledCost):
@@ -88,7 +85,7 @@ def gibbs_kernel(
 
     The solvers do not need it, since they exponentiate faster than a stored kernel can be read.
     A block in which a finite cost underflows raises `ValueError`, since a zero forbids its pair.
-    `storage_options` are those of `store`.
+    `storage_options` are those of `store`, which also keeps the labels of `M`.
     """
     reg, chunks = positive(reg, "reg"), chunk_shape(chunks)
     if store is None and (overwrite or storage_options or progress):
@@ -101,7 +98,9 @@ def gibbs_kernel(
     location = Location.of(store, storage_options)
     check_target(location, cost.shape, cost.dtype, overwrite)
     with current_runner(progress) as runner:
-        write_matrix(runner, K, location, overwrite=overwrite, holds="kernel", reg=reg)
+        write_matrix(
+            runner, K, location, overwrite=overwrite, labels=cost.labels, holds="kernel", reg=reg
+        )
     return lazy_matrix(
         open_matrix(store, options=storage_options)[0].matrix, chunks=chunk_shape(K.chunksize)
     )

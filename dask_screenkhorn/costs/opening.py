@@ -29,7 +29,7 @@ CostLike: TypeAlias = Union[Cost, "MatrixLike"]
 
 
 def as_cost(M: CostLike, storage_options: Options = None) -> Cost:
-    """Any form that `M` may take, as a `Cost`. It makes no pass."""
+    """Convert any form of `M` to a `Cost`, without a pass over its entries."""
     if isinstance(M, Cost):
         return M
     if is_a(M, "anndata", "AnnData"):

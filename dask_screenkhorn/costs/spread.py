@@ -9,7 +9,7 @@ RUNS, RUN = 4, 64  # of sampled lines, which lie together so that few blocks are
 
 
 def spread(costs: Array) -> float:
-    """The range of the costs that a plan might use, less what potentials absorb at once."""
+    """Estimate the range of the costs that a plan might use, once row and column minima are out."""
     with np.errstate(invalid="ignore", over="ignore"):
         reduced = costs - costs.min(axis=1, keepdims=True).astype(np.float64)
         reduced -= np.fmin.reduce(reduced, axis=0)
@@ -20,5 +20,5 @@ def spread(costs: Array) -> float:
 
 
 def sampled_spread(cost: Cost) -> float:
-    """The same, from a few rows and columns."""
+    """Estimate `spread` from a few runs of rows and columns."""
     return spread(cost.entries(*(np.arange(n) % -(-n // RUNS) < RUN for n in cost.shape)))

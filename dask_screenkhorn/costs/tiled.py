@@ -1,11 +1,11 @@
-"""`TiledCost`: the kind of cost that answers each question with a pass over its dense tiles."""
+"""`TiledCost` is the kind of cost that answers each question with a pass over its dense tiles."""
 
 import copy
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from dask.task_spec import Task
@@ -28,12 +28,15 @@ from .passes.marginals import Marginals, Request, sum_plan
 from .passes.pricing import Arcs, Search, price
 from .passes.products import Conditional, Product, product
 
-LEAST_SKIPPING = 2**21  # entries in a matrix; a smaller one is not worth bounding
+if TYPE_CHECKING:
+    import dask.array as da
+
+LEAST_SKIPPING = 2**21  # entries; in a smaller matrix, skipping tiles saves too little
 
 
 @dataclass
 class _Known:
-    """What passes have learnt of a cost. It outlives a solve, for the result's own passes."""
+    """What passes have learnt of a cost. Copies of the cost share it, so a result reuses it."""
 
     fingerprint: Fingerprint
     revision: Hashable = None
@@ -42,9 +45,14 @@ class _Known:
 
 
 class TiledCost(Cost):
-    """A matrix in any storage. It alone decides whether a tile is read, cached or skipped."""
+    """A cost whose entries come from a `Source`: an array, a store, or points and a metric.
 
-    #: If its entries are computed from points: `X`, `Y`, `metric`, `scale`, and how to read more.
+    `matrix` always has the shape of the user's whole cost, and `positions` selects the part that
+    takes part in a solve. `on` returns a copy with an engine, and only that copy can run passes.
+    This class alone decides whether a tile is read, taken from the cache or skipped.
+    """
+
+    #: For a cost between points: `X`, `Y`, `metric`, `scale`, and the options that read them.
     points: Mapping[str, Any] | None = None
     _known: _Known | None = None
     _runner: Runner | None = None
@@ -104,12 +112,13 @@ class TiledCost(Cost):
             self._known.cache.release()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A pickle takes no tiles with it."""
+        """Pickle the cost without its scheduler and its cached tiles."""
         state = vars(self) | {"_runner": None, "_engine": None}
         known = self._known and _Known(self._known.fingerprint)
         return object.__new__, (type(self),), state | {"_known": known}
 
     def __copy__(self) -> Self:
+        """Keep the scheduler and the cache, which `__reduce_ex__` would drop from a copy too."""
         vars(other := object.__new__(type(self))).update(vars(self))
         return other
 
@@ -136,42 +145,45 @@ class TiledCost(Cost):
         other._known = self._known and _Known(self._known.fingerprint)
         return other
 
-    # What only tiles offer. `tiled` gives any other kind of cost these too.
+    # The methods below are not part of `Cost`. Other kinds of cost get them through `tiled`.
 
     def run(self, work: Pass) -> Results:
-        """Any pass over the tiles."""
+        """Run a pass over the tiles, and return its merged results."""
         return self._engine.run(work)  # type: ignore[no-any-return]
 
     @property
     def bounds(self) -> Bounds | None:
-        """What is known of the cost cell by cell, by which a pass can skip some cells."""
+        """Bounds on the cost in each cell of a grid, by which a pass can skip some cells."""
         return self._known.bounds if self._known else None
 
     def gathered(self, rows: Vectors, cols: Vectors, transform: Any) -> RunsPasses:
-        """Dense tiles of the rows and columns that are "wanted", which last as the runner does."""
+        """Copy the rows and columns marked "wanted" into dense tiles, to run many passes on.
+
+        The copy lasts until the runner is closed.
+        """
         return self._engine.gathered(rows, cols, transform)  # type: ignore[no-any-return]
 
     def through(self, passes: RunsPasses) -> "TiledCost":
-        """This cost, with its passes run by something else. They skip nothing."""
+        """Return this cost with its passes sent to `passes`. No tile is then skipped."""
         other = copy.copy(self)
         other._engine, other._needs = passes, replace(self._needs, revisits=False)
         other._known = _Known(self._knowledge().fingerprint)
         return other
 
     def adjusted(self, adjustment: Adjustment) -> "TiledCost":
-        """The user's whole cost, with a function applied to each tile."""
+        """Return the user's whole cost, with a function applied to each tile as it is read."""
         other = TiledCost(self.matrix.adjusted(adjustment), None, self.labels)
         other.points = self.points
         return other
 
     def unadjusted(self) -> "TiledCost":
-        """The source's own entries, on the same runner. They are what a fingerprint hashes."""
+        """Return the source's raw entries, which the fingerprint hashes, on the same runner."""
         assert self._runner
         raw = TiledCost(Matrix(self.matrix.source)).subset(*self.positions)
         return raw.on(self._runner, Needs(workdir=self._needs.workdir))
 
     def verified(self, progress: bool | None = None) -> Fingerprint:
-        """Take or check the fingerprint, with a pass if nothing else can tell."""
+        """Compute the fingerprint, or check the expected one. This takes at most one pass."""
         if not self._engine:
             with self.open(Needs(), progress) as opened:
                 return opened.verified()
@@ -179,8 +191,11 @@ class TiledCost(Cost):
             self.run(Pass("verify", _nothing, {}))
         return fingerprint
 
-    def lazy(self, function: Blockwise, rows: Vectors, cols: Vectors, **options: Any) -> Any:
-        """A Dask array made from all of the user's cost. Each block checks that it is unchanged."""
+    def lazy(self, function: Blockwise, rows: Vectors, cols: Vectors, **options: Any) -> "da.Array":
+        """Map `function` over the blocks of the user's whole cost, as a lazy Dask array.
+
+        Each block checks its entries against the fingerprint when it is computed.
+        """
         fingerprint = self._knowledge().fingerprint
         if fingerprint.pending and not fingerprint.digests:
             fingerprint = self.verified()
@@ -190,11 +205,11 @@ class TiledCost(Cost):
     def plan_memory(
         self, reg: float, support: tuple[Array, Array], runner: Runner, needs: Needs
     ) -> tuple[MemoryBudget, Location | None]:
-        """The memory plan of a solve, and the folder of its work store if any. Reads nothing."""
+        """Return a solve's memory plan and its work store's folder, without reading the cost."""
         return plan_memory(self.prepared(reg).matrix, support, runner, needs)
 
     def _tiles(self) -> tuple[Matrix, tuple[Array, Array]]:
-        """The matrix that passes run over, and its rows and columns that take part."""
+        """Return the matrix that passes run over, and its rows and columns that take part."""
         return self._less_offsets(), self.positions
 
     def _new_bounds(self) -> Bounds | None:
@@ -213,7 +228,7 @@ class TiledCost(Cost):
         return self._known
 
     def _refreshed(self) -> _Known:
-        """What is known stands while the source shows no sign of change, and no longer."""
+        """Drop the cache and check the fingerprint again, if the source may have changed."""
         known, revision = self._knowledge(), self.matrix.source.revision()
         old = known.fingerprint
         if revision is None or revision != known.revision or old.pending:
@@ -232,7 +247,7 @@ def _subtract(tile: Array, rows: Array, cols: Array) -> Array:
 
 
 class SmallCost(TiledCost):
-    """A small array on the driver, such as a sample. It needs no runner."""
+    """A cost that is a small array on the driver, such as a sample. It needs no scheduler."""
 
     def __init__(self, costs: Array) -> None:
         self.shape, self.dtype, self._engine = (
@@ -246,16 +261,17 @@ class SmallCost(TiledCost):
 
 
 def tiled(cost: Cost) -> TiledCost:
-    """Any cost as tiles, for the work that the interface does not cover."""
+    """View any cost as a `TiledCost`, for uses of a plan that need a pass of their own."""
     if isinstance(cost, TiledCost):
         return cost
-    return TiledCost(Matrix(_Entries(cost.parent or cost)), None, cost.labels).subset(
-        *cost.positions
-    )
+    whole = TiledCost(Matrix(_Entries(cost.parent or cost)), None, cost.labels)
+    part = whole.subset(*cost.positions)
+    part.offsets = cost.offsets if cost.parent else None  # the parent's entries still hold them
+    return part
 
 
 class _Entries(Source):
-    """Workers make each tile from their own copy of a cost."""
+    """A source whose tiles each worker gets from `entries`, on its own copy of a cost."""
 
     def __init__(self, cost: Cost) -> None:
         self._cost, self.shape, self.dtype = cost, cost.shape, cost.dtype

@@ -27,6 +27,8 @@ def as_array(value: object, name: str) -> Array:
             array = array.astype(np.float64)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):  # such as JAX's bfloat16
+        array = array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     return array

@@ -100,6 +100,7 @@ class MatrixDraft(ExitStack):
         chunks: tuple[int, ...],
         dtype: DTypeLike,
         details: dict[str, Any],
+        labels: dict[str, Any],
         overwrite: bool,
     ) -> None:
         super().__init__()
@@ -116,7 +117,10 @@ class MatrixDraft(ExitStack):
         mark = partial(stamp, "matrix", writer=writer, **details)
         encoding = {"name": self._naming.name, "separator": self._naming.separator}
         self.chunks = Chunks(self._location / self._folder, header(attributes=mark(complete=False)))
-        self._new = header(attributes=mark(complete=True), chunk_key_encoding=encoding)
+        # Only the final header has the labels, since every task reads the draft's header.
+        self._new = header(
+            attributes=mark(complete=True, labels=labels), chunk_key_encoding=encoding
+        )
         self._old = self._old if live else self.chunks.header
 
     def __enter__(self) -> Self:

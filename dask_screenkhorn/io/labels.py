@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta, timezone
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,13 +18,17 @@ import numpy as np
 
 from ..arrays import Array
 from .dimensions import stored_index
+from .formats import STAMP, read_stamp
 from .kinds import is_a, is_path
 from .opening import dimension_names, open_array
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
+    from numpy.typing import ArrayLike
 
     from .checked import CheckedArray
+    from .location import PathLike
 
 SIDES = ("source", "target")
 
@@ -75,12 +82,16 @@ class Labels:
         return Labels(self.size, tuple(levels), self.names, tuple(types), self.table)
 
 
+#: A vector or a matrix with a row for each point: an array of any kind, or the path of one.
+Values: TypeAlias = "ArrayLike | PathLike"
+#: A result that has the type of the labelled values it was computed from.
+Carried: TypeAlias = "Array | pd.Series | pd.DataFrame | xr.DataArray"
 Pair: TypeAlias = tuple[Labels | None, Labels | None]
 UNLABELLED: Pair = (None, None)
 
 
 def with_index(value: Any) -> Any:
-    """A Dask frame as pandas, or a store that has coordinates as xarray. Other values stay."""
+    """Load a Dask frame or a labelled store as pandas or xarray. Other values stay."""
     if is_a(value, "dask.dataframe", "Series", "DataFrame"):
         value = value.compute()
         if value.index.name is None and value.index.dtype.kind == "i" and len(value):
@@ -90,7 +101,12 @@ def with_index(value: Any) -> Any:
     elif is_path(value) or is_a(value, "zarr", "Array", "Group"):
         with suppress(FileNotFoundError):  # which is reported when the values are read
             stored = open_array(value, dimensions=(1, 2))
-            if named := [own.index for own in stored_labels(stored) if own]:
+            labels = stored_labels(stored)
+            if any(labels) and STAMP in stored.zarr_array.attrs:
+                import pandas as pd
+
+                return pd.DataFrame(stored.read_decoded(), *(own and own.index for own in labels))
+            if named := [own.index for own in labels if own]:
                 coordinates = {index.name: index for index in named}
                 names = dimension_names(stored.zarr_array)
                 return sys.modules["xarray"].DataArray(stored.read_decoded(), coordinates, names)
@@ -98,10 +114,82 @@ def with_index(value: Any) -> Any:
 
 
 def stored_labels(stored: CheckedArray) -> Pair:
-    """The labels of the rows and the columns of a zarr array, if xarray wrote any."""
+    """The labels of the rows and the columns of a zarr array, from xarray or this package."""
+    if read_stamp(stored.zarr_array.attrs, stored.root).get("labels"):
+        return _matrix_labels(stored)
     indexes = stored_index(stored, 0), stored_index(stored, 1)
     rows, cols = (None if index is None else Labels.of_index(index) for index in indexes)
     return rows, cols
+
+
+def encode_labels(labels: Pair, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Put each level of the labels in `arrays`, and return the JSON that says how to read them."""
+    sides = zip(SIDES, labels, strict=True)
+    return {side: _encode_side(side, own, arrays) for side, own in sides if own}
+
+
+def decode_labels(described: dict[str, Any], arrays: dict[str, Array]) -> Pair:
+    """The inverse of `encode_labels`."""
+    return _decode_side("source", described, arrays), _decode_side("target", described, arrays)
+
+
+def _encode_side(side: str, labels: Labels, arrays: dict[str, Array]) -> dict[str, Any]:
+    labels, levels = labels.portable(), []
+    for k, values in enumerate(labels.levels):
+        name, dtype = labels.names[k], str(values.dtype)
+        if dtype == "object":
+            values = np.frombuffer(json.dumps(values.tolist()).encode(), np.uint8)
+        arrays[f"{side}_labels_{k}"] = values.view("i8") if values.dtype.kind in "mM" else values
+        name = name if isinstance(name, str | int | None) else str(name)
+        levels.append({"name": name, "dtype": dtype, "type": labels.types[k]})
+    return {"size": labels.size, "levels": levels, "table": labels.table}
+
+
+def _decode_side(side: str, described: dict[str, Any], arrays: dict[str, Array]) -> Labels | None:
+    if not (own := described.get(side)):
+        return None
+    levels = []
+    for k, level in enumerate(own["levels"]):
+        values, dtype = arrays[f"{side}_labels_{k}"], np.dtype(level["dtype"])
+        is_json = dtype.kind == "O"
+        levels.append(
+            np.array(json.loads(values.tobytes()), dtype) if is_json else values.view(dtype)
+        )
+    names, types = (tuple(level[key] for level in own["levels"]) for key in ("name", "type"))
+    return Labels(own["size"], tuple(levels), names, types, own["table"])
+
+
+def labels_as_json(labels: Pair) -> dict[str, Any]:
+    """The labels in a form for a matrix's attributes, so that they are replaced along with it."""
+    rows, cols = (own and replace(own, table=None) for own in labels)
+    arrays: dict[str, Array] = {}
+    described = encode_labels((rows, cols), arrays)
+    packed = {
+        name: {"dtype": own.dtype.str, "data": b64encode(zlib.compress(own.tobytes())).decode()}
+        for name, own in arrays.items()
+    }
+    return described | {"arrays": packed} if described else {}
+
+
+def _matrix_labels(stored: CheckedArray) -> Pair:
+    """The labels that `labels_as_json` made. `open_array` drops them, so they are read again."""
+    import zarr
+
+    array = stored.zarr_array
+    try:
+        with stored.root.discreetly():
+            attributes: Any = zarr.open_array(array.store, path=array.path, mode="r").attrs
+        described = attributes[STAMP]["labels"]
+        arrays = {
+            name: np.frombuffer(zlib.decompress(b64decode(own["data"])), own["dtype"])
+            for name, own in described["arrays"].items()
+        }
+        labels = decode_labels(described, arrays)
+    except (KeyError, TypeError, ValueError, zlib.error) as error:
+        raise ValueError(f"the labels of {stored.location} are damaged; write it again") from error
+    if any(own and own.size != size for own, size in zip(labels, stored.shape, strict=False)):
+        raise ValueError(f"the labels of {stored.location} do not fit its shape; write it again")
+    return labels
 
 
 def labels_of(labelled: object, axis: int = 0) -> Labels | None:

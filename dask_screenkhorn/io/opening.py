@@ -6,7 +6,7 @@ import zipfile
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .formats import read_stamp
+from .formats import STAMP, read_stamp
 from .location import Location, Options, PathLike
 
 if TYPE_CHECKING:
@@ -53,8 +53,11 @@ def open_array(
     if not isinstance(node, zarr.Array):
         reason = SPARSE_ADVICE if _is_sparse(node) else "it is a group, not an array"
         raise ValueError(f"cannot use {root / node.path}: {reason}")
-    if not read_stamp(node.attrs, root).get("complete", True):
+    if not (found := read_stamp(node.attrs, root)).get("complete", True):
         raise ValueError(f"{root} is incomplete: its writing was cut short. Write it again")
+    if found.get("labels"):  # they can take megabytes, and every task is sent this array
+        metadata = node.metadata.update_attributes({**node.attrs, STAMP: found | {"labels": True}})
+        node = zarr.Array(zarr.AsyncArray(metadata, node.store_path))
     return CheckedArray(node, root, allow_missing)
 
 

@@ -23,6 +23,8 @@ SLACK = 1e-5  # of a point's mass: what the solve's last pass may have skipped o
 
 
 class Averages(NamedTuple):
+    """Each line's weighted mean of some values, and the log of its total weight."""
+
     values: Array
     log_sums: Array
 
@@ -74,7 +76,7 @@ def check_marginal(coupling: Coupling, progress: bool | None) -> None:
 def at_other_points(
     coupling: Coupling, cost: Cost, points: Array, matrix: Array, axis: int, progress: bool | None
 ) -> Averages:
-    """`averages` at these `points` of a cost's side, against the plan's support on the other."""
+    """Compute `averages` for some points of side `axis`, against the other side's support."""
     others = coupling.problem.support[1 - axis]
     order = np.argsort(others)
     part = cost.subset(*(points, others[order])[:: -1 if axis else 1])

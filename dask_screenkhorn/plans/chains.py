@@ -3,16 +3,20 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Array
 from ..io.arrays import finite_array
-from ..io.labels import carry_labelled, match
+from ..io.labels import Carried, Values, carry_labelled, match
 from .groups import Groups, as_table
 from .mapping import averaged, features
 from .result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
 
 
 class Chain:
@@ -40,7 +44,7 @@ class Chain:
         self.converged = all(own.converged for own in self.solutions)
         self.marginal_error = sum(own.marginal_error for own in self.solutions)
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+    def push(self, x: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """Where the mass x on the first sources ends up: their descendants.
 
         With `normalize`, x is instead a quantity, and each last target gets its ancestors' mean.
@@ -51,7 +55,7 @@ class Chain:
             carry = partial(averaged, carry, axis=1, recipe=self.solutions[0]._coupling.recipe)
         return carry_labelled(carry, x, self._labels, 1)
 
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+    def pull(self, y: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """Where the mass y on the last targets came from: their ancestors.
 
         With `normalize`, each first source gets the mean of y over its descendants, which for
@@ -64,12 +68,12 @@ class Chain:
 
     def transitions(
         self,
-        source_labels: Any,
-        target_labels: Any,
+        source_labels: "ArrayLike",
+        target_labels: "ArrayLike",
         normalize: str | None = "source",
         *,
         progress: bool | None = None,
-    ) -> Any:
+    ) -> "pd.DataFrame":
         """As `Solution.transitions`, with the mass of the first plan followed to the end."""
         rows = Groups.of(source_labels, self._ends[0], 0)
         cols = Groups.of(target_labels, self._ends[1], 1)

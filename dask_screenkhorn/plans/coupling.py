@@ -46,25 +46,25 @@ class SolvedProblem(ABC):
 
     @abstractmethod
     def marginal(self, axis: int) -> Array:
-        """The plan's marginal, for all the points of a side."""
+        """Return one marginal of the plan, including the points of zero weight."""
 
 
 @dataclass(frozen=True)
 class Coupling(SolvedProblem):
-    """P = exp(f + g - M/reg). Its vectors cover the problem's support alone."""
+    """An entropic plan P = exp(f + g - M/reg). Its vectors cover the points of positive weight."""
 
     potentials: tuple[Array, Array]
     log_marginals: tuple[Array, Array]
-    offsets: Offsets | None = None  # if any, the potentials are for the cost less these
-    linear: Linear | None = None  # if any, the cost is this, on the one that `recipe` describes
+    offsets: Offsets | None = None  # the potentials are for the cost less these constants
+    linear: Linear | None = None  # fused Gromov-Wasserstein's cost, built on that of `recipe`
 
     @property
     def true_potentials(self) -> tuple[Array, Array]:
-        """For the user's own cost. They are rounded if it has huge entries."""
+        """The potentials for the user's own cost. They are rounded if it has huge entries."""
         return restored(self.potentials, self.offsets, self.problem.reg)
 
     def open(self, progress: bool | None, width: int = 1) -> AbstractContextManager[TiledCost]:
-        """The cost's tiles, for passes that hold `width` numbers a point."""
+        """Bind the cost's tiles to the scheduler, for passes that hold `width` numbers a point."""
         return self.tiles.open(Needs(width=width), progress)
 
     def reproducible(self) -> "Coupling":
@@ -101,7 +101,7 @@ def _block(reg: float, tile: Tile, rows: Side, cols: Side) -> Array:
 
 @dataclass(frozen=True)
 class SparseCoupling(SolvedProblem):
-    """A plan's entries, by row and then column. Its positions and vectors are of all the points."""
+    """A plan given by its entries, sorted by row and then column. Indices cover all the points."""
 
     arcs: Arcs
     masses: Array

@@ -46,7 +46,7 @@ def point_gradients(
 def _straight(
     reg: float, distance: int, factor: float, tile: Tile, rows: Side, cols: Side
 ) -> Results:
-    """For metrics whose gradient is a multiple of x - y, two matrix products give the sums."""
+    """Sum the gradients by two matrix products, for a metric whose gradient is along x - y."""
     if distance == SQUARED:
         weights, scale = plan_tile(reg, tile, rows, cols), 2.0
     else:  # close pairs cancel in the products, which float64 can afford
@@ -64,7 +64,7 @@ def _straight(
 
 
 def _any_slope(reg: float, slope: Slope, _: float, tile: Tile, rows: Side, cols: Side) -> Results:
-    """For other metrics, every pair's gradient is made, in blocks of `SCRATCH` numbers."""
+    """Sum the gradients pair by pair, for any other metric, in blocks of `SCRATCH` numbers."""
     plan, x, y = plan_tile(reg, tile, rows, cols, np.float64), rows["x"], cols["y"]
     plan *= rows["mass"][:, None]
     down, across = np.zeros(x.shape), np.zeros(y.shape)

@@ -11,20 +11,25 @@ from ..kernels.arrivals import arrivals
 from ..kernels.tiles import Tile
 from ..runtime.passes import WHOLE, Field, Pass, Results, Side
 
-DRAW_BYTES = 96  # on the driver
+DRAW_BYTES = 96  # of the driver's memory for each draw
 
 
 def draw_pairs(
     tiles: TiledCost, plan: Conditional, masses: Array, k: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """The rows and columns of k independent draws, given the masses of the plan's unit rows."""
+    """Draw k independent pairs from a plan whose rows sum to 1 and have these masses.
+
+    Each entry is a Poisson process with a rate in proportion to its mass, and the first k arrivals
+    are the draws. The arrivals are hashed from the points' keys, so the tiling does not affect
+    them.
+    """
     shares = masses / masses.sum()
     keys = [  # by rising position, so that a seed gives the same pairs in any order of the points
         rng.integers(2**64, size=len(own), dtype=np.uint64)[own.argsort().argsort()]
         for own in tiles.positions
     ]
-    rows = {"f": plan.f, "key": keys[0], "name": tiles.positions[0]}
-    cols = {"g": plan.g, "key": keys[1], "name": tiles.positions[1]}
+    rows = {"f": plan.f, "key": keys[0], "position": tiles.positions[0]}
+    cols = {"g": plan.g, "key": keys[1], "position": tiles.positions[1]}
     # Fewer than k arrive with a chance below 1e-20.
     rows["rate"], skipped = (k + 10 * k**0.5 + 40) * shares, plan.skip(tiles.bounds, RESOLUTION[8])
     fields = {"drawn": Field(WHOLE, list.__add__)}
@@ -44,4 +49,6 @@ def draw_pairs(
 def _draw(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     shares = plan_tile(reg, tile, rows, cols, np.float64)
     times, i, j = arrivals(shares, rows["rate"].copy(), rows["key"].copy(), cols["key"].copy()).T
-    return {"drawn": [(times.copy(), rows["name"][i.astype(int)], cols["name"][j.astype(int)])]}
+    return {
+        "drawn": [(times.copy(), rows["position"][i.astype(int)], cols["position"][j.astype(int)])]
+    }

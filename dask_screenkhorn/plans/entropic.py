@@ -1,4 +1,4 @@
-"""Each use of an entropic plan."""
+"""The uses of an entropic plan."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays import Array
+from ..costs.points.reading import PointsLike
+from ..io.labels import Carried, Values
 from ..io.location import Location, Options, PathLike
 from ..problem import BALANCED
 from ..runtime.arrays import Chunks, check_target, write_matrix
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class EntropicPlan(Result[Coupling]):
-    """All of `Solution` that needs no solver."""
+    """The methods of `Solution` that only read the plan, and so need no solver."""
 
     def __init__(
         self, coupling: Coupling, report: Report, screening: Screening | None = None
@@ -92,7 +94,9 @@ class EntropicPlan(Result[Coupling]):
         self._gradients = self._gradients or gradients.of_points(self._coupling, progress)
         return self._gradients["XY".index(wrt)].copy()
 
-    def transform(self, X_new: Any, values: Any = None, *, progress: bool | None = None) -> Any:
+    def transform(
+        self, X_new: PointsLike, values: "Values | None" = None, *, progress: bool | None = None
+    ) -> Carried:
         """The barycentric map of any points: the mean of the targets that each would be sent to.
 
         With `values`, which has a row for each target, it is the mean of those. On the problem's
@@ -148,7 +152,8 @@ class EntropicPlan(Result[Coupling]):
         check_target(location, self.shape, plan.dtype, overwrite)
         self._coupling.tiles.verified(progress)
         with current_runner(progress) as runner:
-            write_matrix(runner, plan, location, overwrite=overwrite, holds="plan")
+            labels = self._coupling.problem.labels
+            write_matrix(runner, plan, location, overwrite=overwrite, labels=labels, holds="plan")
 
     def summary(self) -> dict[str, Any]:
         """The scalars, under their attribute names."""

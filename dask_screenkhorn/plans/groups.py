@@ -8,20 +8,20 @@ import numpy as np
 from ..arrays import Array
 from ..io.kinds import is_a
 from ..io.labels import SIDES, aligned, are_named
-from ..io.tables import require_tables
 from ..problem import Problem
 
 MOST_CELLS = 2**24
 
 
 class Groups(NamedTuple):
+    """A partition of one side's points into named groups, such as cell types."""
+
     codes: Array  # each point's group, from 0
     names: Any  # a pandas Index: sorted, or in the order of the categories
 
     @classmethod
     def of(cls, labels: Any, problem: Problem, axis: int) -> "Groups":
         """Points with no label make a last group of their own, so that no mass goes unseen."""
-        require_tables()
         import pandas as pd
 
         side, size = SIDES[axis], len((problem.a, problem.b)[axis])
@@ -44,7 +44,7 @@ class Groups(NamedTuple):
 
 
 def as_table(masses: Callable[[], Array], rows: Groups, cols: Groups, normalize: Any) -> Any:
-    """A group that has no mass gets zeros."""
+    """Label the masses between groups, and normalise them. A group with no mass gets zeros."""
     import pandas as pd
 
     if not (normalize is None or (isinstance(normalize, str) and normalize in SIDES)):

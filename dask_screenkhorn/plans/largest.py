@@ -18,7 +18,10 @@ FIRST_GUESS = 1e-4  # of an even share of a line: entries below it are seldom am
 
 
 class Matches(NamedTuple):
-    """For each line, the positions in the cost of its largest entries, and C/reg - potential."""
+    """Each line's largest entries: their positions in the user's cost, and their `loss`.
+
+    For a row, the loss is C_ij/reg - g_j, so that P_ij = exp(f_i - loss).
+    """
 
     positions: Array
     loss: Array
@@ -31,7 +34,7 @@ def largest(tiles: TiledCost, plan: Conditional, k: int) -> Matches:
 
     def search(skipped: Skipped | None) -> Array:
         fields = {"best": Field(ROWS, partial(_best_of, k), (np.inf, -1))}
-        cols = {"g": other, "name": tiles.positions[1 - axis]}
+        cols = {"g": other, "position": tiles.positions[1 - axis]}
         tile_mask = skipped and (skipped.tile_mask.transposed() if axis else skipped.tile_mask)
         work = Pass("top k", partial(_best, plan.reg, k), fields, {}, cols, 4 * k, tile_mask)
         return np.asarray(tiles.run(work.transposed() if axis else work)["best"])
@@ -41,9 +44,8 @@ def largest(tiles: TiledCost, plan: Conditional, k: int) -> Matches:
     if skipped and (skipped.log_lines(axis) > (least := own - best["loss"][:, -1]) - 1e-6).any(
         where=np.isfinite(own)
     ):
-        best = search(
-            plan.skip(tiles.bounds, 0.1, least)
-        )  # nothing below the k-th found can matter
+        # A skipped cell may hold a better entry, so visit all that could beat the k-th found.
+        best = search(plan.skip(tiles.bounds, 0.1, least))
     return Matches(np.ascontiguousarray(best["col"]), best["loss"])
 
 
@@ -51,7 +53,7 @@ def _best(reg: float, k: int, tile: Tile, rows: Side, cols: Side) -> Results:
     best = np.empty((tile.shape[0], k), MATCH)
     best["loss"], best["col"] = np.inf, -1
     best_matches(
-        tile, np.empty(BLOCK, tile.dtype), cols["g"].copy(), reg, cols["name"].copy(), best
+        tile, np.empty(BLOCK, tile.dtype), cols["g"].copy(), reg, cols["position"].copy(), best
     )
     return {"best": _best_of(k, best)}
 
@@ -69,7 +71,7 @@ class Octaves(NamedTuple):
 
 
 def count_octaves(tiles: TiledCost, plan: Conditional, least: float) -> Octaves:
-    """Entries below `least` may be left out."""
+    """Make a histogram of each row's entries by powers of 2. Those below `least` may be missed."""
     skipped = plan.skip(tiles.bounds, least) if least else None
     work = Pass(
         "count entries", partial(_octaves, plan.reg), {"table": summed(ROWS)}, {"f": plan.f},
@@ -87,8 +89,8 @@ def above(tiles: TiledCost, plan: Conditional, floors: Array) -> list[tuple[Arra
     """Rows, columns and values of the entries above their row's floor, in pieces."""
     with np.errstate(divide="ignore"):
         skipped = plan.skip(tiles.bounds, 1.0, np.log(floors))
-    rows = {"f": plan.f, "floor": floors, "name": tiles.positions[0].astype(np.int32)}
-    cols = {"g": plan.g, "name": tiles.positions[1].astype(np.int32)}
+    rows = {"f": plan.f, "floor": floors, "position": tiles.positions[0].astype(np.int32)}
+    cols = {"g": plan.g, "position": tiles.positions[1].astype(np.int32)}
     visit, fields = partial(_above, plan.reg), {"pieces": Field(WHOLE, list.__add__)}
     work = Pass(
         "collect entries", visit, fields, rows, cols, tile_mask=skipped and skipped.tile_mask
@@ -100,4 +102,4 @@ def above(tiles: TiledCost, plan: Conditional, floors: Array) -> list[tuple[Arra
 def _above(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     shares = plan_tile(reg, tile, rows, cols, np.float64)
     i, j = np.nonzero(shares > rows["floor"][:, None])
-    return {"pieces": [(rows["name"][i], cols["name"][j], shares[i, j])]}
+    return {"pieces": [(rows["position"][i], cols["position"][j], shares[i, j])]}

@@ -62,7 +62,7 @@ def averaged(
 def carry(
     coupling: Coupling, values: Any, axis: int, normalize: bool, progress: bool | None
 ) -> Array:
-    """P y for axis 0 and Pᵀx for axis 1, over the marginal if `normalize`."""
+    """Compute P y for axis 0 or Pᵀx for axis 1, divided by the marginal if `normalize`."""
     matrix, shape = features(coupling.problem, values, axis)
     with coupling.cost.open(Needs(width=matrix.shape[1]), progress) as cost:
         out, sums = cost.apply(coupling.conditional(axis), matrix, axis)

@@ -4,13 +4,13 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from ..arrays import Array
 from ..io.arguments import count
-from ..io.labels import Pair, are_named, carry_labelled
+from ..io.labels import Carried, Pair, Values, are_named, carry_labelled
 from ..io.limits import check_memory
 from ..io.location import Location, Options, PathLike
 from . import printing
@@ -21,10 +21,16 @@ from .mapping import averaged
 from .report import Report, Screening
 from .stored import write_result
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from numpy.typing import ArrayLike
+
 C = TypeVar("C", bound=SolvedProblem)
 
 
 class Result(ABC, Generic[C]):
+    """The attributes and methods that `Solution` and `SparseSolution` share."""
+
     screening: Screening | None = None
 
     def __init__(self, coupling: C, report: Report) -> None:
@@ -53,7 +59,7 @@ class Result(ABC, Generic[C]):
         return [dict(record) for record in self._report.history]
 
     @property
-    def labels(self) -> tuple[Any, Any]:
+    def labels(self) -> "tuple[pd.Index | None, pd.Index | None]":
         """The sources' and the targets' labels, each a pandas Index, or None if it has none."""
         rows, cols = (
             x.index if x and are_named(x) else None for x in self._coupling.problem.labels
@@ -82,7 +88,7 @@ class Result(ABC, Generic[C]):
         missed = problem.missed(0, self.marginal_a) + problem.missed(1, self.marginal_b)
         return (missed + 2 * self._report.skipped) / problem.mass
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+    def push(self, x: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """Pᵀx for a vector or a matrix with a row for each source, in one pass at most.
 
         `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
@@ -94,7 +100,7 @@ class Result(ABC, Generic[C]):
             carry = partial(averaged, carry, axis=1, recipe=self._coupling.recipe)
         return carry_labelled(carry, x, self._coupling.problem.labels, 1)
 
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+    def pull(self, y: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """P y for a vector or a matrix with a row for each target, in one pass at most.
 
         `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
@@ -108,12 +114,12 @@ class Result(ABC, Generic[C]):
 
     def transitions(
         self,
-        source_labels: Any,
-        target_labels: Any,
+        source_labels: "ArrayLike",
+        target_labels: "ArrayLike",
         normalize: str | None = "source",
         *,
         progress: bool | None = None,
-    ) -> Any:
+    ) -> "pd.DataFrame":
         """A DataFrame of the mass from each group of sources to each group of targets.
 
         Each argument names a group for every point, and a Series is matched by its index. With
@@ -125,7 +131,11 @@ class Result(ABC, Generic[C]):
         return as_table(between, rows, cols, normalize)
 
     def sample(
-        self, k: int, seed: Any = None, *, progress: bool | None = None
+        self,
+        k: int,
+        seed: "int | np.random.SeedSequence | np.random.Generator | None" = None,
+        *,
+        progress: bool | None = None,
     ) -> tuple[Array, Array]:
         """(rows, cols) of k independent draws from the plan, in one pass at most.
 

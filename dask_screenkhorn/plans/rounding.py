@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array, Pick
 from ..costs.passes.products import Conditional, plan_tile, product
 from ..costs.tiled import TiledCost
-from ..io.labels import carry_labelled
+from ..io.labels import Carried, Values, carry_labelled
 from ..kernels.tiles import Tile, dense, subtile
 from ..problem import BALANCED
 from ..runtime.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
@@ -53,11 +53,11 @@ class RoundedPlan:
         )
         return self._coupling.tiles.lazy(partial(_block, problem.reg), rows, cols, dtype=np.float64)
 
-    def push(self, x: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+    def push(self, x: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """As `Solution.push`."""
         return self._carry(x, 1, normalize, progress)
 
-    def pull(self, y: Any, normalize: bool = False, *, progress: bool | None = None) -> Any:
+    def pull(self, y: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """As `Solution.pull`."""
         return self._carry(y, 0, normalize, progress)
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.labels import SIDES
-from ..io.tables import require_tables
 from .coupling import SparseCoupling
 from .mapping import features
 from .matches import checked_k
@@ -14,6 +13,7 @@ from .report import Report
 from .result import Result
 
 if TYPE_CHECKING:
+    import pandas as pd
     from scipy.sparse import csr_array
 
 
@@ -64,12 +64,11 @@ class SparseSolution(Result[SparseCoupling]):
         """(⟨a, α⟩ + ⟨b, β⟩, ⟨P, M⟩), between which the optimum lies."""
         return min(self._coupling.lower, self.value), self.value
 
-    def pairs(self) -> Any:
+    def pairs(self) -> "pd.DataFrame":
         """A DataFrame of the pairs that carry mass: source, target, weight and cost.
 
         Points are given by their labels if they have any, and by their positions if not.
         """
-        require_tables()
         import pandas as pd
 
         arcs = self._coupling.arcs

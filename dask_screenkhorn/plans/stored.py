@@ -1,6 +1,5 @@
 """The stored form of a result. `docs/formats.md` describes it."""
 
-import json
 from dataclasses import asdict
 from typing import Any
 
@@ -12,11 +11,11 @@ from ..costs.checksum import checksum, known_by_sample
 from ..costs.cost import Cost, Offsets
 from ..costs.gibbs import Kernel
 from ..costs.linearised import Linear
-from ..costs.opening import as_cost, open_cost
+from ..costs.opening import CostLike, as_cost, open_cost
 from ..costs.passes.pricing import Arcs
 from ..costs.points.pointcloud import PointCloud
 from ..costs.tiled import tiled
-from ..io.labels import SIDES, Labels
+from ..io.labels import SIDES, decode_labels, encode_labels
 from ..io.location import Location, Options, is_url
 from ..io.records import check_writable, read_record, write_record
 from ..problem import Problem
@@ -65,24 +64,18 @@ def write_result(
     source = coupling.source
     if not (coupling.recipe or isinstance(source, str)) and known_by_sample(source):
         arrays["checksum"] = _checksum(source, None)
-    header["labels"] = {
-        side: _write_labels(side, own, arrays)
-        for side, own in zip(SIDES, problem.labels, strict=True)
-        if own
-    }
+    header["labels"] = encode_labels(problem.labels, arrays)
     write_record(location, "result", header, arrays, overwrite=overwrite)
 
 
 def read_result(
-    location: Location, M: Any
+    location: Location, M: CostLike | None
 ) -> tuple[Coupling | SparseCoupling, Report, Screening | None]:
     header, arrays = read_record(location, "result")
     first, second = map(float, header["unbalanced"])
-    sources, targets = (_read_labels(side, header.get("labels", {}), arrays) for side in SIDES)
+    labels = decode_labels(header.get("labels", {}), arrays)
     capped = SIDES.index(header["at_most"]) if header.get("at_most") else None
-    problem = Problem(
-        arrays["a"], arrays["b"], header["reg"], (first, second), (sources, targets), capped
-    )
+    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped)
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     offsets, fingerprint = None, header["fingerprint"]
     if _OFFSETS[0] in arrays:
@@ -161,33 +154,6 @@ def _join(prefix: str, values: dict[str, Any], arrays: dict[str, Array]) -> dict
         else:
             own[key] = float(value) if prefix == "screening" else value
     return own
-
-
-def _write_labels(side: str, labels: Labels, arrays: dict[str, Array]) -> dict[str, Any]:
-    """Move each level into `arrays` as numbers, and return what says how to read them back."""
-    labels, levels = labels.portable(), []
-    for k, values in enumerate(labels.levels):
-        name, dtype = labels.names[k], str(values.dtype)
-        if dtype == "object":
-            values = np.frombuffer(json.dumps(values.tolist()).encode(), np.uint8)
-        arrays[f"{side}_labels_{k}"] = values.view("i8") if values.dtype.kind in "mM" else values
-        name = name if isinstance(name, str | int | None) else str(name)
-        levels.append({"name": name, "dtype": dtype, "type": labels.types[k]})
-    return {"size": labels.size, "levels": levels, "table": labels.table}
-
-
-def _read_labels(side: str, described: dict[str, Any], arrays: dict[str, Array]) -> Labels | None:
-    if not (own := described.get(side)):
-        return None
-    levels = []
-    for k, level in enumerate(own["levels"]):
-        values, dtype = arrays[f"{side}_labels_{k}"], np.dtype(level["dtype"])
-        is_json = dtype.kind == "O"
-        levels.append(
-            np.array(json.loads(values.tobytes()), dtype) if is_json else values.view(dtype)
-        )
-    names, types = (tuple(level[key] for level in own["levels"]) for key in ("name", "type"))
-    return Labels(own["size"], tuple(levels), names, types, own["table"])
 
 
 def _number(value: Any) -> Any:

@@ -12,6 +12,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from ..arrays import Array, Pick
 from ..io.drafts import MatrixDraft, check_replaceable
+from ..io.labels import UNLABELLED, Pair, labels_as_json
 from ..io.location import Location
 from ..io.opening import open_own
 from ..io.workstore import WorkStore
@@ -115,6 +116,7 @@ def write_matrix(
     inspect: Callable[[Array], Any] = len,
     *,
     overwrite: bool = True,
+    labels: Pair = UNLABELLED,
     **details: Any,
 ) -> list[Any]:
     """Write a zarr array, one whole chunk a task, and return `inspect` of each chunk.
@@ -123,7 +125,9 @@ def write_matrix(
     """
     matrix = matrix.rechunk(matrix.chunksize)
     chunks = tuple(map(int, matrix.chunksize))
-    draft = MatrixDraft(location, matrix.shape, chunks, matrix.dtype, details, overwrite)
+    draft = MatrixDraft(
+        location, matrix.shape, chunks, matrix.dtype, details, labels_as_json(labels), overwrite
+    )
 
     def build() -> Graph:
         graph = Graph("write")

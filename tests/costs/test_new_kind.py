@@ -8,9 +8,12 @@ import pytest
 from scipy.special import logsumexp
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.costs.cost import Offsets
 from dask_screenkhorn.costs.passes.marginals import Marginals
 from dask_screenkhorn.costs.passes.pricing import Arcs
 from dask_screenkhorn.costs.passes.products import Product
+from dask_screenkhorn.costs.tiled import tiled
+from dask_screenkhorn.runtime.memory import Needs
 
 from .. import reference
 from ..reference import l1
@@ -98,3 +101,11 @@ def test_all_else_goes_through_its_entries(scheduler, tmp_path):
     assert l1(ds.screenkhorn(A, B, cost, 0.1, tol=1e-9).plan, expected) < 1e-7
     with pytest.raises(ValueError, match="fingerprint"):
         ds.load(tmp_path / "result", Circulant(2 * FIRST))
+
+
+def test_the_tiles_of_a_new_kind_leave_out_its_offsets():
+    part = Circulant(np.array([0.0, 1, 4])).subset(np.arange(2), np.arange(3))
+    part.offsets = Offsets(np.array([1.0, 2]), np.array([0.0, 0, 8]))
+    with tiled(part).open(Needs()) as tiles:
+        found = tiles.entries(np.ones(2, bool), np.ones(3, bool))
+    np.testing.assert_array_equal(found, [[-1, 0, -5], [2, -2, -9]])

@@ -1,4 +1,4 @@
-"""Lower bounds on a cost, cell by cell, that take the potentials into account."""
+"""Upper bounds on the plan in each cell of a grid, which tell a pass what it may skip."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -8,12 +8,15 @@ import numpy as np
 from ...arrays import Array
 from ...runtime.source import Source
 
-# A matrix has about this many cells a side, within these sizes, and never more than the last.
+# A side has about CELLS cells, of LEAST_CELL to LARGEST_CELL points each, but at most MOST_CELLS.
 CELLS, LEAST_CELL, LARGEST_CELL, MOST_CELLS = 16, 128, 1024, 1024
 
 
 class Ceiling(NamedTuple):
-    """f_i + g_j - C_ij/reg ≤ rows_i + cols_j + cells[I, J], for i and j in cell (I, J)."""
+    """An upper bound on log P that needs one number for each row, column and cell.
+
+    For (i, j) in cell (I, J), f_i + g_j - C_ij/reg ≤ rows_i + cols_j + cells[I, J].
+    """
 
     rows: Array
     cols: Array
@@ -21,15 +24,25 @@ class Ceiling(NamedTuple):
 
 
 class Bounds(ABC):
-    edges: tuple[Array, Array]  # of the cells
+    """What is known of a cost on a grid of cells, from which the plan can be bounded."""
+
+    edges: tuple[Array, Array]  # where the cells start and end, along the rows and the columns
 
     @abstractmethod
     def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling | None:
-        """None if nothing is known. `rough` is the part of f and g that is not smooth."""
+        """Bound the plan at these potentials, or return None if nothing is known yet.
+
+        `rough` is the part of f and g that does not vary smoothly in space, such as the log
+        weights.
+        """
 
 
 class Peaks(Bounds):
-    """What a pass found each cell's largest entry to be. It bounds the cell at any potentials."""
+    """Bounds for a matrix, from the largest log P that the last pass saw in each cell.
+
+    When the potentials change, log P changes by a term for the row and one for the column. So the
+    old maxima still bound the new plan.
+    """
 
     def __init__(self, source: Source, chosen: tuple[Array, Array]) -> None:
         down, across = (_cell_edges(source, axis, chosen[axis]) for axis in (0, 1))
@@ -38,7 +51,7 @@ class Peaks(Bounds):
         self.cell_of = [np.repeat(np.arange(len(own) - 1), np.diff(own)) for own in self.edges]
 
     def record(self, f: Array, g: Array, reg: float, peaks: Array, visited: Array | None) -> None:
-        """Cells that were not visited keep their bounds, restated for these potentials."""
+        """Keep a pass's maxima. A cell that it skipped keeps its bound, for the new potentials."""
         if visited is not None and (old := self.ceiling(f, g, reg, (f, g))):
             down, across = (
                 np.maximum.reduceat(v, e[:-1]) for v, e in zip(old, self.edges, strict=False)
@@ -59,7 +72,7 @@ class Peaks(Bounds):
 
 
 def _cell_edges(source: Source, axis: int, chosen: Array) -> Array:
-    """Whole blocks of the source, so that skipping a cell saves reading it."""
+    """Align the cells with the source's blocks, so that skipping a cell saves reading it."""
     size = source.shape[axis]
     side = max(min(1 << (size // CELLS).bit_length(), LARGEST_CELL), LEAST_CELL, size // MOST_CELLS)
     if source.edges is None:

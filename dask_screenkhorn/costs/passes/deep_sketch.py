@@ -29,9 +29,11 @@ class DeepRequest(NamedTuple):
 
 
 class DeepSketch(NamedTuple):
+    """The entries that a `DeepRequest` drew, with what makes sums over them unbiased."""
+
     pattern: Sketch
-    logs: Array  # of P at those entries
-    log_weights: Array  # of one over the chance that each had
+    logs: Array  # log P at the pattern's entries
+    log_weights: Array  # minus the log of each entry's chance of being drawn
     bars: tuple[Array, Array]  # by side: the log of P above which a point was sure to draw an entry
 
 
@@ -53,7 +55,7 @@ def draw(
     reg: float,
     asked: DeepRequest,
 ) -> Results:
-    """The links within one tile."""
+    """Draw each row's and each column's candidate entries within one tile."""
     (n, m), slopes = tile.shape, np.array(asked.slopes)
     by_row, by_col = (
         (
@@ -78,7 +80,11 @@ def draw(
 
 
 def collect(sides: list[Array], f: Array, g: Array, reg: float, asked: DeepRequest) -> DeepSketch:
-    """Each entry that any point drew, once. A point's least priority is the bar that it set."""
+    """Merge all the points' draws into a deep sketch that has each entry once.
+
+    This is priority sampling: a point's lowest kept priority is the threshold that gives the chance
+    of each of its other entries.
+    """
     (n, m), keys, costs = (len(f), len(g)), [], []
     for axis, links in enumerate(sides):
         drawn = links[:, :, PRIORITY, 1:] > -np.inf

@@ -1,4 +1,4 @@
-"""The pass that every entropic solver lives on: the marginals of P = exp(f + g - C/reg)."""
+"""The pass of the entropic solvers, which finds the marginals of P = exp(f + g - C/reg)."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -21,7 +21,10 @@ LOST = np.log(0.1)  # a row whose bound is more than this share of its sum was s
 
 
 class SketchRequest(NamedTuple):
-    """Keep entry (i, j) with probability min(1, P_ij (row_rate_i + col_rate_j) / exp(log_unit))."""
+    """Asks for a sketch of the plan: a random sparse matrix whose expectation is the plan.
+
+    Entry (i, j) is kept with probability min(1, P_ij (row_rate_i + col_rate_j) / exp(log_unit)).
+    """
 
     rates: tuple[Array, Array]
     quotas: tuple[Array, Array]  # each point's part of the most entries that may come back
@@ -30,7 +33,11 @@ class SketchRequest(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """A potential that is `base - strength × log(the line's sum without it)`."""
+    """A Sinkhorn update of one side's potential: `base - strength × log(sum)`.
+
+    The sum is that of the row or column without its own potential. In a balanced problem, `base` is
+    the log of the weights and `strength` is 1.
+    """
 
     base: Array
     strength: float
@@ -38,20 +45,25 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """The plan to sum, and what else to find on the way."""
+    """The argument of `Cost.marginals`: the plan P_ij = exp(f_i + g_j - C_ij / reg).
+
+    Only `f`, `g` and `reg` bind a cost. The other fields allow a shortcut or ask for a by-product,
+    and a cost that ignores them leaves the defaults in `Marginals`.
+    """
 
     f: Array
     g: Array
     reg: float
-    name: str = "sweep"
-    #: For the rows and for the columns. The pass makes one of them, if that costs nothing.
+    name: str = "sweep"  # the name of the pass in progress bars and Dask keys
+    #: The updates of f and of g. A cost may apply the one for its side `whole` before it sums.
     fits: tuple[Fit, Fit] | None = None
-    #: Lines with a tiny share of the mass cost more to sum; those not marked get an upper bound.
+    #: Masks of the rows and columns to sum exactly even if their share of the mass is tiny. Other
+    #: such lines may get an upper bound, which is quicker.
     exact: tuple[Array, Array] | None = None
-    sketch: SketchRequest | None = None
-    deep: DeepRequest | None = None
-    negligible: Negligible | None = None
-    rank: Array | None = None  # of the rows, to find `Marginals.reach`
+    sketch: SketchRequest | None = None  # asks for `Marginals.sketch`
+    deep: DeepRequest | None = None  # asks for `Marginals.deep`
+    negligible: Negligible | None = None  # the mass that skipped tiles may hold
+    rank: Array | None = None  # a number for each row; asks for `Marginals.reach`
     double: bool = False  # exponentiate a float32 cost in float64
 
     def transposed(self) -> "Request":
@@ -67,17 +79,17 @@ class Request:
 
 @dataclass(frozen=True)
 class Marginals:
-    """The marginals of P, and what gives its cost and its entropy."""
+    """The answer of `Cost.marginals`. A new kind of cost fills only the fields with no default."""
 
-    f: Array
+    f: Array  # f and g are the request's, unless one of them was `fitted`
     g: Array
-    log_rows: Array
-    log_cols: Array
-    mean_cost: float  # under P
-    mean_log: float  # of P_ij over the whole mass, under P
+    log_rows: Array  # log P1
+    log_cols: Array  # log Pᵀ1
+    mean_cost: float  # Σ Q_ij C_ij, where Q is P divided by its total mass
+    mean_log: float  # Σ Q_ij log Q_ij
     forbids: bool  # whether some cost is infinite
-    fitted: int | None = None  # the side whose potential the pass set
-    log_skipped: float = -np.inf  # a bound on the mass that the marginals leave out
+    fitted: int | None = None  # the axis whose update in `Request.fits` was applied
+    log_skipped: float = -np.inf  # the log of an upper bound on the mass in skipped tiles
     sketch: Sketch | None = None
     deep: DeepSketch | None = None
     reach: Array | None = None  # the highest rank among the rows that may send to each column
@@ -118,7 +130,7 @@ def sum_plan(passes: RunsPasses, request: Request, bounds: Bounds | None = None)
 
 
 def faint(log_lines: Array) -> Array:
-    """The lines that should be marked `exact` when their sums are about these."""
+    """Mark the lines with so small a share of the mass that they need `Request.exact`."""
     return np.asarray(log_lines < log_sum(log_lines) + DROPPED + MARGIN + 5)
 
 
@@ -129,7 +141,7 @@ def _sum(
     flipped: bool,
     peaks: Peaks | None,
 ) -> Marginals:
-    """A `flipped` pass works on the transposed cost, where whole columns are whole rows."""
+    """Run the pass. A `flipped` one works on the transpose, so that it sees whole rows."""
     asked = request.transposed() if flipped else request
     work = _work(asked, peaks, skipped, flipped)
     found = passes.run(work.transposed() if flipped else work)

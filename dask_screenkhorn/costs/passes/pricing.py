@@ -1,4 +1,4 @@
-"""The pricing pass: each row's least reduced cost, and a few promising pairs for every point."""
+"""The pricing pass of `emd`, which finds the c-transform and candidate arcs for each point."""
 
 import itertools
 from functools import partial
@@ -26,7 +26,7 @@ _EMPTY = np.array([[-np.inf], [-1.0], [0.0]])
 
 
 class Arcs(NamedTuple):
-    """Some pairs, and their costs."""
+    """Pairs of points, as three vectors of one length: costs[k] is C[rows[k], cols[k]]."""
 
     rows: Array
     cols: Array
@@ -43,40 +43,47 @@ class Arcs(NamedTuple):
         return Arcs(self.cols, self.rows, self.costs)
 
     def least(self, beta: Array, size: int) -> Array:
-        """Each row's least cost less β, which is inf if it has no arc."""
+        """Return min_j (C_ij - β_j) over each row's arcs, which is inf for a row that has none."""
         out = np.full(size, np.inf)
         np.minimum.at(out, self.rows, self.costs - beta[self.cols])
         return out
 
 
 class Search(NamedTuple):
-    """What a pricing pass looks for. The arcs that it finds have side `axis` as their rows."""
+    """The argument of `Cost.c_transform`.
 
-    axis: int  # the side whose minima are wanted, and which the rest of this calls the rows
-    alpha: Array  # about each row's least cost less β; -inf leaves the row out
-    beta: Array  # -inf leaves the column out
-    log_weights: tuple[Array, Array]
-    temperature: float  # sets how far to look; inf looks at every pair
+    Here, and in the arcs that come back, the "rows" are the points of side `axis`. The minima are
+    those of `shifts.subtracted_from(C_ij, i, j) - beta[j]`, while the arcs carry C_ij itself.
+
+    A new kind of cost needs `axis`, `beta` and `shifts`, and leaves out the rows whose `alpha` is
+    -inf. The other fields only guide which further arcs to offer, and may be ignored.
+    """
+
+    axis: int  # the side whose minima are wanted
+    alpha: Array  # an estimate of each row's minimum; -inf leaves the row out
+    beta: Array  # the columns' duals; -inf leaves the column out
+    log_weights: tuple[Array, Array]  # heavier points are offered more often
+    temperature: float  # pairs with a reduced cost above `REACH` times this may be skipped
     heat: float  # the size of the noise that varies which arcs are chosen
     seed: int
-    shifts: Shifts  # the duals, and the minima that are wanted, are for the costs less these
+    shifts: Shifts  # the large parts of the duals, which are taken out of the costs exactly
 
 
 def slots(shape: tuple[int, int]) -> tuple[int, int]:
-    """How many arcs a pass picks for each point of the longer side, and of the shorter."""
+    """Return how many arcs a pass picks for each point of the longer side, and of the shorter."""
     return FEW_SLOTS if max(shape) > LONGER * min(shape) else SLOTS, SLOTS
 
 
 def width(shape: tuple[int, int]) -> int:
-    """The numbers that a pricing pass holds for each point."""
+    """Return how many numbers a pricing pass holds for each point, for the memory plan."""
     return 3 * (slots(shape)[0] + 1)
 
 
 def price(passes: RunsPasses, search: Search, bounds: Bounds | None) -> tuple[Array, Arcs]:
-    """A value for each row that none of its costs less β is below, and the arcs that were chosen.
+    """Return a lower bound on each row's min_j (C_ij - β_j), and the arcs that were chosen.
 
-    The value is the least itself, unless that is far above what `search` expects. Values and
-    duals are for the costs less the `shifts`, and the arcs have the costs themselves.
+    The bound is the minimum itself, unless that is far above `search.alpha`. Bounds and duals are
+    for the shifted costs, and the arcs have the costs themselves.
     """
     flipped, reach, shifts = search.axis == 1, REACH * search.temperature, search.shifts
     shape = len(search.alpha), len(search.beta)
@@ -100,7 +107,7 @@ def price(passes: RunsPasses, search: Search, bounds: Bounds | None) -> tuple[Ar
 
 
 def _tile_mask(bounds: Bounds | None, search: Search) -> TileMask | None:
-    """The cells that may hold a pair within reach. Large duals are raised beyond their rounding."""
+    """Mark the cells that may hold a pair within `REACH`, allowing for rounding in large duals."""
     duals = search.shifts.added_to(search.alpha, search.beta)[:: -1 if search.axis else 1]
     f, g = (own * (1 + 1e-14 * np.sign(own)) / search.temperature for own in duals)
     rough = np.zeros(len(f)), np.zeros(len(g))

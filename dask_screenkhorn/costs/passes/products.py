@@ -1,10 +1,11 @@
-"""Carrying vectors and features through a plan."""
+"""The pass that multiplies a plan by a matrix of values, for `push` and `pull`."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...arrays import Array
 from ...kernels.masks import TileMask
@@ -21,7 +22,11 @@ RESOLUTION = {4: 2.0**-24, 8: 2.0**-53}
 
 @dataclass(frozen=True)
 class Conditional:
-    """A plan whose lines along `axis` each sum to about 1, so that no entry overflows."""
+    """The plan exp(f_i + g_j - C_ij / reg), scaled so that no entry overflows.
+
+    Its rows (axis 0) or its columns (axis 1) each sum to about 1. The scaling is already in `f` and
+    `g`, so a new kind of cost may ignore `axis` and the methods, which serve to skip tiles.
+    """
 
     f: Array
     g: Array
@@ -31,7 +36,7 @@ class Conditional:
     def skip(
         self, bounds: Bounds | None, share: float, floors: Array | None = None
     ) -> Skipped | None:
-        """Each line may lose this share of 1, or of exp(floors)."""
+        """Choose cells to skip, so that a line loses at most `share` of 1, or of exp(floors)."""
         floors = np.zeros(len((self.f, self.g)[self.axis])) if floors is None else floors
         allowed = Negligible(floors, None, share)
         return skippable(
@@ -39,31 +44,35 @@ class Conditional:
         )
 
     def visible(self, bounds: Bounds | None, dtype: np.dtype[Any]) -> TileMask | None:
-        """The cells whose entries a sum in this precision would not lose."""
+        """Mark the cells whose entries are large enough to change a sum in this precision."""
         skipped = self.skip(bounds, RESOLUTION[dtype.itemsize])
         return skipped and skipped.tile_mask
 
 
-def plan_tile(reg: float, tile: Tile, rows: Side, cols: Side, dtype: Any = None) -> Array:
-    """exp(f + g - tile/reg), from the sides' vectors of those names. At most about 1."""
+def plan_tile(
+    reg: float, tile: Tile, rows: Side, cols: Side, dtype: DTypeLike | None = None
+) -> Array:
+    """Return the plan on a tile, from the potentials `rows["f"]` and `cols["g"]`."""
     return exponentials(tile, rows["f"], cols["g"], reg, dtype or tile.dtype)
 
 
-def exponentials(tile: Tile, f: Array, g: Array, reg: float, dtype: Any) -> Array:
+def exponentials(tile: Tile, f: Array, g: Array, reg: float, dtype: DTypeLike) -> Array:
     out = np.empty(tile.shape, dtype)
     exponentiate(readonly(tile), np.empty(BLOCK, tile.dtype), f.copy(), g.copy(), reg, out)
     return out
 
 
 class Product(NamedTuple):
-    values: Array
-    sums: Array  # of the plan's lines, as this pass made them
+    """The answer of `Cost.apply`."""
+
+    values: Array  # P @ values, or Pᵀ @ values
+    sums: Array  # P1, or Pᵀ1, from the same entries, so that the ratio is a true mean
 
 
 def product(
     passes: RunsPasses, plan: Conditional, matrix: Array, axis: int, bounds: Bounds | None = None
 ) -> Product:
-    """The plan times `matrix`, or for axis 1 its transpose times that."""
+    """Compute P @ matrix for axis 0, or Pᵀ @ matrix for axis 1, in one pass."""
     dtype = np.float32 if passes.dtype == matrix.dtype == np.float32 else np.float64
     vectors = {"f": plan.f}, {"g": plan.g}
     vectors[1 - axis]["values"] = matrix
@@ -78,7 +87,9 @@ def product(
     return Product(**found)
 
 
-def _product(reg: float, axis: int, dtype: Any, tile: Tile, rows: Side, cols: Side) -> Results:
+def _product(
+    reg: float, axis: int, dtype: DTypeLike, tile: Tile, rows: Side, cols: Side
+) -> Results:
     plan = plan_tile(reg, tile, rows, cols, dtype)
     plan, values = plan.T if axis else plan, (cols, rows)[axis]["values"].astype(dtype, copy=False)
     found = {"values": plan @ values, "sums": plan @ np.ones(len(values), dtype)}

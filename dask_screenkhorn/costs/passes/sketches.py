@@ -1,4 +1,4 @@
-"""A sparse sketch of a plan on the driver, and products with it on all the driver's cores."""
+"""A sketch of a plan, held on the driver, and its products with vectors on all the cores."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -15,7 +15,7 @@ LEAST_SHARE = 2**17  # entries that repay waking a thread
 
 
 class Trip(NamedTuple):
-    """From the columns to the rows and back."""
+    """The two products of `Sketch.trip`: S v, and then Sᵀu for a u that is made from it."""
 
     sums: Array  # S v, and what was added to it
     u: Array
@@ -23,6 +23,8 @@ class Trip(NamedTuple):
 
 
 class Sketch:
+    """A random sparse matrix S whose expectation is the plan, in compressed rows."""
+
     def __init__(self, matrix: Sparse) -> None:
         self.matrix, self.size = matrix, len(matrix.values)
         self.shape = len(matrix.starts) - 1, matrix.width
@@ -33,9 +35,9 @@ class Sketch:
 
     @classmethod
     def of(cls, groups: list[list[Array]], n: int, m: int, flipped: bool = False) -> "Sketch":
-        """From (row, col, value) records, of which no two groups have a row in common.
+        """Build a sketch from groups of (row, col, value) records that have no row in common.
 
-        The groups are emptied, to free them as it goes.
+        The groups are emptied on the way, to free their memory.
         """
         pieces = [piece for group in groups for piece in group]
         size, threads = sum(map(len, pieces)), local_threads()
@@ -59,7 +61,11 @@ class Sketch:
         return cls(matrix)
 
     def trip(self, v: Array, added: Array, weights: Array, power: float = 0.0) -> Trip:
-        """With a `power`, u is exp(weights) / sums**power. Without, it is weights × sums."""
+        """Compute sums = S v + added, a vector u from the sums, and Sᵀu, in one read of S.
+
+        With a `power`, u is exp(weights) / sums**power, which is a Sinkhorn update. Without one, u
+        is weights × sums, as a product with the Hessian needs.
+        """
         S, sums, u = self.matrix, added.copy(), np.empty(len(added))
 
         def own(span: Span) -> Array:
@@ -72,11 +78,11 @@ class Sketch:
         return Trip(sums, u, back)
 
     def squares(self, weights: Array) -> Array:
-        """Each column's weighted sum of squares."""
+        """Return Σ_i weights_i S_ij² for each column."""
         return self._by_column(lambda span, out: sparse.squares(self.matrix, span, weights, out))
 
     def census(self, row_rate: Array, col_rate: Array) -> tuple[Array, Array]:
-        """For each row and each column: its entries, and those that were kept by chance."""
+        """Count each row's and each column's entries, and those of them kept by chance."""
         S, rows = self.matrix, np.empty((self.shape[0], 2))
         return rows, self._by_column(
             lambda span, out: sparse.census(S, span, row_rate, col_rate, rows, out), 2
@@ -85,7 +91,10 @@ class Sketch:
     def refilled(
         self, logs: Array, slope: float, offsets: Array, y: Array
     ) -> tuple["Sketch", Array]:
-        """The same pattern with exp(slope × logs + offsets + y - tops), and each row's top."""
+        """Return a sketch with this pattern and the values exp(slope × logs + offsets + y).
+
+        Each row is divided by its largest value, and the logs of those are returned too.
+        """
         S, tops = (
             self.matrix._replace(values=np.empty(self.size, np.float32)),
             np.empty(self.shape[0]),

@@ -14,7 +14,10 @@ NEAR = 16.0  # nats: cells further than this below an allowance take no part of 
 
 
 class Negligible(NamedTuple):
-    """A row may lose `share` of exp(log_rows), and a column likewise; None protects no line."""
+    """The mass that a pass may leave out by skipping cells.
+
+    Row i may lose `share × exp(log_rows[i])`, and a column likewise. None sets no limit on a side.
+    """
 
     log_rows: Array | None
     log_cols: Array | None
@@ -25,13 +28,13 @@ class Negligible(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """The cells to visit, and a proved bound on the plan in all the others."""
+    """The mask of the cells to visit, and an upper bound on the plan in the skipped ones."""
 
     tile_mask: TileMask
     ceiling: Ceiling
 
     def log_lines(self, axis: int, shift: Array | float = 0.0) -> Array:
-        """A bound on what each row or column has lost, if the rows' potentials rose by `shift`."""
+        """Bound the log of the skipped mass in each row or column, at f + `shift`."""
         rows, cols, cells = self.ceiling
         sides, edges = (rows + shift, cols), self.tile_mask[:2]
         others = log_sums(sides[1 - axis], edges[1 - axis])
@@ -47,7 +50,7 @@ class Skipped(NamedTuple):
 def skippable(
     bounds: Bounds | None, f: Array, g: Array, reg: float, allowed: Negligible | None
 ) -> Skipped | None:
-    """What to skip of exp(f + g - C/reg), if that is enough to pay."""
+    """Choose the cells of exp(f + g - C/reg) to skip, or return None if they are too few."""
     if not (bounds and allowed):
         return None
     if min(map(len, bounds.edges)) < 3 and max(map(len, bounds.edges)) < 4:
@@ -80,7 +83,7 @@ def skippable(
 
 
 def _needed(cells: Array, headroom: Array, share: float) -> Array:
-    """In each row, cells such that the rest sum to about `share` of exp(headroom) at most."""
+    """Mark cells to visit, so that the rest of a row sums to about `share` × exp(headroom)."""
     allowance = np.minimum(headroom, cells.max(axis=1))[:, None] + (
         np.log(share) if share else -np.inf
     )

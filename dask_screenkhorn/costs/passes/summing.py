@@ -1,4 +1,4 @@
-"""What the pass of sums does with one tile."""
+"""The work that the pass for the marginals does on one tile."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -21,12 +21,12 @@ from .deep_sketch import DeepRequest, draw
 DROPPED, MARGIN = -LIFT * LN2, 24.0
 SMALL_PIECE = 2**15  # entries
 
-# By the rows of their tiles, as (start, stop): arrays of entries, and how many those rows may have.
+# For each tile's rows, as (start, stop): the arrays of sketch entries, and those rows' quota.
 Entries: TypeAlias = dict[tuple[int, int], tuple[list[Array], int]]
 
 
 class Moments(NamedTuple):
-    """The log of a mass, and two means under it: of the cost, and of log(P_ij / mass)."""
+    """The mass of a part of the plan, and its weighted means of C_ij and of log(P_ij / mass)."""
 
     log_mass: float
     mean_cost: float
@@ -34,7 +34,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, log_masses: Array, costs: Array, logs: Array) -> "Moments":
-        """Of the union of some parts."""
+        """Combine the moments of disjoint parts of the plan."""
         if (whole := log_sum(log_masses)) == -np.inf:
             return cls(whole, 0.0, 0.0)
         log_shares = np.maximum(log_masses - whole, -1e4)
@@ -49,7 +49,10 @@ class Moments(NamedTuple):
 
 
 def merge_entries(x: Entries, y: Entries) -> Entries:
-    """Past the quota, entries are dropped: a poorer sketch slows a solve but cannot spoil it."""
+    """Merge two tiles' sketch entries, and drop those beyond their rows' quota.
+
+    A poorer sketch slows a solve, but cannot change its answer.
+    """
     merged = y | x
     for rows in x.keys() & y.keys():
         pieces, quota = x[rows]
@@ -59,7 +62,7 @@ def merge_entries(x: Entries, y: Entries) -> Entries:
 
 
 def disjoint_groups(entries: Entries) -> list[list[Array]]:
-    """The arrays in groups that share no row, so that threads can each write to their own rows.
+    """Group the arrays so that no two groups share a row, and threads can write them at once.
 
     Skipping crops tiles, so the rows of two tiles may overlap without being the same.
     """
@@ -74,7 +77,7 @@ def disjoint_groups(entries: Entries) -> list[list[Array]]:
 
 
 def _joined(pieces: list[Array]) -> list[Array]:
-    """Many small arrays cost the driver more to receive than their bytes do."""
+    """Concatenate small arrays, since the driver pays for each array that it receives."""
     if len(small := [piece for piece in pieces if len(piece) < SMALL_PIECE]) < 8:
         return pieces
     whole = np.concatenate([piece.view(np.uint8) for piece in small]).view(ENTRY)
@@ -82,7 +85,7 @@ def _joined(pieces: list[Array]) -> list[Array]:
 
 
 def check_entries(tile: Array, rows: Array, cols: Array) -> None:
-    """Name the first entry that is no cost."""
+    """Raise `ValueError` for the first entry that is NaN or -inf, and name its position."""
     if (bad := ~(tile > -np.inf)).any():
         i, j = np.unravel_index(np.argmax(bad), bad.shape)
         what = "NaN" if np.isnan(tile[i, j]) else "-inf"
@@ -94,27 +97,31 @@ def check_entries(tile: Array, rows: Array, cols: Array) -> None:
 
 @dataclass(frozen=True)
 class SumTile:
+    """Sums the plan on one tile by rows and by columns, and samples it if that is asked."""
+
     reg: float
-    fit: float
+    strength: float  # of the rows' Sinkhorn update, as in `Fit`; 0 leaves f as it is
     double: bool
-    sketch: tuple[float, int] | None  # its unit and its seed
-    links: DeepRequest | None
-    flipped: bool
+    sketch: tuple[float, int] | None  # the `log_unit` and the `seed` of a `SketchRequest`
+    deep: DeepRequest | None
+    flipped: bool  # whether the tile comes from the transposed cost
 
     def __call__(
         self, tile: Tile, rows: Side, cols: Side, tile_mask: TileMask | None = None
     ) -> Results:
         cells, given = "cell" in rows.vectors, tile_mask
         if cells:
-            tile_mask = tile_mask or TileMask.full(_changes(rows["cell"]), _changes(cols["cell"]))
+            tile_mask = tile_mask or TileMask.full(
+                _cell_edges(rows["cell"]), _cell_edges(cols["cell"])
+            )
         runs = tile_mask.runs(joined=not cells) if tile_mask else all_runs(*tile.shape)
         base, g = rows["base"], cols["g"]
         swept = sweep(
-            tile, runs, base, g, self.reg, self.fit, self._sampling(rows, cols), self.double
+            tile, runs, base, g, self.reg, self.strength, self._sampling(rows, cols), self.double
         )
         if np.isnan(swept.log_sums).any():
             self._refuse(tile, rows, cols, int(np.argmax(np.isnan(swept.log_sums))))
-        f = base - self.fit * finite_or_zero(swept.log_sums)
+        f = base - self.strength * finite_or_zero(swept.log_sums)
         moments = Moments.of(f + swept.log_sums, swept.mean_cost, swept.mean_log)
         lost = cols["exact"] & (swept.log_cols < moments.log_mass + DROPPED + MARGIN)
         if lost.any() and moments.log_mass > -np.inf:
@@ -125,9 +132,9 @@ class SumTile:
         results: Results = {"log sums": swept.log_sums, "log cols": swept.log_cols}
         results |= {"moments": moments, "forbids": bool(swept.forbids)}
         if self.sketch:
-            results["entries"] = _named(swept, rows, cols)
-        if self.links:
-            results |= draw(tile, given, rows, cols, f, self.reg, self.links)
+            results["entries"] = _sketch_entries(swept, rows, cols)
+        if self.deep:
+            results |= draw(tile, given, rows, cols, f, self.reg, self.deep)
         if "rank" in rows.vectors:
             results["reach"] = np.full(len(g), -np.inf)
             reach(tile, np.empty(BLOCK, tile.dtype), plain(rows["rank"]), results["reach"])
@@ -164,14 +171,14 @@ class SumTile:
         )  # fmt: skip
 
 
-def _named(swept: Swept, rows: Side, cols: Side) -> Entries:
+def _sketch_entries(swept: Swept, rows: Side, cols: Side) -> Entries:
     entries = swept.entries
     entries["row"] += rows.start
     entries["col"] = cols["place"][entries["col"]]
     return {(rows.start, rows.start + len(rows)): ([entries], int(rows["quota"].sum()))}
 
 
-def _changes(cells: Array) -> Array:
+def _cell_edges(cells: Array) -> Array:
     return np.concatenate([[0], np.flatnonzero(np.diff(cells)) + 1, [len(cells)]])
 
 

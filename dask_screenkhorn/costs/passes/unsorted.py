@@ -20,7 +20,7 @@ WIDE = 2**18  # columns from which this is quicker than compressed rows
 
 
 class Unsorted(Sketch):
-    """From (row, col, value) records, of which no two groups have a row in common."""
+    """A sketch kept as groups of (row, col, value) records that have no row in common."""
 
     def __init__(self, groups: list[list[Array]], n: int, m: int) -> None:
         self._groups = [[np.require(piece, requirements="W") for piece in own] for own in groups]

@@ -1,4 +1,4 @@
-"""Points in the order of a tree, so that a cell of the cost lies between two small boxes."""
+"""Bounds on a cost between points, from boxes around the runs of points in a k-d tree's order."""
 
 import math
 from functools import cached_property
@@ -33,7 +33,7 @@ def _box_size(count: int) -> int:
 
 
 class _SideBoxes:
-    """One cloud's boxes."""
+    """The bounding boxes of one side's points. `reach` is half of each box's width."""
 
     def __init__(self, points: Array) -> None:
         self.points, self.size = points, _box_size(len(points))
@@ -44,13 +44,13 @@ class _SideBoxes:
         self._offsets = boxed - self.centres[:, None]
 
     def _by_box(self, values: Array) -> Array:
-        """The last box is filled up with its last point."""
+        """Reshape values to one row for each box. The last box is padded with its last point."""
         padded = values[np.minimum(np.arange((len(self.edges) - 1) * self.size), len(values) - 1)]
         return padded.reshape(-1, self.size, *values.shape[1:])
 
     @cached_property
     def _fitting(self) -> Array:
-        """Turns a box's values into the slope of their least-squares plane."""
+        """The matrices that map each box's values to the slope of their least-squares plane."""
         centred = self._offsets - self._offsets.mean(axis=1, keepdims=True)
         moments = centred.transpose(0, 2, 1) @ centred
         ridge = 1e-6 * np.trace(moments, axis1=1, axis2=2) + 1e-300
@@ -58,16 +58,18 @@ class _SideBoxes:
         return np.linalg.solve(moments, centred.transpose(0, 2, 1))
 
     def flatten(self, values: Array, rough: Array) -> tuple[Array, Array]:
-        """Each box's slope, and the values with that slope taken out."""
+        """Fit a plane to the values in each box, and return its slope and the residuals."""
         smooth = self._by_box(np.where(np.isfinite(values), values, 0) - rough)
         slopes = (self._fitting @ (smooth - smooth[:, :1])[..., None])[..., 0]
         return slopes, values - (self._offsets @ slopes[..., None]).ravel()[: len(values)]
 
 
 class Boxes(Bounds):
-    """Every named metric is convex in x - y, so it lies above its tangent at the boxes' centres.
+    """Bounds for a metric that is convex in x - y, and so lies above its tangent planes.
 
-    That leaves a function that is linear in each point, once a plane is fitted to its potential.
+    In each cell, the cost is replaced by its tangent at the two boxes' centres, and each potential
+    by a plane plus residuals. What is left is linear in each point, so its maximum over a box is
+    known.
     """
 
     def __init__(self, cloud: Cloud) -> None:
@@ -107,7 +109,7 @@ class Boxes(Bounds):
         return Ceiling(flat_f, flat_g, np.divide(cells, reg, out=cells))
 
     def may_hold_the_largest(self) -> Array:
-        """The cells that no other is proved to exceed."""
+        """Mark the cells that could hold the cost's largest entry."""
         (rows, cols), norm = self._sides, 1 if self.cloud.distance == ABSOLUTE else 2
         spans = np.abs(self._gaps()) + rows.reach.T[:, :, None] + cols.reach.T[:, None]
         firsts = (

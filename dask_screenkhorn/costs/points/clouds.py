@@ -49,14 +49,14 @@ class Cloud(Source):
         return self.x.nbytes + self.y.nbytes
 
     def divided(self, divisor: float) -> "Cloud":
-        """The same distances over a positive number."""
+        """Return the same distances divided by a positive number."""
         other = copy.copy(self)
         other.factor = self.factor / divisor
         other.identity = content_hash(self.identity, f"{divisor:.5e}")
         return other
 
     def reproducible(self) -> "Cloud":
-        """BLAS rounds by a tile's shape, which stops mattering if it works in float64."""
+        """Multiply in float64, since BLAS rounds a float32 product by the tile's shape."""
         if callable(self.metric) or self.weightless:
             return self
         other = copy.copy(self)
@@ -91,7 +91,7 @@ class _SinglePoints(PointTile):
 
 @dataclass
 class _Fused:
-    """Tiles that stay as points, for kernels to measure as they go."""
+    """Reads tiles that stay as points, so that a kernel computes each distance as it goes."""
 
     x: Array
     y: Array
@@ -111,7 +111,7 @@ class _Fused:
 
 
 class _Products:
-    """Tiles from a matrix product of centred points."""
+    """Reads tiles of Euclidean distances, from a matrix product of centred points."""
 
     def __init__(
         self, x: Array, y: Array, centre: Array, root: bool, factor: float, dtype: np.dtype[Any]

@@ -32,7 +32,7 @@ class CloudCost(TiledCost):
 
 
 class SortedCloud(CloudCost):
-    """Some rows and columns of a cloud in the order of a k-d tree, where boxes bound its cells."""
+    """A subset of a cloud in the order of a k-d tree, so that passes can skip distant cells."""
 
     def __init__(self, cost: TiledCost, cloud: Cloud, rows: Array, cols: Array) -> None:
         TiledCost.__init__(self, cost.matrix, cost.recipe, cost.labels)
@@ -40,7 +40,7 @@ class SortedCloud(CloudCost):
         self.positions = rows[box_order(cloud.x[rows])], cols[box_order(cloud.y[cols])]
 
     def less(self, offsets: Offsets) -> None:
-        """The boxes' bounds are those of a metric, and would no longer hold."""
+        """Decline the offsets, since the boxes bound the metric itself."""
 
     def coarse(self, weights: tuple[Array, Array]) -> Coarse:
         assert self._runner
@@ -62,7 +62,7 @@ class SortedCloud(CloudCost):
 
 
 def in_best_order(part: TiledCost, wanted: bool = True) -> TiledCost:
-    """A subset of a cloud, sorted if that is wanted and lets passes skip."""
+    """Sort a subset of a cloud, if that is wanted and would let passes skip cells."""
     source = part.matrix.source
     plain = wanted and not part.matrix.adjustments
     if plain and isinstance(source, Cloud) and can_be_boxed(source, part.shape):
@@ -90,8 +90,8 @@ class _Centres(Coarse):
         return cost.on(self._runner.on_driver() if small else self._runner, needs)
 
 
-def _grouped(points: Array, weights: Array) -> tuple[Any, Any, Any]:
-    """The groups' centres and weights, and each point's group."""
+def _grouped(points: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return the groups' centres and weights, and each point's group."""
     size = min(GROUP, 1 << ((len(points) // FEWEST_GROUPS).bit_length() - 1))
     starts, groups = np.arange(0, len(points), size), np.arange(len(points)) // size
     masses = np.add.reduceat(weights, starts)

@@ -1,6 +1,7 @@
 """`PointCloud`: a cost that is computed from points whenever a tile is needed."""
 
 import math
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,7 @@ class PointCloud(TiledCost):
         metric: Metric | None = None,
         *,
         scale: float | str | None = None,
-        columns: Any = None,
+        columns: Sequence[Hashable | Sequence[Hashable]] | None = None,
         obsm: str | None = None,
     ) -> None:
         number = isinstance(scale, Real) and not isinstance(scale, bool) and 0 < scale < math.inf
@@ -83,12 +84,12 @@ class PointCloud(TiledCost):
 
     # A solution shares these with its cloud, so a change would spoil it unnoticed.
     @property
-    def X(self) -> Any:
+    def X(self) -> Array | csr_array:
         """The source points, read-only."""
         return _read_only(self._x)
 
     @property
-    def Y(self) -> Any:
+    def Y(self) -> Array | csr_array:
         """The target points, read-only, with their columns in the order of `X`'s."""
         return _read_only(self._y)
 
@@ -119,12 +120,19 @@ class PointCloud(TiledCost):
         storage_options: Options = None,
         progress: bool | None = None,
     ) -> None:
-        """Write the cost as a zarr array of uncompressed, checksummed chunks."""
+        """Write the cost and its labels as a zarr array of uncompressed, checksummed chunks."""
         location, chunks = Location.of(path, storage_options), chunk_shape(chunks)
         check_target(location, self.shape, self.dtype, overwrite)
         with current_runner(progress) as runner:
             self._measure(runner)
-            write_matrix(runner, self.to_dask(chunks), location, overwrite=overwrite, holds="cost")
+            write_matrix(
+                runner,
+                self.to_dask(chunks),
+                location,
+                overwrite=overwrite,
+                labels=self.labels,
+                holds="cost",
+            )
 
     @property
     def matrix(self) -> Matrix:  # type: ignore[override]

@@ -20,7 +20,7 @@ BINS = 2**14
 
 
 def statistic(cost: TiledCost, name: str, runner: Runner) -> float:
-    """One of `STATISTICS`, over all of a cost."""
+    """Compute one of `STATISTICS` over all the finite entries of a cost."""
     cost = in_best_order(cost, name == "max").on(runner, Needs(revisits=name == "median"))
     try:
         return STATISTICS[name](cost)
@@ -45,7 +45,7 @@ def _summary(tiles: TiledCost, tile_mask: TileMask | None = None) -> Results:
 
 
 def maximum(tiles: TiledCost) -> float:
-    """In one pass at most."""
+    """Find the largest entry in one pass, which skips the cells that cannot hold it."""
     boxes = tiles.bounds
     tile_mask = (
         TileMask(*boxes.edges, boxes.may_hold_the_largest()) if isinstance(boxes, Boxes) else None
@@ -54,7 +54,7 @@ def maximum(tiles: TiledCost) -> float:
 
 
 def mean(tiles: TiledCost) -> float:
-    """In one pass."""
+    """Find the mean entry in one pass."""
     found = _summary(tiles)
     return float(found["sum"] / max(found["count"], 1))
 
@@ -65,7 +65,10 @@ def _count(edges: Array, tile: Tile, rows: Side, cols: Side) -> Results:
 
 
 def median(tiles: TiledCost) -> float:
-    """In four tiles, to 1e-12 of the range: each narrows a bracket on the two middle entries."""
+    """Find the median to 1e-12 of the range, in four passes.
+
+    The first finds the range, and each later one narrows a bracket on the two middle entries.
+    """
     found = _summary(tiles)
     middle = np.array([[(found["count"] + 1) // 2], [found["count"] // 2 + 1]])
     low, high = np.full(2, float(found["least"])), np.full(2, float(found["most"]))
