@@ -148,8 +148,8 @@ def test_stores_of_format_version_1_still_open(tmp_path, solver):
     assert l1(ds.load(folder / f"{solver}-result", folder / "cost").plan, plan) < 1e-8
     state = folder / f"{solver}-checkpoint"
     earlier = zarr.open_group(state, mode="r").attrs["dask_screenkhorn"]["history"]
-    budgets = () if exact else (4, 3)
-    resumed = SOLVERS[solver](None, None, cost, 0.25, *budgets, tol=1e-10, checkpoint=state)
+    budgets = {} if exact else {"ns_budget": 4, "nt_budget": 3}
+    resumed = SOLVERS[solver](None, None, cost, 0.25, **budgets, tol=1e-10, checkpoint=state)
     assert resumed.history[:1] == earlier
     assert l1(resumed.plan, plan) < 1e-8
 
