@@ -20,7 +20,7 @@ from dask_screenkhorn.runtime.engine import Engine
 from dask_screenkhorn.runtime.runner import current_runner
 from dask_screenkhorn.runtime.source import Matrix, Source
 from dask_screenkhorn.solvers.sinkhorn.evaluate import Evaluator
-from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler, sinkhorn_needs
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sketcher, sinkhorn_needs
 from dask_screenkhorn.solvers.sinkhorn.sketch import sketch_step
 
 from .measure import timed, workers
@@ -125,13 +125,13 @@ def iteration(count, seconds_an_entry):
         get_mp_context().set_forkserver_preload([__name__])
         with workers(count, "16GiB", THREADS), current_runner(False) as runner:
             cost = TiledCost(Matrix(Blank())).on(runner, NEEDS)
-            evaluate = Evaluator(cost, sampler := Sampler.within(cost), 1e-4)
+            evaluate = Evaluator(cost, sketcher := Sketcher.within(cost), 1e-4)
             for seconds in (0, seconds_an_entry):
-                sleeper, point = Sleeper(seconds, 2 * sampler.density / N), None
+                sleeper, point = Sleeper(seconds, 2 * sketcher.density / N), None
                 with patch(
                     "dask_screenkhorn.costs.passes.marginals.SumTile", lambda *_, s=sleeper: s
                 ):
                     whole, point = timed(lambda: evaluate.at(PROBLEM, *PROBLEM.log_weights))
-            step = timed(lambda: sketch_step(point, 3.0, sampler, 2e-5))[0]
+            step = timed(lambda: sketch_step(point, 3.0, sketcher, 2e-5))[0]
     tiles, busy = spans[-1]
     return Emulated(tiles, whole - tiles + step, busy)

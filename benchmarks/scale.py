@@ -13,7 +13,7 @@ from dask_screenkhorn.costs.tiled import TiledCost
 from dask_screenkhorn.runtime.runner import LocalRunner, Resources, Worker
 from dask_screenkhorn.runtime.source import Matrix
 from dask_screenkhorn.solvers.sinkhorn import steps
-from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sketcher
 
 from .emulation import NEEDS, THREADS, Blank, N, iteration
 from .measure import table, timed, workers
@@ -45,8 +45,8 @@ def measured_costs():
 
     def timing(point, *arguments):
         seconds, result = timed(lambda: step(point, *arguments))
-        if point.sums.sketch.shape[0] == SMALL:  # not those of the starting sample
-            spent.append(seconds / point.sums.sketch.size)
+        if point.marginals.sketch.shape[0] == SMALL:  # not those of the starting sample
+            spent.append(seconds / point.marginals.sketch.size)
         return result
 
     with tempfile.TemporaryDirectory() as folder:
@@ -66,7 +66,7 @@ def plan(count):
         cost.marginals(Request(np.zeros(N), np.zeros(N), 1.0))
     except Planned as planned:
         (graph,) = planned.args
-    entries = 2 * N * Sampler.within(cost).density
+    entries = 2 * N * Sketcher.within(cost).density
     return len(graph.work), len(graph.tasks) + len(graph.data), entries
 
 

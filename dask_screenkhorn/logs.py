@@ -8,7 +8,7 @@ CLAMP = 300.0  # nats: far beyond any share that matters, and small enough to be
 
 
 def capped_exp(logs: Array | float) -> Array:
-    """exp, without overflow."""
+    """Return exp(logs), capped so that it cannot overflow."""
     return np.exp(np.minimum(logs, CLAMP))
 
 
@@ -19,7 +19,7 @@ def log_sum(logs: Array) -> float:
 
 
 def log_sums(logs: Array, edges: Array) -> Array:
-    """The same for each run of a vector."""
+    """Return log Σ exp over each segment of a vector, between consecutive `edges`."""
     tops = finite_or_zero(np.maximum.reduceat(logs, edges[:-1]))
     with np.errstate(divide="ignore"):
         shares = np.exp(logs - np.repeat(tops, np.diff(edges)))

@@ -25,7 +25,7 @@ class RunOptions(TypedDict, total=False):
 
 
 def complete(run: RunOptions, M: object = None, tol: float = 1e-4) -> RunOptions:
-    """The options, checked and with their defaults. `M` is the cost as the user gave it."""
+    """Check the options and fill in their defaults. `M` is the cost as the user gave it."""
     unset: Any = dict.fromkeys(RunOptions.__annotations__)
     run = unset | {"tol": tol, "max_iter": 10_000} | run
     positive(run["tol"], "tol")

@@ -63,7 +63,7 @@ class Problem:
 
     @cached_property
     def weights(self) -> tuple[Array, Array]:
-        """On the support."""
+        """The weights of the points in the support, in its order."""
         return self.a[self.support[0]], self.b[self.support[1]]
 
     @cached_property
@@ -71,7 +71,7 @@ class Problem:
         return np.log(self.weights[0]), np.log(self.weights[1])
 
     def rescaled(self, f: Array, g: Array, reg: float) -> tuple[Array, Array]:
-        """Potentials for another `reg`, made ours. They keep their value in units of cost."""
+        """Convert potentials for another `reg` to ours, keeping their value in units of cost."""
         (log_a, log_b), ratio = self.log_weights, reg / self.reg
         return log_a + ratio * (f - log_a), log_b + ratio * (g - log_b)
 
@@ -139,7 +139,12 @@ class Problem:
 
 
 def make_problem(
-    a: Any, b: Any, M: Cost, reg: Any, unbalanced: Any = None, at_most: Any = None
+    a: Weights,
+    b: Weights,
+    M: Cost,
+    reg: float,
+    unbalanced: Penalties = None,
+    at_most: AtMost = None,
 ) -> Problem:
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
     if isinstance(reg, int | float) and reg == 0:
@@ -147,14 +152,15 @@ def make_problem(
     return _checked(a, b, M, positive(reg, "reg"), _penalties(unbalanced), at_most)
 
 
-def make_exact_problem(a: Any, b: Any, M: Cost, at_most: Any = None) -> Problem:
-    """The same for a problem with no regularisation, whose `reg` is 0."""
+def make_exact_problem(a: Weights, b: Weights, M: Cost, at_most: AtMost = None) -> Problem:
+    """Check the arguments of a problem with no regularisation, whose `reg` is 0."""
     return _checked(a, b, M, 0.0, BALANCED, at_most)
 
 
 def _checked(
-    a: Any, b: Any, M: Cost, reg: float, rho: tuple[float, float], at_most: Any
+    a: Weights, b: Weights, M: Cost, reg: float, rho: tuple[float, float], at_most: AtMost
 ) -> Problem:
+    """Align the weights with the cost, check them and their totals, and make the problem."""
     if not (at_most is None or (isinstance(at_most, str) and at_most in SIDES)):
         raise ValueError(f"at_most must be 'source' or 'target', not {at_most!r}")
     if at_most and rho != BALANCED:
@@ -175,7 +181,7 @@ def _checked(
             "of 1 or more limits nothing. To count them, give each a weight of 1, or use assign"
         )
     if rho == BALANCED:
-        b, capped = _meeting(a, b, capped, not reg, of_a + of_b)
+        b, capped = _matching_totals(a, b, capped, not reg, of_a + of_b)
     if not (a.all() and b.all()):
         M.check_padding()
     return Problem(a, b, reg, rho, labels, capped, of_a + of_b)
@@ -194,10 +200,13 @@ def precision_of(weights: Array, given: object) -> float:
     return PRECISIONS.get(name, 0.0) + steps / float(weights.sum(dtype=np.float64))
 
 
-def _meeting(
+def _matching_totals(
     a: Array, b: Array, capped: int | None, exact: bool, precision: float
 ) -> tuple[Array, int | None]:
-    """`b` and the capped side, once the totals allow a plan. Capacity with none to spare is met."""
+    """Check that the totals allow a plan, and return `b` and the side that has spare capacity.
+
+    Totals that differ only by rounding are made equal by scaling `b`.
+    """
     totals = float(a.sum()), float(b.sum())
     if capped is not None and totals[capped] > totals[1 - capped] * (1 + 2**-48):
         return b, capped
@@ -218,13 +227,13 @@ def _meeting(
     )
 
 
-def labelled(problem: Problem, a: Any, b: Any) -> Problem:
+def labelled(problem: Problem, a: Weights, b: Weights) -> Problem:
     """The problem with the labels of these weights, where it has none that say more."""
     rows, cols = map(_best_labels, problem.labels, (a, b))
     return replace(problem, labels=(rows, cols))
 
 
-def _best_labels(of_cost: Labels | None, weights: Any) -> Labels | None:
+def _best_labels(of_cost: Labels | None, weights: Weights) -> Labels | None:
     """The cost's labels, or the weights' if they say more. The weights have been aligned."""
     if weights is None or type(weights) is np.ndarray or are_named(of_cost):
         return of_cost
@@ -233,6 +242,7 @@ def _best_labels(of_cost: Labels | None, weights: Any) -> Labels | None:
 
 
 def _penalties(unbalanced: Any) -> tuple[float, float]:
+    """Read `unbalanced` as a penalty ρ for each side."""
     if unbalanced is None:
         return BALANCED
     pair = tuple(unbalanced) if np.ndim(unbalanced) == 1 else (unbalanced, unbalanced)
@@ -242,7 +252,7 @@ def _penalties(unbalanced: Any) -> tuple[float, float]:
     return first, second
 
 
-def _weights(value: Any, name: str, size: int) -> tuple[Array, float]:
+def _weights(value: Weights, name: str, size: int) -> tuple[Array, float]:
     """The weights in float64, and their precision."""
     read = np.empty(0) if value is None else finite_array(value, name)
     weights = read.astype(np.float64)

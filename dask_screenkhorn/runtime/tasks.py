@@ -101,10 +101,10 @@ class Tiles:
                     i,
                     some,
                     self.load(i, some, tile_mask.entries),
-                    {"cover": tile_mask.narrowed()},
+                    {"tile_mask": tile_mask.narrowed()},
                 )
             else:
-                yield i, j, self.load(i, j, tile_mask.entries), {"cover": tile_mask}
+                yield i, j, self.load(i, j, tile_mask.entries), {"tile_mask": tile_mask}
 
     def load(self, i: Pick, j: Pick, visited: int | None = None) -> Tile:
         """One tile. If making it is free, only the `visited` entries count as read."""

@@ -12,8 +12,10 @@ from ..io.location import Location
 from ..io.records import RecordWriter
 from ..problem import Problem
 from ..runtime.source import content_hash
+from .loop import Saved
 
-PATIENCE = 5  # work at least this many times as long as the last write took before the next
+# A solve works this many times as long as its last write took, so writes cost it little.
+WORK_PER_WRITE = 5
 
 # A cost may list its points in any order, but they are stored by rising position. These arrays have
 # a value for each point of a side, and these name points of a side.
@@ -21,14 +23,19 @@ VECTORS, INDICES = {"f": 0, "alpha": 0, "g": 1, "beta": 1}, {"rows": 0, "cols": 
 
 
 class Checkpoint:
-    """A record at one location, for one problem.
+    """The saved state of one problem's solve, at one location.
 
     Nothing is locked, so what a killed job left resumes at once. Of two live jobs that share a
     checkpoint, the first to write goes on, and the other ends when it next tries to.
     """
 
     def __init__(
-        self, location: Location, solver: str, problem: Problem, budgets: Any, identity: Any
+        self,
+        location: Location,
+        solver: str,
+        problem: Problem,
+        budgets: tuple[int, int] | None,
+        identity: tuple[object, ...],
     ) -> None:
         capped = () if problem.capped is None else (problem.capped,)
         parts = problem.a, problem.b, problem.reg, problem.rho, budgets, *capped, *identity
@@ -43,12 +50,13 @@ class Checkpoint:
         if any(header[key] != value for key, value in self._identity.items()):
             raise self.foreign("its solver, shape, weights, reg, budgets or penalties differ")
         self.fingerprint: str | None = header.get("fingerprint")
-        self.history: Any = header.get("history", [])
+        self.history: list[dict[str, Any]] = header.get("history", [])
         self._found: dict[str, Any] = {**arrays, **header.get("scalars", {})}
         self._state = {"reg": problem.reg} | self._found
         self._unwritten, self._due = False, 0.0
 
     def foreign(self, reason: str) -> ValueError:
+        """Make the error for a checkpoint that belongs to another problem."""
         return ValueError(
             f"the checkpoint at {self.location} belongs to another problem: {reason}. Choose "
             "another path, or delete it"
@@ -65,7 +73,7 @@ class Checkpoint:
         self._state |= arrays
 
     def offer(
-        self, problem: Problem, fingerprint: str, state: dict[str, Any], history: list[Any]
+        self, problem: Problem, fingerprint: str, state: Saved, history: list[dict[str, Any]]
     ) -> None:
         """Write the state now if that costs little, and otherwise by the next `flush`.
 
@@ -78,6 +86,7 @@ class Checkpoint:
             self.flush()
 
     def flush(self) -> None:
+        """Write the last state that was offered, unless it has been written."""
         if not self._unwritten:
             return
         began = time.monotonic()
@@ -93,7 +102,10 @@ class Checkpoint:
                 "stopped; give each job a path of its own"
             ) from None
         now = time.monotonic()
-        self._unwritten, self._due = False, now + PATIENCE * (now - began) * bool(self.history)
+        self._unwritten, self._due = (
+            False,
+            now + WORK_PER_WRITE * (now - began) * bool(self.history),
+        )
 
     def _sorted(self, problem: Problem, name: str, value: Any, undo: bool = False) -> Any:
         """A value as it is stored, or with `undo` as the solver has it."""

@@ -24,7 +24,7 @@ from ..io.arguments import warn_caller
 from ..io.location import Location
 from ..options import RunOptions, checks_keywords, complete
 from ..plans.report import Status
-from ..problem import BALANCED, Problem, Weights, make_problem
+from ..problem import BALANCED, Penalties, Problem, Weights, make_problem
 from ..runtime.runner import current_runner
 from .sinkhorn.solver import sinkhorn
 from .solution import Solution
@@ -67,7 +67,7 @@ def sinkhorn_divergence(
 
 
 def divergence_of(
-    cross: PointCloud, reg: float, a: Any, b: Any, unbalanced: Any, run: RunOptions
+    cross: PointCloud, reg: float, a: Weights, b: Weights, unbalanced: Penalties, run: RunOptions
 ) -> tuple[float, dict[str, Solution]]:
     """The divergence, and the solution of each of its terms."""
     problem = make_problem(a, b, cross, reg, unbalanced)

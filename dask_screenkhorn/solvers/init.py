@@ -15,16 +15,16 @@ from .solution import Solution
 Init: TypeAlias = Solution | SparseSolution | tuple[ArrayLike, ArrayLike] | None
 
 
-class Potentials(NamedTuple):
-    """A start, with a value for every point of each side."""
+class WarmStart(NamedTuple):
+    """The potentials that a user gave as `init`, with a value for every point of each side."""
 
     sides: tuple[Array, Array]
     reg: float  # that they are the logs of scalings for; 0 if they are duals in the cost's units
     temperature: float | None = None  # the reg at which a result was last fitted
 
     @classmethod
-    def of(cls, init: Init, problem: Problem) -> "Potentials | None":
-        """A plain pair is (log_u, log_v) for the problem's reg, or if that is 0, duals (α, β)."""
+    def of(cls, init: Init, problem: Problem) -> "WarmStart | None":
+        """Check `init`. A plain pair is (log_u, log_v), or duals (α, β) if the reg is 0."""
         if init is None:
             return None
         if isinstance(init, Solution):
@@ -46,7 +46,7 @@ class Potentials(NamedTuple):
         return start
 
     def on(self, problem: Problem) -> tuple[Array, Array]:
-        """As (f, g) on the problem's support, for its reg."""
+        """Return the start as potentials (f, g) on the problem's support and for its reg."""
         sides = []
         for values, support, logs in zip(
             self.sides, problem.support, problem.log_weights, strict=True

@@ -22,7 +22,7 @@ from ..runtime.fingerprints import CostChangedError
 from ..runtime.memory import Needs
 from ..runtime.runner import Runner, current_runner
 from .checkpoint import Checkpoint
-from .loop import Iteration, Loop, Solver
+from .loop import Iteration, Loop, Saved, Solver
 
 S = TypeVar("S")
 
@@ -33,15 +33,24 @@ class Job:
     cost: Cost
 
     def __init__(
-        self, solver: str, problem: Problem, run: RunOptions, runner: Runner, checkpoint: Any
+        self,
+        solver: str,
+        problem: Problem,
+        run: RunOptions,
+        runner: Runner,
+        checkpoint: Checkpoint | None,
     ) -> None:
         self.solver, self.problem, self.run, self.runner = solver, problem, run, runner
-        self.checkpoint: Checkpoint | None = checkpoint
+        self.checkpoint = checkpoint
         self.history = list(checkpoint.history) if checkpoint else []
         self._limit, self._began = len(self.history) + run["max_iter"], time.monotonic()
 
     def use(self, cost: Cost, needs: Needs, *, any_order: bool = True) -> None:
-        """Go on with this cost, under a memory plan for these needs."""
+        """Take the part of this cost that has weight, and ready it under a memory plan.
+
+        With `any_order` the cost may sort its points. A resumed job checks here that the cost is
+        the checkpoint's.
+        """
         rows, cols = map(np.flatnonzero, (self.problem.a, self.problem.b))
         part = cost.subset(rows, cols, any_order=any_order)
         if self.history and hasattr(self, "cost"):  # a later phase, which can share cached tiles
@@ -59,7 +68,7 @@ class Job:
 
     @property
     def passes(self) -> float:
-        """The entries that have been read or computed, over all of the cost's."""
+        """The work done so far, in passes: entries read or computed, divided by n·m."""
         return self.runner.entries / math.prod(self.problem.shape)
 
     @property
@@ -71,6 +80,7 @@ class Job:
         return Loop(solver, self.run["tol"], max_iter or self.iterations_left, self).run()
 
     def record(self, solver: Solver[S], iteration: Iteration[S]) -> None:
+        """Add an iteration to the history, and tell the progress bar, checkpoint and callback."""
         self.history.append(record := self.describe(len(self.history) + 1, iteration))
         self.runner.progress.note(f"iteration {len(self.history)}, error {iteration.error:.1e}")
         if self.checkpoint:
@@ -78,13 +88,13 @@ class Job:
         if callback := self.run["callback"]:
             callback(record)
 
-    def describe(self, number: int, iteration: Iteration[Any]) -> dict[str, Any]:
+    def describe(self, number: int, iteration: Iteration[S]) -> dict[str, Any]:
         """The history's record of an iteration that has just ended."""
         step, _, error, reg = iteration
         record = {"iteration": number, "step": step, "error": error, "reg": reg}
         return record | {"passes": self.passes, "seconds": time.monotonic() - self._began}
 
-    def save(self, state: dict[str, Any]) -> None:
+    def save(self, state: Saved) -> None:
         """Offer a solver's arrays and scalars to the checkpoint."""
         if self.checkpoint:
             self.checkpoint.offer(self.problem, self.cost.fingerprint(), state, self.history)
@@ -93,7 +103,9 @@ class Job:
         """What an earlier call saved under these names, if it saved them all."""
         return self.checkpoint.find(self.problem, names) if self.checkpoint else None
 
-    def report(self, status: Status, history: Any = None, **figures: Any) -> Report:
+    def report(
+        self, status: Status, history: list[dict[str, Any]] | None = None, **figures: Any
+    ) -> Report:
         """Why the solver stopped, in words. The caller fills in the plan's own figures."""
         text = status.describe(self.run["tol"], self.run["max_iter"], self.problem.reg, **figures)
         history = self.history if history is None else history
@@ -101,6 +113,7 @@ class Job:
 
 
 def with_workdir(needs: Needs, run: RunOptions) -> Needs:
+    """Add the user's `workdir`, if there is one, to what the memory plan is told."""
     if run["workdir"] is None:
         return needs
     return replace(needs, workdir=Location.of(run["workdir"], run["storage_options"]))
@@ -108,9 +121,13 @@ def with_workdir(needs: Needs, run: RunOptions) -> Needs:
 
 @contextmanager
 def running(
-    solver: str, problem: Problem, run: RunOptions, budgets: Any = None, *identity: object
+    solver: str,
+    problem: Problem,
+    run: RunOptions,
+    budgets: tuple[int, int] | None = None,
+    *identity: object,
 ) -> Iterator[Job]:
-    """A job, which must be given a cost to `use`.
+    """Open a job on the current scheduler. The caller must then give it a cost to `use`.
 
     Screenkhorn's `budgets` and any further `identity` tell its checkpoint from another problem's.
     However the job ends, its checkpoint is written, and its tasks and work store are removed.

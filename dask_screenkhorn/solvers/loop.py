@@ -2,11 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
+from ..arrays import Array
 from ..plans.report import Status
 
 S = TypeVar("S")
+#: The arrays and scalars that a checkpoint stores, by name.
+Saved: TypeAlias = dict[str, Array | float]
 
 
 class Iteration(NamedTuple, Generic[S]):
@@ -25,23 +28,25 @@ class Solver(ABC, Generic[S]):
 
     @abstractmethod
     def init(self) -> Iteration[S]:
-        """The first iteration."""
+        """Make the first iteration, from a checkpoint if there is one."""
 
     @abstractmethod
     def step(self, last: Iteration[S]) -> Iteration[S]:
-        """The next one."""
+        """Make the iteration that follows `last`."""
 
     @abstractmethod
     def terminate(self, last: Iteration[S]) -> Status | None:
         """A reason to stop that only the algorithm can see. The loop tests `tol` and `max_iter`."""
 
-    def checkpoint(self, last: Iteration[S]) -> dict[str, Any]:
+    def checkpoint(self, last: Iteration[S]) -> Saved:
         """The arrays and scalars from which `init` can go on."""
         return {}
 
 
 class Recorder(Protocol):
-    def record(self, solver: Solver[Any], iteration: Iteration[Any]) -> None: ...
+    """What the loop tells of each iteration. A `Job` is one."""
+
+    def record(self, solver: Solver[S], iteration: Iteration[S]) -> None: ...
 
 
 class Loop(Generic[S]):
@@ -64,6 +69,7 @@ class Loop(Generic[S]):
         return self
 
     def advance(self) -> None:
+        """Make one iteration, note whether it is the best or the last, and record it."""
         solver = self.solver
         self.last = last = solver.step(self.last) if self.count else solver.init()
         self.count += 1

@@ -1,7 +1,6 @@
 """A transport loss between two clouds, with its gradients."""
 
 from collections.abc import Collection
-from typing import Any
 
 from ..arrays import Array
 from ..costs.points.metrics import POOLED
@@ -10,14 +9,15 @@ from ..costs.points.slopes import pulled_back
 from ..options import complete
 from ..plans.extension import as_dense
 from ..plans.gradients import along_equal_totals, check_differentiable, of_weights
+from ..problem import Penalties, Weights
 from .divergence import divergence_of
 from .sinkhorn.solver import sinkhorn
 from .solution import Solution
 
 
 def loss(
-    cloud: PointCloud, reg: float, a: Any, b: Any, debias: bool, unbalanced: Any, tol: float,
-    wanted: Collection[str],
+    cloud: PointCloud, reg: float, a: Weights, b: Weights, debias: bool, unbalanced: Penalties,
+    tol: float, wanted: Collection[str],
 ) -> tuple[float, dict[str, Array]]:  # fmt: skip
     """`Solution.value` or the divergence, and its gradient in each wanted one of X, Y, a, b."""
     if "X" in wanted or "Y" in wanted:
@@ -38,6 +38,7 @@ def loss(
 
 
 def _of_points(terms: dict[str, Solution], name: str) -> Array:
+    """The gradient in the points X or Y: the cross term's, less half of that cloud's own term's."""
     gradient = terms["xy"].gradient(name)
     if own := terms.get(2 * name.lower()):  # the cloud is on both sides of its own term
         gradient -= (own.gradient("X") + own.gradient("Y")) / 2
@@ -45,6 +46,7 @@ def _of_points(terms: dict[str, Solution], name: str) -> Array:
 
 
 def _of_weights(terms: dict[str, Solution], axis: int) -> Array:
+    """The gradient in one side's weights, from the same terms."""
     cross = terms["xy"]
     gradient = of_weights(cross._coupling, axis, None)
     if own := terms.get(("xx", "yy")[axis]):

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.solvers.sinkhorn import steps
-from dask_screenkhorn.solvers.sinkhorn.sampling import Sampler
+from dask_screenkhorn.solvers.sinkhorn.sampling import Sketcher
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of
@@ -109,18 +109,18 @@ def test_a_solution_with_offsets_is_like_any_other(scheduler, tmp_path):
 
 
 def test_a_sketch_that_overflows_only_shrinks(monkeypatch):
-    learn, sizes = Sampler.learn, []
+    learn, sizes = Sketcher.learn, []
 
-    def watched(sampler, request, sketch):
+    def watched(sketcher, request, sketch):
         if sketch.shape == (N, N):
-            sizes.append(sketch.size / (sampler.density * 2 * N))
-        learn(sampler, request, sketch)
+            sizes.append(sketch.size / (sketcher.density * 2 * N))
+        learn(sketcher, request, sketch)
 
-    def eager(sampler, log_rows):
-        sampler._rates = [np.full(len(rates), 1e6) for rates in sampler._rates]
+    def eager(sketcher, log_rows):
+        sketcher._rates = [np.full(len(rates), 1e6) for rates in sketcher._rates]
 
-    monkeypatch.setattr(Sampler, "learn", watched)
-    monkeypatch.setattr(Sampler, "calibrate", eager)
+    monkeypatch.setattr(Sketcher, "learn", watched)
+    monkeypatch.setattr(Sketcher, "calibrate", eager)
     with tiles(300 * 300):
         solution = ds.sinkhorn(None, None, da.from_array(hard("plain"), 300), 0.01, tol=1e-9)
     assert solution.converged

@@ -22,7 +22,7 @@ from ...problem import MASS_TOLERANCE, Weights, make_problem
 from ...runtime.passes import ROWS
 from ..anderson import AscentGuard
 from ..job import Job, running, warn_unconverged
-from ..loop import Iteration, Solver
+from ..loop import Iteration, Saved, Solver
 from ..sinkhorn.iteration import RAISES, RAISING
 from ..sinkhorn.sampling import sinkhorn_needs
 from .dense import Dense, small_costs
@@ -31,7 +31,7 @@ from .sharing import MEMBER_WIDTH, MEMBERS, SharedPasses
 
 MEMORY = 12
 COLD_SPREAD, FACTOR, STAGE_ERROR = 100.0, 2.0, 3e-3  # of the ε-scaling
-PATIENCE = 2000  # sweeps without progress
+MOST_IDLE_SWEEPS = 2000  # sweeps without progress
 NOWHERE = 1e3  # nats below the faintest: the sum at a point that a histogram cannot reach
 
 
@@ -141,7 +141,7 @@ class Projections(Solver[_Sweep]):
 
     def step(self, last: Iteration[_Sweep]) -> Iteration[_Sweep]:
         point, shape = last.state, last.state.g.shape
-        if self._idle > PATIENCE // 10 and self._least > STAGE_ERROR and self._raises:
+        if self._idle > MOST_IDLE_SWEEPS // 10 and self._least > STAGE_ERROR and self._raises:
             self._raises, self._highest = self._raises - 1, self._highest * RAISING
             reg = self._highest
         else:
@@ -154,9 +154,9 @@ class Projections(Solver[_Sweep]):
         return self._begin_stage(self._mixer.safe.reshape(shape) * (point.reg / reg), reg)
 
     def terminate(self, last: Iteration[_Sweep]) -> Status | None:
-        return Status.STALLED if self._idle > PATIENCE else None
+        return Status.STALLED if self._idle > MOST_IDLE_SWEEPS else None
 
-    def checkpoint(self, last: Iteration[_Sweep]) -> dict[str, Any]:
+    def checkpoint(self, last: Iteration[_Sweep]) -> Saved:
         return {"g": last.state.g.T, "reg": last.reg}
 
     def _begin_stage(self, g: Array, reg: float) -> Iteration[_Sweep]:

@@ -12,6 +12,7 @@ from ..anderson import AscentGuard
 from ..sinkhorn.sweeps import SMALL
 
 WIDEST = 600.0  # in units of reg: the range of costs within which float64 holds every product
+# A problem that needs more sweeps goes on by sketches. Anderson's method mixes the last few.
 MOST_SWEEPS, MEMORY = 500, 5
 
 
@@ -23,7 +24,10 @@ def small_costs(cost: Cost) -> Array | None:
 
 
 class Dense(NamedTuple):
-    """exp(-C/reg) = K exp(-shifts), by rows. Potentials have a row for each histogram."""
+    """A small Gibbs kernel, as exp(-C/reg) = diag(exp(-shifts)) K with no entry of K above 1.
+
+    The potentials that it takes have a row for each histogram.
+    """
 
     costs: Array
     reg: float
@@ -32,6 +36,7 @@ class Dense(NamedTuple):
 
     @classmethod
     def of(cls, costs: Array | None, reg: float) -> "Dense | None":
+        """Make the kernel, or return None if the cost is large, has `inf`, or would underflow."""
         if costs is None or not np.isfinite(costs).all():
             return None
         logs = (least := costs.min(axis=1).astype(np.float64))[:, None] - costs
@@ -45,7 +50,7 @@ class Dense(NamedTuple):
         return f + self.shifts, _log_product(f, self.K)
 
     def solve(self, log_a: Array, log_b: Array, tol: float) -> tuple[Array, list[Marginals]]:
-        """Each problem's marginal error and sums, after as many sweeps as all need or may have."""
+        """Sweep until all problems reach `tol`, and return each one's error and marginals."""
         masses = np.exp(log_a).sum(axis=1, keepdims=True)
         a, b, g = np.exp(log_a) / masses, np.exp(log_b) / masses, log_b
         mixer, root, log_masses = AscentGuard(g, MEMORY), np.sqrt(b), np.log(masses)

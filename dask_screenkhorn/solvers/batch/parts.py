@@ -36,7 +36,7 @@ def own_costs(whole: TiledCost, A: Array, B: Array) -> list[Cost]:
 
 
 def _digests(supports: list[tuple[Array, Array]], tile: Tile, rows: Side, cols: Side) -> Results:
-    """They add up modulo 2**64, as these integers do."""
+    """Hash each problem's part of a tile. The tiles' hashes add up modulo 2**64."""
     found, values = np.zeros(len(supports), np.uint64), dense(tile)
     for k, (down, across) in enumerate(supports):
         i = np.flatnonzero(np.isin(rows.index, down))
@@ -65,6 +65,7 @@ def restricted(
 
 
 def _places(among: Array, wanted: Array) -> Array:
+    """Find the index in `among` of each wanted position."""
     places = np.empty(among.max() + 1, int)
     places[among] = np.arange(len(among))
     return places[wanted]

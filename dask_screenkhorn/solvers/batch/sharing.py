@@ -1,10 +1,10 @@
 """Several computations on one cost, whose passes are joined so that each tile is read once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from greenlet import getcurrent, greenlet
 
@@ -36,6 +36,7 @@ class SharedPasses:
         return [result for group in groups for result in self._join(group)]
 
     def _join(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+        """Run the calls side by side, and answer each round of their requests with one pass."""
         self._leader, self.whole = getcurrent(), self._alone.whole
         members = [greenlet(partial(copy_context().run, call)) for call in calls]
         try:
@@ -65,7 +66,8 @@ def _joined(works: list[Pass]) -> Pass:
     return Pass(works[0].name, visit, fields, rows, cols, width, None, streams)
 
 
-def _own(k: int, values: Any) -> dict[str, Any]:
+def _own(k: int, values: Mapping[str, T]) -> dict[str, T]:
+    """Pick the values of computation k from those of a joined pass."""
     prefix = f"{k}/"
     return {
         name.removeprefix(prefix): own for name, own in values.items() if name.startswith(prefix)

@@ -19,13 +19,12 @@ from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import Status
 from ...problem import MASS_TOLERANCE, Problem, labelled, make_problem
 from ..job import Job, running
-from ..loop import Iteration, Loop, Solver
+from ..loop import Iteration, Loop, Saved, Solver
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.evaluate import Evaluator
 from ..sinkhorn.iteration import Sinkhorn
-from ..sinkhorn.sample import Sample, from_sample
-from ..sinkhorn.sampling import Sampler, sinkhorn_needs
-from ..sinkhorn.start import begin
+from ..sinkhorn.sampling import Sketcher, sinkhorn_needs
+from ..sinkhorn.start import CostSample, begin, from_sample
 from ..solution import Solution
 from .dense import Dense, small_costs
 from .histograms import by_columns, floored, mean_shares, read_histograms
@@ -72,6 +71,7 @@ def sinkhorn_batch(
 
 
 def _paired(a: Array, b: Array, allowance: float) -> tuple[Array, Array]:
+    """Give each problem a row of `a` and a row of `b`, with `b` scaled to the same total."""
     if len(a) != len(b) and min(len(a), len(b)) > 1:
         raise ValueError(f"A has {len(a)} columns and B has {len(b)}; they must pair up")
     totals = np.broadcast_arrays(a.sum(axis=1), b.sum(axis=1))
@@ -85,7 +85,7 @@ def _paired(a: Array, b: Array, allowance: float) -> tuple[Array, Array]:
 
 
 class Batch(Solver[None]):
-    """Every problem is solved on all the points that any of them has weight on.
+    """The solver of a batch. It solves each problem on all points that any has weight on.
 
     A small cost is first swept for all problems at once. Each problem that is left gets
     `sinkhorn`'s own solver and loop, and one step of the batch advances those together.
@@ -98,7 +98,7 @@ class Batch(Solver[None]):
         self._swept: Sequence[Marginals] = ()
         self._members: dict[int, tuple[Sinkhorn, Loop[Iterate], list[dict[str, Any]]]] = {}
         self._saved = job.saved("regs", "f", "g")
-        self._sample: Sample | None = None
+        self._sample: CostSample | None = None
         # Where a cost can group its points, each problem skips most tiles, and all skip others.
         alone = job.cost.coarse(job.problem.weights) is not None
         self._shared = None if alone else SharedPasses(tiled(job.cost))
@@ -110,10 +110,10 @@ class Batch(Solver[None]):
             self._errors, self._swept = dense.solve(log_a, log_b, tol)
         left = np.flatnonzero(~(self._errors <= tol)).tolist()
         if left and self._shared and not (dense or self._saved):
-            self._sample = Sample.of(job.cost, job.problem, costs)
+            self._sample = CostSample.of(job.cost, job.problem, costs)
         for k in left:
-            sampler = Sampler.within(job.cost, min(len(left), MEMBERS))
-            evaluate = Evaluator(self._shared.cost if self._shared else job.cost, sampler, tol)
+            sketcher = Sketcher.within(job.cost, min(len(left), MEMBERS))
+            evaluate = Evaluator(self._shared.cost if self._shared else job.cost, sketcher, tol)
             problem = job.problem.with_weights(*(own[k] for own in self._weights))
             solver = Sinkhorn(evaluate, problem, partial(self._start, k))
             self._members[k] = solver, Loop(solver, tol, math.inf), []
@@ -135,7 +135,7 @@ class Batch(Solver[None]):
         finished = all(loop.done for _, loop, _ in self._members.values())
         return Status.CONVERGED if finished else None
 
-    def checkpoint(self, last: Iteration[None]) -> dict[str, Any]:
+    def checkpoint(self, last: Iteration[None]) -> Saved:
         f, g = (np.zeros(own.shape) for own in self._weights)
         regs = np.zeros(len(f))  # 0 for a problem that has not begun
         for k, (_, loop, _) in self._members.items():
@@ -144,6 +144,7 @@ class Batch(Solver[None]):
         return {"f": f, "g": g, "regs": regs}
 
     def solutions(self) -> list[Solution]:
+        """Make each problem's `Solution`, on its own points of positive weight."""
         job, members = self._job, self._members
         ends = self._each([partial(solver.result, loop) for solver, loop, _ in members.values()])
         points = dict(zip(members, ends, strict=True))
@@ -152,7 +153,7 @@ class Batch(Solver[None]):
         for k, (a, b, part) in enumerate(zip(*self._given, parts, strict=True)):
             if k in members:
                 (solver, loop, history), point = members[k], points[k]
-                found, offsets = point.sums, point.cost.offsets
+                found, offsets = point.marginals, point.cost.offsets
                 figures = {"error": point.error, "deficit": solver.rule.deficit}
                 report = job.report(loop.status, history, **figures)
             else:
@@ -172,6 +173,7 @@ class Batch(Solver[None]):
         return self._shared.together(calls) if self._shared else [call() for call in calls]
 
     def _start(self, k: int, evaluate: Evaluator, problem: Problem) -> Iterate:
+        """Make the first iterate of problem k, from the best start that the batch already has."""
         if self._saved and (reg := float(self._saved[0][k])):
             return evaluate.at(problem.with_reg(reg), self._saved[1][k], self._saved[2][k])
         if self._swept:

@@ -17,14 +17,22 @@ from ...costs.passes.pricing import Arcs
 from .units import Units
 
 EPS = float(np.finfo(np.float64).eps)
-CHOICES, FEWEST_CHOICES = 48, 2**13  # arcs within a radius: for each column, and in all
-OCTAVES = 30  # below the limit, over which a radius may range
-GROWTH, PROGRESS = 4.0, 0.8  # of the limit; a step that leaves more of the hub's flow is slow
-PATIENCE, MOST_STEPS, REFINEMENTS = 16, 1000, 3
-LARGEST_RADIUS = 1e305
+# A trust region admits about this many arcs for each column, and at least the second figure in all,
+# which keeps each run of the simplex short.
+CHOICES, FEWEST_CHOICES = 48, 2**13
+OCTAVES = 30  # A column's radius may be the limit halved up to this many times.
+# The limit grows by this factor while the hub is used. A step is slow if it leaves more than the
+# second figure's share of the hub's flow.
+GROWTH, PROGRESS = 4.0, 0.8
+# After this many steps a slow flow is left unfinished. The other two cap all steps, and the repeats
+# with smaller radii that resolve the costs more finely.
+SLOW_STEPS, MOST_STEPS, REFINEMENTS = 16, 1000, 3
+LARGEST_RADIUS = 1e305  # Sums of a few radii of this size are still finite in float64.
 
 
 class Flow(NamedTuple):
+    """The result of `cheapest_flow`: the amounts on the arcs, and the columns' duals β."""
+
     amounts: Array | None  # on each arc; None if it is unfinished
     beta: Array
     #: If the arcs cannot carry all: rows that outweigh the columns they reach, and those columns.
@@ -32,18 +40,22 @@ class Flow(NamedTuple):
 
 
 class _Step(NamedTuple):
+    """The simplex's answer within one trust region."""
+
     amounts: Array
     change: Array  # to β
     excess: Array  # what each column gives to the hub, or takes from it if negative
 
 
 def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: int) -> Flow:
-    """The arcs are in order, by row and then column. β stays as near to `start` as it can.
+    """Solve the transport problem on these arcs, with β as near to `start` as it can be.
+
+    The arcs must be sorted by row and then column.
 
     `limit` is how far it is likely to move. Steps grow while the hub is used, but if they would
     need more than `effort` times the usual arcs, the flow is left unfinished.
     """
-    supply, demand, dust, beta = units.supply, units.demand, units.dust, start
+    supply, demand, allowance, beta = units.supply, units.demand, units.allowance, start
     stranded = (np.bincount(arcs.rows, minlength=len(supply)) == 0) & (supply > 0)
     if stranded.any():
         return Flow(None, start, (stranded, np.zeros(len(demand), bool)))
@@ -53,19 +65,19 @@ def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: 
     for count in range(MOST_STEPS):
         radii = _radii((arcs.cols, homes), reduced, len(demand), choices, limit)
         step = _step(arcs, reduced, homes, radii, supply, demand)
-        if 0 < (left := int(step.excess.clip(0).sum())) <= dust:
-            demand, dust = demand + step.excess, dust - left
+        if 0 < (left := int(step.excess.clip(0).sum())) <= allowance:
+            demand, allowance = demand + step.excess, allowance - left
             continue
         reached, slow = radii[step.excess != 0], left > PROGRESS * before
         held = slow and reached.min() < limit
         if (
             slow
-            and (count >= PATIENCE or not held)
-            and (cut := _cut(arcs, step, len(supply), dust))
+            and (count >= SLOW_STEPS or not held)
+            and (cut := _cut(arcs, step, len(supply), allowance))
         ):
             return Flow(None, start, cut)
         beta = beta + step.change
-        if held and count >= PATIENCE:
+        if held and count >= SLOW_STEPS:
             return Flow(None, beta)
         reduced, homes = _reduced(arcs, beta, len(supply))
         if left:
@@ -139,14 +151,14 @@ def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[A
     return flows, np.array(graph.potentials())
 
 
-def _cut(arcs: Arcs, step: _Step, n: int, dust: int) -> tuple[Array, Array] | None:
+def _cut(arcs: Arcs, step: _Step, n: int, allowance: int) -> tuple[Array, Array] | None:
     """Rows that outweigh the columns they reach, and those columns, if the step shows any."""
     used, size = step.amounts > 0, n + len(step.excess)
     tails = np.concatenate([arcs.rows, n + arcs.cols[used]])
     heads = np.concatenate([n + arcs.cols, arcs.rows[used]])
     helped = _reached(heads, tails, n + np.flatnonzero(step.excess < 0), size)
     stuck = np.flatnonzero((step.excess > 0) & ~helped[n:])
-    if step.excess[stuck].sum() <= dust:
+    if step.excess[stuck].sum() <= allowance:
         return None
     inside = _reached(tails, heads, n + stuck, size)
     return inside[:n], inside[n:]

@@ -19,8 +19,10 @@ from ...problem import Problem
 from .flows import EPS, cheapest_flow
 from .units import Units
 
-COOLING, COLDEST = 8.0, 1e-9  # of the noise from one pass to the next, and its least share
-STRIDE = 32.0  # temperatures that the duals are expected to move by
+# Pricing adds noise to the reduced costs, to vary the arcs it finds. Each pass divides the noise by
+# this factor, down to the second figure's share of its first size.
+COOLING, COLDEST = 8.0, 1e-9
+STRIDE = 32.0  # The duals are expected to move by this many times the noise.
 PASSES_HELD = 3  # the arcs of so many passes may be candidates at once
 ARC_BYTES = 160  # on the driver, while the simplex runs
 LEVEL = 1e4  # costs that are further apart than this factor are of different magnitudes
@@ -30,7 +32,7 @@ T = TypeVar("T")
 
 
 class Duals(NamedTuple):
-    """α_i + β_j ≤ C_ij on every pair, so no plan costs less than `value`."""
+    """A feasible dual solution: α_i + β_j ≤ C_ij on every pair, so no plan costs below `value`."""
 
     alpha: Array
     beta: Array
@@ -41,12 +43,15 @@ class Duals(NamedTuple):
     units: Units  # the weights that `value` is for
 
 
-class Plan(NamedTuple):
+class Primal(NamedTuple):
+    """A primal solution: the cheapest plan on the candidate arcs."""
+
     arcs: Arcs
     masses: Array
     #: The arcs and masses as the `Network` has them, with those of the dummy point.
     flow: tuple[Arcs, Array]
-    cheap: float = 1.0  # the size of a cheap pair's cost: the mean, unless expensive ones swamp it
+    #: The size of a cheap pair's cost. It is the mean cost, unless expensive pairs swamp that.
+    small_scale: float = 1.0
     deficit: float = 0.0  # the share of the mass that provably cannot move; the plan is then empty
 
     @property
@@ -54,27 +59,28 @@ class Plan(NamedTuple):
         return math.inf if self.deficit else math.fsum(self.masses * self.arcs.costs)
 
     def gap(self, duals: Duals) -> float:
-        """The distance of the bounds, over the cost or, if that is nothing, the duals' size."""
+        """The duality gap, relative to the cost or, if that is 0, to the size of the duals."""
         size = float(self.masses @ np.abs(self.arcs.costs)) or duals.size or 1.0
         return math.inf if self.deficit else abs(self.cost - duals.value) / size
 
-    def cheap_gap(self, duals: Duals) -> float:
-        """The distance of the bounds, over what the plan would cost if all its pairs were cheap.
+    def fine_gap(self, duals: Duals) -> float:
+        """The duality gap, relative to the plan's cost if all its pairs were of the small scale.
 
         It is summed from reduced costs, in which the expensive pairs cancel.
         """
         ((rows, cols, costs), masses), (shifts, alpha, beta) = self.flow, duals.unrounded
         reduced = shifts.subtracted_from(costs, rows, cols) - beta[cols] - alpha[rows]
-        return math.inf if self.deficit else masses / self.masses.sum() @ reduced / self.cheap
+        return math.inf if self.deficit else masses / self.masses.sum() @ reduced / self.small_scale
 
 
 def driver_bytes(shape: tuple[int, int]) -> int:
+    """The memory that the arcs of one pricing pass take on the driver."""
     rows, cols = slots(shape)
     return ARC_BYTES * (max(shape) * rows + min(shape) * cols)
 
 
 class Network:
-    """Candidate arcs, and duals that are optimal on them.
+    """The restricted problem of column generation: candidate arcs, and duals optimal on them.
 
     `guess` is the problem's duals to within about `temperature`.
 
@@ -91,7 +97,7 @@ class Network:
         self._units = Units.of(*self._weights, self._capped, problem.precision)
         self._shape = n, m = self._turned(cost.shape)
         self._mass, self._shifts = problem.mass, Shifts.none(n + 1, m + 1)
-        self.temperature = self._resolution = self._heat = temperature
+        self.temperature = self._resolution = self._noise = temperature
         self._alpha, self._beta = self._turned(guess)
         if self._capped == 0:
             self._beta = np.append(self._beta, 0.0)
@@ -132,54 +138,56 @@ class Network:
         return self._valued(self._turned((duals.alpha, duals.beta)), duals.unrounded)
 
     def _valued(self, duals: tuple[Array, Array], unrounded: tuple[Shifts, Array, Array]) -> Duals:
+        """Add the dual objective to feasible duals."""
         weights = self._weights[0], self._weights[1] * self._units.stretch[: self._shape[1]]
         terms = np.concatenate(weights) * np.concatenate(duals)
         value, size = math.fsum(terms), float(np.abs(terms).sum())
         return Duals(*self._turned(duals), value, size, unrounded, self._units)
 
-    def solve(self, *, afresh: bool = False, cheap: float = math.inf) -> Plan:
-        """The cheapest plan on the candidates. While they allow none, passes look for more.
+    def solve(self, *, afresh: bool = False, small_scale: float = math.inf) -> Primal:
+        """Find the cheapest plan on the candidates. While they allow none, passes add more.
 
-        `afresh` forgets the duals, for the smallest ones that will do. Duals far above `cheap` are
-        moved into the shifts, so that costs of that size are resolved.
+        `afresh` forgets the duals, for the smallest ones that will do. Duals far above
+        `small_scale` are moved into the shifts, so that costs of that size are resolved.
         """
         if afresh:
             self._shifts = Shifts.none(self._shape[0] + 1, self._shape[1] + 1)
             self._follow(np.zeros_like(self._beta))
-        self._resolution = min(self._resolution, cheap / STRIDE)
-        self._heat = min(self._heat, self._resolution)
-        heat, limit, effort, shifts = self._resolution, 0.0, 1.0, 0
+        self._resolution = min(self._resolution, small_scale / STRIDE)
+        self._noise = min(self._noise, self._resolution)
+        noise, limit, effort, shifts = self._resolution, 0.0, 1.0, 0
         while True:
-            arcs, limit = self._shifted(self._candidates), max(limit, STRIDE * heat)
+            arcs, limit = self._shifted(self._candidates), max(limit, STRIDE * noise)
             flow = cheapest_flow(arcs, self._units, self._beta, limit, int(effort))
             if flow.amounts is not None:
                 used, shifts = flow.amounts > 0, shifts + 1
                 self._follow(self._normalised(used, flow.beta))
-                if shifts > MOST_SHIFTS or not self._shift(cheap):
+                if shifts > MOST_SHIFTS or not self._shift(small_scale):
                     return self._adopt(flow.amounts)
                 limit = 4 * float(self._reduced()[used].max())  # what rounding had hidden
             elif not flow.cut:  # better arcs are likely to be of more use than more of them
                 self._follow(flow.beta)
-                self._shift(cheap)
+                self._shift(small_scale)
                 self._search()
                 effort *= 1.5
-            elif self._cross(flow.cut, 4 * heat):
-                heat *= 4
+            elif self._cross(flow.cut, 4 * noise):
+                noise *= 4
             elif units := self._units.balanced(flow.cut, arcs.rows, arcs.cols):
                 self._units = units
             else:
                 empty = self._candidates.pick(np.zeros(0, int)), np.zeros(0)
-                return Plan(*empty, empty, deficit=self._units.surplus(flow.cut) / self._mass)
+                return Primal(*empty, empty, deficit=self._units.surplus(flow.cut) / self._mass)
 
-    def _adopt(self, amounts: Array) -> Plan:
+    def _adopt(self, amounts: Array) -> Primal:
+        """Turn an optimal flow into a plan, and prune the candidates that it does not need."""
         used, masses = amounts > 0, amounts * self._units.quantum
         arcs, moved = self._candidates.pick(used & self._real), masses[used & self._real]
         flow = self._candidates.pick(used), masses[used]
-        plan = Plan(self._as_given(arcs), moved, flow, self._cheap_cost(arcs.costs, moved))
+        plan = Primal(self._as_given(arcs), moved, flow, self._small_cost(arcs.costs, moved))
         self._prune(used, moved * arcs.costs)
         return plan
 
-    def _cheap_cost(self, costs: Array, masses: Array) -> float:
+    def _small_cost(self, costs: Array, masses: Array) -> float:
         """A plan's mean cost, unless its cheapest pairs, or the costs' spread, are far below it."""
         rewards = self._candidates.costs[self._candidates.costs < 0]
         sizes = np.sort(np.abs(np.concatenate([costs[costs > 0], rewards])))
@@ -192,6 +200,7 @@ class Network:
         return min(mean, LEVEL / 10 * float(low), LEVEL * self.temperature)
 
     def _turned(self, pair: tuple[T, T]) -> tuple[T, T]:
+        """Swap a pair between the user's order of the sides and ours, if those differ."""
         return (pair[1], pair[0]) if self._flipped else pair
 
     def _as_given(self, arcs: Arcs) -> Arcs:
@@ -211,16 +220,17 @@ class Network:
         return arcs._replace(costs=self._shifts.subtracted_from(arcs.costs, arcs.rows, arcs.cols))
 
     def _reduced(self) -> Array:
+        """Return the reduced cost C_ij - α_i - β_j of each candidate."""
         rows, cols, costs = self._shifted(self._candidates)
         return np.asarray(costs - self._beta[cols] - np.append(self._alpha, 0)[rows])
 
-    def _shift(self, cheap: float) -> bool:
-        """Move the duals into the shifts if they are far above `cheap`, and say if they were."""
+    def _shift(self, small_scale: float) -> bool:
+        """Move the duals into the shifts if they dwarf `small_scale`, and say if they did."""
         n, m = self._shape
-        if max(np.abs(self._alpha).max(), np.abs(self._beta).max()) / STRIDE <= cheap:
+        if max(np.abs(self._alpha).max(), np.abs(self._beta).max()) / STRIDE <= small_scale:
             return False
         padded = np.append(self._alpha, 0), np.append(self._beta[:m], 0)
-        self._shifts, alpha, beta = self._shifts.absorbing(*padded, cheap)
+        self._shifts, alpha, beta = self._shifts.absorbing(*padded, small_scale)
         self._alpha = alpha[:n]
         self._follow(np.append(beta[:m], self._beta[m:]))
         return True
@@ -248,27 +258,28 @@ class Network:
         self._alpha, self._beta = np.where(least < np.inf, least, self._alpha), beta
 
     def _search(self) -> Array:
+        """Make a pricing pass, add the arcs that it finds, and return the c-transform of β."""
         beta = self._beta[: self._shape[1]]
-        alpha, arcs = self._c_transform(self._alpha, beta, self._resolution, self._heat)
+        alpha, arcs = self._c_transform(self._alpha, beta, self._resolution, self._noise)
         new = self._shifted(self._add(arcs))
         self.cheaper = bool((new.costs - beta[new.cols] < self._alpha[new.rows]).any())
-        self._heat = max(self._heat / COOLING, COLDEST * self._resolution)
+        self._noise = max(self._noise / COOLING, COLDEST * self._resolution)
         return alpha
 
-    def _cross(self, cut: tuple[Array, Array], heat: float) -> bool:
+    def _cross(self, cut: tuple[Array, Array], noise: float) -> bool:
         """Add arcs from the cut's rows to other columns, and say if there were any."""
         n, m = self._shape
         alpha = np.where(cut[0][:n], self._alpha, -np.inf)
         beta = np.where(cut[1], -np.inf, self._beta)[:m]
         return (
-            len(self._add(self._c_transform(alpha, beta, math.inf, min(heat, 1e300))[1]).rows) > 0
+            len(self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).rows) > 0
         )
 
     def _c_transform(
-        self, alpha: Array, beta: Array, reach: float, heat: float
+        self, alpha: Array, beta: Array, reach: float, noise: float
     ) -> tuple[Array, Arcs]:
         axis = int(self._flipped)
-        search = Search(axis, alpha, beta, self._logs, reach, heat, self._seed, self._shifts)
+        search = Search(axis, alpha, beta, self._logs, reach, noise, self._seed, self._shifts)
         return self._cost.c_transform(search)
 
     def _normalised(self, used: Array, beta: Array) -> Array:

@@ -19,7 +19,7 @@ from ...plans.coupling import SparseCoupling
 from ...plans.sparse import SparseSolution
 from ...problem import AtMost, Problem, Weights, make_exact_problem
 from ...runtime.memory import Needs
-from ..init import Init, Potentials
+from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
 from ..loop import Loop
 from ..sinkhorn.sampling import sinkhorn_needs
@@ -107,7 +107,7 @@ def exact_needs(problem: Problem, cost: Cost) -> Needs:
 
 
 def _solve(name: str, problem: Problem, cost: Cost, init: Init, run: RunOptions) -> SparseSolution:
-    start = Potentials.of(init, problem)
+    start = WarmStart.of(init, problem)
     with running(name, problem, run) as job:
         job.use(cost.prepared(0.0, job.runner).reproducible(), exact_needs(problem, cost))
         solver = ColumnGeneration(first_network(job, start), run["tol"])

@@ -11,13 +11,13 @@ from ...costs.passes.summing import check_entries
 from ...costs.spread import sampled_spread, spread
 from ...plans.report import Status
 from ...problem import Problem
-from ..init import Potentials
+from ..init import WarmStart
 from ..job import Job
 from ..loop import Iteration, Loop
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.evaluate import Evaluator
 from ..sinkhorn.iteration import ROUGH_ERROR, Sinkhorn
-from ..sinkhorn.sampling import Sampler
+from ..sinkhorn.sampling import Sketcher
 from ..sinkhorn.solver import resume_or_begin
 from .network import Network
 
@@ -25,10 +25,12 @@ ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate ar
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 ERROR = 3e-3  # the marginal error at which the entropic start is good enough
 PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
+# The entropic start settles for more partners after this many passes, and ends at the other two
+# limits, since the simplex can finish from any start.
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
 
 
-def first_network(job: Job, init: Potentials | None) -> Network:
+def first_network(job: Job, init: WarmStart | None) -> Network:
     """The network that a solve starts from: a checkpoint's, or a new one."""
     cost, problem = job.cost, job.problem
     if saved := job.saved("alpha", "beta", "temperature", "rows", "cols", "costs"):
@@ -46,7 +48,7 @@ def first_network(job: Job, init: Potentials | None) -> Network:
     return Network(cost, problem, (duals[0], duals[1]), reg)
 
 
-def _complete(cost: Cost, problem: Problem, init: Potentials | None) -> Network:
+def _complete(cost: Cost, problem: Problem, init: WarmStart | None) -> Network:
     """A network with every allowed pair as a candidate."""
     n, m = cost.shape
     costs = cost.entries(np.ones(n, bool), np.ones(m, bool))
@@ -62,7 +64,8 @@ def _complete(cost: Cost, problem: Problem, init: Potentials | None) -> Network:
     return network
 
 
-def _entropic(job: Job, init: Potentials | None) -> Iterate:
+def _entropic(job: Job, init: WarmStart | None) -> Iterate:
+    """Solve roughly with a small reg, whose potentials are close to the exact duals."""
     saved = job.saved("reg", "f")
     reg = saved[0] if saved else init and init.temperature
     solver = _Cooling(job, reg or FIRST_SHARE * sampled_spread(job.cost), init)
@@ -72,8 +75,8 @@ def _entropic(job: Job, init: Potentials | None) -> Iterate:
 class _Cooling(Sinkhorn):
     """A rough entropic solve, which lowers its reg until each point has few partners."""
 
-    def __init__(self, job: Job, reg: float, init: Potentials | None) -> None:
-        evaluate = Evaluator(job.cost, Sampler.within(job.cost), ERROR)
+    def __init__(self, job: Job, reg: float, init: WarmStart | None) -> None:
+        evaluate = Evaluator(job.cost, Sketcher.within(job.cost), ERROR)
         super().__init__(evaluate, job.problem.with_reg(reg), partial(resume_or_begin, job, init))
         self._job, self._partners, self._began = job, math.inf, job.passes
 
@@ -93,4 +96,4 @@ class _Cooling(Sinkhorn):
 def _partners(point: Iterate) -> float:
     """How many points each shares its mass with. On a much longer side they count for more."""
     short, long = sorted(map(len, point.potentials))
-    return (math.exp(-point.sums.mean_log) / long - 1) * max(long / (4 * short), 1)
+    return (math.exp(-point.marginals.mean_log) / long - 1) * max(long / (4 * short), 1)

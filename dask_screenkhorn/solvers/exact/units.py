@@ -14,13 +14,14 @@ class Units(NamedTuple):
     supply: Array
     demand: Array
     quantum: float  # the mass of one unit
-    dust: int  # units that may be left unmoved, because rounding to whole numbers can strand them
+    allowance: int  # units that may stay unmoved, since rounding to whole numbers can strand them
     precision: float  # the share by which the weights' own type may have rounded them
     stretch: Array  # what `balanced` has multiplied each demand by
     groups: Array  # of the rows and then the columns; each group's totals are equal
 
     @classmethod
     def of(cls, a: Array, b: Array, capped: int | None, precision: float) -> "Units":
+        """Choose a unit that divides every weight, or else one of about 2**-60 of the total."""
         mass = float((b if capped == 0 else a).sum())
         weights = [np.minimum(own, 2 * mass) for own in (a, b)]
         total = max(own.sum() for own in weights)
@@ -34,9 +35,11 @@ class Units(NamedTuple):
             sides[axis][np.argmax(sides[axis])] -= spare
         if capped is not None:
             sides[1 - axis] = np.append(sides[1 - axis], max(spare, 0))
-        dust = 0 if exact else int(mass / quantum * 2.0**-46) + len(a) + len(b)
+        allowance = 0 if exact else int(mass / quantum * 2.0**-46) + len(a) + len(b)
         stretch, groups = np.ones(len(sides[1])), np.zeros(sum(map(len, sides)), np.int64)
-        return cls(sides[0], sides[1], quantum, dust, 0 if exact else precision, stretch, groups)
+        return cls(
+            sides[0], sides[1], quantum, allowance, 0 if exact else precision, stretch, groups
+        )
 
     def surplus(self, cut: tuple[Array, Array]) -> float:
         """The mass by which some rows outweigh some columns."""
@@ -81,6 +84,7 @@ class Units(NamedTuple):
 
 
 def _on_grid(weights: list[Array], grid: float, total: float, capped: int | None) -> bool:
+    """Test whether every weight is a whole multiple of `grid`, with totals that still agree."""
     if not total < 2**44 * grid:
         return False
     counts = [np.rint(own / grid) for own in weights]

@@ -20,13 +20,13 @@ from ...plans.coupling import Coupling
 from ...plans.report import Status
 from ...plans.result import Result
 from ...runtime.memory import Needs
-from ..init import Potentials
+from ..init import WarmStart
 from ..job import Job
-from ..loop import Iteration, Loop, Solver
+from ..loop import Iteration, Loop, Saved, Solver
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.evaluate import Evaluator
 from ..sinkhorn.iteration import Sinkhorn
-from ..sinkhorn.sampling import Sampler
+from ..sinkhorn.sampling import Sketcher
 from ..sinkhorn.start import begin
 from ..solution import Solution
 from .energy import (
@@ -42,14 +42,14 @@ from .energy import (
 LOOSEST = 1e-3  # the largest tol of an inner solve
 FORCING = 0.03  # an inner solve's tol, as a share of the last iteration's error
 FAINT = 0.01  # a W below this share of its largest possible norm counts as having that share
-PATIENCE = 200  # iterations without progress, after which the solve has stalled
+MOST_IDLE_STEPS = 200  # iterations without progress, after which the solve has stalled
 MOST_STEPS = 100  # of an inner solve
 MEASURE = "larger of the last change and the marginal error"
 LOCAL = ". The optimum is local: another init may lead to a better one"
 
 
 class Linearised(NamedTuple):
-    """One iteration's plan."""
+    """One iteration's plan, which is optimal for the energy linearised at the plan before."""
 
     linear: Linear  # the cost that it was solved on
     point: Iterate
@@ -61,7 +61,10 @@ class Linearised(NamedTuple):
 
 
 class Descent(Solver[Linearised]):
-    """The job's cost is M, of which only the precision matters if α is 1."""
+    """Mirror descent on the Gromov-Wasserstein energy, with one entropic solve for each step.
+
+    The job's cost is M, of which only the precision matters if α is 1.
+    """
 
     def __init__(
         self, job: Job, needs: Needs, spaces: tuple[Space, Space], alpha: float, init: Any
@@ -85,10 +88,10 @@ class Descent(Solver[Linearised]):
         return new
 
     def terminate(self, last: Iteration[Linearised]) -> Status | None:
-        stalled = self._idle >= PATIENCE and last.error > self._tol
+        stalled = self._idle >= MOST_IDLE_STEPS and last.error > self._tol
         return last.state.failure or (Status.STALLED if stalled else None)
 
-    def checkpoint(self, last: Iteration[Linearised]) -> dict[str, Any]:
+    def checkpoint(self, last: Iteration[Linearised]) -> Saved:
         return {"W": last.state.W}
 
     def solution(self, loop: Loop[Linearised]) -> Solution:
@@ -97,7 +100,7 @@ class Descent(Solver[Linearised]):
         report = job.report(
             loop.status, measure=MEASURE, error=loop.last.error, deficit=last.deficit
         )
-        found = Solution._of(last.point.problem, last.point.cost, last.point.sums, report)
+        found = Solution._of(last.point.problem, last.point.cost, last.point.marginals, report)
         coupling = found._coupling
         if self._alpha < 1:
             coupling = replace(coupling, recipe=job.cost.recipe, linear=last.linear)
@@ -140,7 +143,7 @@ class Descent(Solver[Linearised]):
         left, right = gradient_factors(self._spaces, W, mass, self._alpha)
         linear = Linear(first.A @ left, second.A @ right, 1 - self._alpha, precise=True)
         point, failure, deficit = self._solve_linear(linear, last)
-        problem, found = point.problem, point.sums
+        problem, found = point.problem, point.marginals
         plan = Conditional(found.f - found.log_rows, found.g, self.reg, 0)
         pulled, totals = point.cost.apply(plan, second.A[problem.support[1]], 0)
         means = problem.spread(0, pulled / np.where(totals > 0, totals, 1)[:, None])
@@ -179,7 +182,7 @@ class Descent(Solver[Linearised]):
         problem = job.problem.on(cost)
         tol = max(min(FORCING * last.error if last else 1, LOOSEST), self._tol / 4)
         start = partial(begin, init=last and self._start(last.state, linear).on(problem))
-        solver = Sinkhorn(Evaluator(cost, Sampler.within(cost), tol), problem, start)
+        solver = Sinkhorn(Evaluator(cost, Sketcher.within(cost), tol), problem, start)
         loop = Loop(solver, tol, MOST_STEPS).run()
         point, status = solver.result(loop).without_sketch(), loop.status
         failed = status not in (Status.CONVERGED, Status.MAX_ITER) and point.error > self._tol
@@ -189,7 +192,7 @@ class Descent(Solver[Linearised]):
         size = max(float(np.linalg.norm(new)), FAINT * self._size)
         return float(np.linalg.norm(new - old)) / size
 
-    def _start(self, last: Linearised, linear: Linear) -> Potentials:
+    def _start(self, last: Linearised, linear: Linear) -> WarmStart:
         """The last potentials, with the constants by which the new cost differs."""
         f, g = (
             last.point.problem.spread(axis, own) + (linear.norms[axis] - old) / self.reg
@@ -197,4 +200,4 @@ class Descent(Solver[Linearised]):
                 zip(last.point.true_potentials, last.linear.norms, strict=True)
             )
         )
-        return Potentials((f, g), self.reg)
+        return WarmStart((f, g), self.reg)

@@ -6,7 +6,6 @@ logarithm until it has been divided by its target.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -83,7 +82,7 @@ class ScreenedDual:
             )
 
     def at(self, x: Array) -> DualPoint:
-        """One map-reduce over the tiles."""
+        """Evaluate Ψκ and its gradient at x, in one pass over the I×J tiles."""
         outside = x + self._outside
         log_sums = np.logaddexp(self._inside(x, self._exact), outside)
         sums = capped_exp(log_sums - self._log_unit)
@@ -139,6 +138,6 @@ def _products(tiles: RunsPasses, x: Array, y: Array) -> tuple[Array, Array]:
     return found["rows"], found["cols"]
 
 
-def _tile_products(tile: Any, rows: Side, cols: Side) -> Results:
+def _tile_products(tile: Array, rows: Side, cols: Side) -> Results:
     by_row, by_col = both_products(tile, rows["x"].copy(), cols["y"].copy())
     return {"rows": by_row, "cols": by_col}

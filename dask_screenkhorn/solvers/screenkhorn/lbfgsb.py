@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
-from typing import Any
 
 import numpy as np
 from greenlet import getcurrent, greenlet
 
 from ...arrays import Array
 from ...plans.report import Status
-from ..loop import Iteration, Solver
+from ..loop import Iteration, Saved, Solver
 from .dual import DualPoint, ScreenedDual
 
 REACH = 25.0  # nats that one run may move a variable, so that no trial step overflows
-PATIENCE = 100  # iterations of one run without a better error
+MOST_IDLE_STEPS = 100  # A run of L-BFGS-B ends after this many iterations without a better error.
 
 
 class ScreenedDescent(Solver[DualPoint]):
@@ -45,12 +44,12 @@ class ScreenedDescent(Solver[DualPoint]):
         return self._iteration(*next(self._round))
 
     def terminate(self, last: Iteration[DualPoint]) -> Status | None:
-        """A whole round has gained nothing beyond rounding."""
+        """Stop once a whole round has gained nothing beyond rounding."""
         if not self._stuck or last.error <= self._tol:
             return None
         return Status.FLOAT32 if self._dual.dtype == np.float32 else Status.PRECISION
 
-    def checkpoint(self, last: Iteration[DualPoint]) -> dict[str, Any]:
+    def checkpoint(self, last: Iteration[DualPoint]) -> Saved:
         return {"x": last.state.x}
 
     def _iteration(self, name: str, point: DualPoint) -> Iteration[DualPoint]:
@@ -62,7 +61,7 @@ def _round(dual: ScreenedDual, start: DualPoint, noise: float) -> Iterator[tuple
     """Two sweeps, long strides along any drift that they show, and one run of L-BFGS-B."""
     yield "sinkhorn", (once := _sweep(dual, start))
     yield "sinkhorn", (point := _sweep(dual, once))
-    for point in _leaps(dual, start, once, point):  # noqa: B020
+    for point in _extrapolations(dual, start, once, point):  # noqa: B020
         yield "leap", point
     # SciPy reports each iteration to a callback. A greenlet pauses it there until the next step.
     run = greenlet(partial(copy_context().run, _lbfgsb, dual, point, noise, getcurrent().switch))
@@ -74,13 +73,13 @@ def _round(dual: ScreenedDual, start: DualPoint, noise: float) -> Iterator[tuple
 
 
 def _sweep(dual: ScreenedDual, point: DualPoint) -> DualPoint:
-    """A projected Sinkhorn step on the rows, and then one on the columns."""
+    """Take a projected Sinkhorn step on the rows, and then one on the columns."""
     is_row = np.arange(len(point.x)) < dual.split
     rows_set = dual.at(np.where(is_row, point.best_alone, point.x))
     return dual.at(np.where(is_row, rows_set.x, rows_set.best_alone))
 
 
-def _leaps(
+def _extrapolations(
     dual: ScreenedDual, first: DualPoint, second: DualPoint, third: DualPoint
 ) -> Iterator[DualPoint]:
     """Follow a steady drift in ever longer strides.
@@ -135,7 +134,7 @@ def _lbfgsb(
         point = anchor[0]
         report(point)
         least, waited = (point.error, 0) if point.error < least else (least, waited + 1)
-        if waited > PATIENCE or np.abs(point.x - start.x).max() > 0.99 * REACH:
+        if waited > MOST_IDLE_STEPS or np.abs(point.x - start.x).max() > 0.99 * REACH:
             raise StopIteration
 
     options = {"ftol": 0, "gtol": 0, "maxiter": 2**30, "maxfun": 2**30, "maxls": 40}

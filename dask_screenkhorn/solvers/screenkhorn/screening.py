@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ...problem import Problem
 
 @dataclass(frozen=True)
 class Screen:
-    """I and J, as masks, and the parameters that they fix."""
+    """The result of screening: masks of the kept rows I and columns J, and the ε and κ they fix."""
 
     kept: tuple[Array, Array]
     log_epsilon: float
@@ -40,7 +39,9 @@ def _largest(values: Array, count: int) -> tuple[Array, float]:
     return mask, float(least)
 
 
-def budget_counts(problem: Problem, ns_budget: Any, nt_budget: Any) -> tuple[int, int] | None:
+def budget_counts(
+    problem: Problem, ns_budget: float | None, nt_budget: float | None
+) -> tuple[int, int] | None:
     """The sizes of I and J, or None if they leave no point to screen."""
     (n, m), weighted = problem.shape, tuple(map(len, problem.support))
     rows, cols = (
@@ -50,7 +51,7 @@ def budget_counts(problem: Problem, ns_budget: Any, nt_budget: Any) -> tuple[int
     return None if (rows, cols) == weighted else (rows, cols)
 
 
-def _count(budget: Any, name: str, size: int, weighted: int) -> int:
+def _count(budget: object, name: str, size: int, weighted: int) -> int:
     """A budget as a count, out of `size` points of which `weighted` have positive weight."""
     budget = 0.5 if budget is None else budget
     if isinstance(budget, Real) and not isinstance(budget, bool):

@@ -17,7 +17,7 @@ from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import SCREENED_RESIDUAL, Screening, Status
 from ...problem import Problem, Weights, make_problem
 from ...runtime.memory import Needs
-from ..init import Init, Potentials
+from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.sampling import sinkhorn_needs
@@ -27,7 +27,7 @@ from .dual import ScreenedDual
 from .lbfgsb import ScreenedDescent
 from .screening import Screen, budget_counts, screen
 
-ACCURACY_LIMIT = 0.1
+ACCURACY_LIMIT = 0.1  # A budgeted plan with a larger marginal error than this gets a warning.
 OPTIMISER_BYTES = 700  # for each variable of SciPy's L-BFGS-B, with its lists of bounds
 MOST_VARIABLES = 2**31 // 26  # it indexes its workspace with 32 bits
 
@@ -78,7 +78,7 @@ def screenkhorn(
     problem = make_problem(a, b, cost, reg)
     budgets = budget_counts(problem, ns_budget, nt_budget)
     budgeted = ns_budget is not None or nt_budget is not None
-    needs, start = screenkhorn_needs(problem, budgets, budgeted), Potentials.of(init, problem)
+    needs, start = screenkhorn_needs(problem, budgets, budgeted), WarmStart.of(init, problem)
     with running("screenkhorn", problem, run, budgets) as job:
         cost = tiled(cost.prepared(problem.reg, job.runner))
         job.use(cost, needs, any_order=not budgets)
@@ -114,9 +114,9 @@ def screenkhorn_needs(problem: Problem, budgets: tuple[int, int] | None, budgete
 
 
 def _screened(
-    job: Job, budgets: tuple[int, int], init: Potentials | None, budgeted: bool
+    job: Job, budgets: tuple[int, int], init: WarmStart | None, budgeted: bool
 ) -> Solution:
-    """The paper's algorithm. Unless it is `budgeted`, the plan is judged by its marginals."""
+    """Run the paper's algorithm. Unless it is `budgeted`, the plan is judged by its marginals."""
     problem, (log_a, log_b), tol = job.problem, job.problem.log_weights, job.run["tol"]
 
     saved = job.saved("log_r", "log_c", "x", "forbids")
@@ -167,7 +167,7 @@ def _kernel_sums(job: Job, variables: int) -> list[Any]:
 def _freed(job: Job, cost: Cost, screened: Solution) -> Solution:
     """Go on from a screened plan, with every point free."""
     job.use(cost, sinkhorn_needs(job.problem))
-    solution = converge(job, Potentials.of(screened, job.problem))
+    solution = converge(job, WarmStart.of(screened, job.problem))
     solution.screening = screened.screening
     return solution
 
@@ -182,7 +182,7 @@ def _nothing_screened(solution: Solution) -> Screening:
 def _describe(
     problem: Problem, kept: Screen, potentials: tuple[Array, Array], log_rows: Array
 ) -> Screening:
-    """The screening, with Ψκ = 1ᵀB1 - κ⟨u, a⟩ - ⟨v, b⟩/κ."""
+    """Report the screening, with the objective Ψκ = 1ᵀB1 - κ⟨u, a⟩ - ⟨v, b⟩/κ."""
     (u, v), (a, b) = potentials, problem.weights
     with np.errstate(over="ignore", invalid="ignore"):
         mass, kappa, inverse = np.exp([log_sum(log_rows), kept.log_kappa, -kept.log_kappa])

@@ -4,8 +4,8 @@ With softness λ = reg/ρ on each side (0 for an exact marginal), the optimum ha
 log P1 = log a - λ (f - log a), and likewise for the columns. The right-hand side is the *target*.
 
 On a side of capacities f ≤ log a, and a point whose potential is at that bound may stay below its
-target. A point's *room* is how far its potential may still rise, and its *aim* is what it would
-carry after a Sinkhorn step.
+target. A point's *slack* is how far its potential may still rise, and its *attainable* mass is what
+it would carry after a Sinkhorn step.
 """
 
 import copy
@@ -21,31 +21,32 @@ from ...costs.passes.marginals import Marginals
 from ...logs import capped_exp, log_sum, middle
 from ...problem import BALANCED, Problem
 
-Rooms: TypeAlias = tuple[Array | float, Array | float]
-UNBOUNDED: Rooms = (np.inf, np.inf)
-LARGEST_SHIFT = 1e4  # nats, which float64 holds to 1e-12
+Slacks: TypeAlias = tuple[Array | float, Array | float]
+UNBOUNDED: Slacks = (np.inf, np.inf)
+# Potentials may be shifted by this many nats, which float64 still holds to 1e-12.
+LARGEST_SHIFT = 1e4
 
 
 @dataclass(frozen=True)
 class Iterate:
-    """Potentials, and the sums that a pass found there."""
+    """A point of the dual: the potentials (f, g), and the marginals of their plan."""
 
     problem: Problem  # its `reg` may be above the one asked for, on the way down to it
-    sums: Marginals
+    marginals: Marginals
     cost: Cost  # that the pass was over, which may have offsets
 
     @property
     def potentials(self) -> tuple[Array, Array]:
-        return self.sums.f, self.sums.g
+        return self.marginals.f, self.marginals.g
 
     @property
     def true_potentials(self) -> tuple[Array, Array]:
-        """For the user's own cost."""
+        """The potentials for the user's own cost, with the offsets put back."""
         return restored(self.potentials, self.cost.offsets, self.problem.reg)
 
     @property
     def log_marginals(self) -> tuple[Array, Array]:
-        return self.sums.log_rows, self.sums.log_cols
+        return self.marginals.log_rows, self.marginals.log_cols
 
     @cached_property
     def log_targets(self) -> tuple[Array, Array]:
@@ -53,27 +54,31 @@ class Iterate:
 
     @cached_property
     def log_unit(self) -> float:
-        """The mass that errors are relative to."""
+        """The log of the total mass, which errors are relative to."""
         totals = map(log_sum, self.log_targets)
         return max(totals) if self.problem.capped is None else min(totals)
 
     @cached_property
-    def rooms(self) -> Rooms:
+    def slacks(self) -> Slacks:
+        """How far each potential may rise before it meets the bound that a capacity sets."""
         if (axis := self.problem.capped) is None:
             return UNBOUNDED
-        room = np.maximum(self.problem.log_weights[axis] - self.potentials[axis], 0)
-        return (np.inf, room) if axis else (room, np.inf)
+        slack = np.maximum(self.problem.log_weights[axis] - self.potentials[axis], 0)
+        return (np.inf, slack) if axis else (slack, np.inf)
 
     @cached_property
-    def log_aims(self) -> tuple[Array, Array]:
-        aims = list(self.log_targets)
+    def log_attainable(self) -> tuple[Array, Array]:
+        """The log of each target, or of as much of it as the point's slack lets it reach."""
+        attainable = list(self.log_targets)
         if (axis := self.problem.capped) is not None:
-            aims[axis] = np.minimum(aims[axis], self.log_marginals[axis] + self.rooms[axis])
-        return aims[0], aims[1]
+            attainable[axis] = np.minimum(
+                attainable[axis], self.log_marginals[axis] + self.slacks[axis]
+            )
+        return attainable[0], attainable[1]
 
     @cached_property
     def gradients(self) -> tuple[Array, Array]:
-        """Marginals less their targets, as shares of the mass."""
+        """The dual's gradient is each marginal less its target, here as a share of the mass."""
         return self._less(self.log_targets)
 
     def _less(self, log_wanted: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -85,60 +90,68 @@ class Iterate:
 
     @cached_property
     def error(self) -> float:
-        """For a balanced problem, the marginal error. What was skipped counts against it."""
-        skipped = capped_exp(self.sums.log_skipped - self.log_unit)
-        misses = self.gradients if self.problem.capped is None else self._less(self.log_aims)
+        """The L1 norm of the projected gradient, plus the most that skipped entries can add to it.
+
+        For a balanced problem that is the marginal error.
+        """
+        skipped = capped_exp(self.marginals.log_skipped - self.log_unit)
+        misses = self.gradients if self.problem.capped is None else self._less(self.log_attainable)
         return float(sum(np.abs(miss).sum() for miss in misses) + 2 * skipped)
 
     @property
     def rounding(self) -> float:
         """The error that rounding the potentials to float64 can cause."""
-        sides = zip(self.log_aims, self.potentials, strict=True)
+        sides = zip(self.log_attainable, self.potentials, strict=True)
         size = sum(np.exp(target - self.log_unit) @ np.abs(values) for target, values in sides)
         return float(np.finfo(np.float64).eps * (4 + size))
 
     @property
-    def loose(self) -> int:
+    def inexact_axis(self) -> int:
         """The side that the pass did not make exact; the columns if it made neither so."""
-        return 1 - (self.sums.fitted or 0)
+        return 1 - (self.marginals.fitted or 0)
 
     def without_sketch(self) -> "Iterate":
-        """The same iterate, fit to be kept. What has been worked out of it carries over."""
+        """Copy the iterate with its cached values, but without the sketch, which is large."""
         _, light = self.error, copy.copy(self)
-        vars(light)["sums"] = replace(self.sums, sketch=None, deep=None)
+        vars(light)["marginals"] = replace(self.marginals, sketch=None, deep=None)
         return light
 
     def sinkhorn_step(self, axis: int) -> Array:
         """The change to one potential that makes its side exact."""
         needed = self.log_targets[axis] - self.log_marginals[axis]
-        return np.minimum(needed / (1 + self.problem.softness[axis]), self.rooms[axis])
+        return np.minimum(needed / (1 + self.problem.softness[axis]), self.slacks[axis])
 
-    def fitted(self, axis: int) -> tuple[Array, Array]:
+    def after_sinkhorn(self, axis: int) -> tuple[Array, Array]:
         """The potentials after a Sinkhorn step on one side."""
         f, g = self.potentials
         return (f, g + self.sinkhorn_step(1)) if axis else (f + self.sinkhorn_step(0), g)
 
     def gain(self, axis: int) -> float:
-        """How much that step would lower the dual, as a share of the mass."""
+        """How much a Sinkhorn step on one side would lower the dual, as a share of the mass."""
         step, soft = self.sinkhorn_step(axis), self.problem.softness[axis]
         found = capped_exp(self.log_marginals[axis] - self.log_unit)
         after = capped_exp(self.log_marginals[axis] + step - self.log_unit)
         return float(
-            (found - after).sum() + reward(self.log_targets[axis] - self.log_unit, soft, step)
+            (found - after).sum()
+            + marginal_term(self.log_targets[axis] - self.log_unit, soft, step)
         )
 
     def rise_to(self, other: "Iterate", noise: float) -> float:
         """How much higher the dual is at `other`, once one side of both has been made exact."""
         steps = [new - old for new, old in zip(other.potentials, self.potentials, strict=True)]
         scale = capped_exp(other.log_unit - self.log_unit)
-        masses = [capped_exp(log_sum(x.sums.log_rows) - self.log_unit) for x in (self, other)]
+        masses = [capped_exp(log_sum(x.marginals.log_rows) - self.log_unit) for x in (self, other)]
         sides = list(zip(self.log_targets, self.problem.softness, steps, strict=True))
-        rise = masses[1] - masses[0] - sum(reward(t - self.log_unit, s, d) for t, s, d in sides)
+        rise = (
+            masses[1] - masses[0] - sum(marginal_term(t - self.log_unit, s, d) for t, s, d in sides)
+        )
         # Near the optimum that difference is all rounding, but the gradients are still accurate.
         ends = zip(self.gradients, other.gradients, steps, strict=True)
         integral = sum((x + scale * y) @ step for x, y, step in ends) / 2
         rise = integral if abs(rise - integral) < noise else rise
-        return float(rise + self.gain(1 - self.loose) - scale * other.gain(1 - self.loose))
+        return float(
+            rise + self.gain(1 - self.inexact_axis) - scale * other.gain(1 - self.inexact_axis)
+        )
 
 
 def bounded(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
@@ -147,7 +160,7 @@ def bounded(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     return np.minimum(f, log_a) if axis == 0 else f, np.minimum(g, log_b) if axis == 1 else g
 
 
-def reward(log_target: Array, soft: float, step: Array) -> float:
+def marginal_term(log_target: Array, soft: float, step: Array) -> float:
     """How much the dual's marginal term falls over a step: ⟨target, step⟩ if the side is exact."""
     if not soft:
         return float(np.exp(log_target) @ step)
@@ -157,7 +170,7 @@ def reward(log_target: Array, soft: float, step: Array) -> float:
 
 
 def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
-    """The best (f + t, g - t), which is the same plan. If t is free, it keeps g small."""
+    """Choose the best (f + t, g - t), all of which give one plan. A free t keeps g small."""
     if problem.rho != BALANCED:
         shift = problem.balancing_shift(f, g)
     elif (axis := problem.capped) is not None:
@@ -171,7 +184,7 @@ def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
 def with_close_totals(problem: Problem) -> Problem:
     """A problem with the same plan, whose potentials are not needlessly huge.
 
-    Under stiff penalties, unequal totals put a huge t into f and -t into g, and the rounding of
+    Under strong penalties, unequal totals put a huge t into f and -t into g, and the rounding of
     those swamps the plan. Scaling each side's weights by a constant takes t out of both.
     """
     first, second = (soft / (1 + soft) for soft in problem.softness)

@@ -11,55 +11,62 @@ from ...costs.passes.skipping import Negligible
 from ...logs import log_sum
 from ...problem import Problem
 from .dual import Iterate, bounded, recentred
-from .sampling import Sampler
+from .sampling import Sketcher
 from .sweeps import DriverCopy
 
-NO_MASS = 800.0  # nats below its weight at which a point that can go nowhere is put
-UNUSED = 5.0  # nats below its share at which a capacity that is not in use is sketched
+# A point with no allowed pair is put this many nats below its weight, where exp gives 0.
+NO_MASS = 800.0
+UNUSED = 5.0  # An unused capacity is sketched as if it carried its share less this many nats.
 HUGE = 1e8  # nats: a potential beyond this is rounded by 1e-8 or more
 LEFT_OVER = 100.0  # nats that may stay beside an offset, since reduced costs are rounded too
-SKIPPED, MOST_SKIPPED = 0.01, 1e-6  # of a point's mass: as a share of `tol`, and at all
+# A pass may skip this share of `tol` of each point's mass, and never more than the second share.
+SKIPPED, MOST_SKIPPED = 0.01, 1e-6
 
 
 class Evaluator:
     """Turns potentials into an `Iterate`, by asking the cost for their marginals.
 
-    With a `sampler` each pass also draws a sketch. With a `tol` it may skip what is negligible.
+    With a `sketcher` each pass also draws a sketch. With a `tol` it may skip what is negligible.
     """
 
-    def __init__(self, cost: Cost, sampler: Sampler | None, tol: float = 0.0) -> None:
-        self.cost, self.sampler, self.tol = cost, sampler, tol
+    def __init__(self, cost: Cost, sketcher: Sketcher | None, tol: float = 0.0) -> None:
+        self.cost, self.sketcher, self.tol = cost, sketcher, tol
         self.noise = 8 * float(np.finfo(cost.dtype).eps)  # in a sum of the plan
         #: While the driver has a copy of the cost to sweep over, no sketch is needed.
-        self.copy: DriverCopy | None = None
+        self.driver_copy: DriverCopy | None = None
         #: If above 0, the next sketch is a deep one that reaches this many nats below the plan.
         self.depth = 0.0
-        #: Calls for a deep sketch that are to go unheeded, where a deep pass would cost too much.
-        self.patience = 0
+        #: This many requests for a deep sketch are ignored, where a deep pass would cost too much.
+        self.leaps_to_skip = 0
         #: If set, the next pass also tests feasibility with this ranking of the rows.
         self.rank: Array | None = None
         self._share = min(SKIPPED * tol, MOST_SKIPPED)
         self._exact: tuple[Array, Array] | None = None
         self._expected: tuple[Array, Array] | None = None  # log marginals, under capacities
 
+    def ask_for_deep_sketch(self, depth: float) -> None:
+        """Have the next pass draw a deep sketch, unless such requests are still being ignored."""
+        self.depth = depth if self.leaps_to_skip <= 0 else 0.0
+        self.leaps_to_skip -= 1
+
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Evaluate at (f, g), after making one side exact if the pass can do that for nothing."""
-        sampler = self.sampler if sketch and not self.copy else None
-        request = self._request(problem, *bounded(problem, f, g), sampler)
+        sketcher = self.sketcher if sketch and not self.driver_copy else None
+        request = self._request(problem, *bounded(problem, f, g), sketcher)
         found = self.cost.marginals(request)
         problem.check_reachable((found.log_rows, found.log_cols))
         found = _park_stranded(problem, found)
         self._exact = faint(found.log_rows), faint(found.log_cols)
-        if sampler and request.sketch and found.sketch:
-            sampler.learn(request.sketch, found.sketch)
-        if sampler and found.deep:
-            sampler.learn_deep(found.deep, (found.log_rows, found.log_cols))
+        if sketcher and request.sketch and found.sketch:
+            sketcher.learn(request.sketch, found.sketch)
+        if sketcher and found.deep:
+            sketcher.learn_deep(found.deep, (found.log_rows, found.log_cols))
         f, g = recentred(problem, found.f, found.g)
         point = Iterate(problem, replace(found, f=f, g=g), self.cost)
         if problem.capped is not None:
             first, second = (
-                np.maximum(aim, target + (point.log_unit - log_sum(target) - UNUSED))
-                for aim, target in zip(point.log_aims, point.log_targets, strict=True)
+                np.maximum(attainable, target + (point.log_unit - log_sum(target) - UNUSED))
+                for attainable, target in zip(point.log_attainable, point.log_targets, strict=True)
             )
             self._expected = first, second
         return point
@@ -67,18 +74,18 @@ class Evaluator:
     def with_exact_side(
         self, problem: Problem, f: Array, g: Array, *, sketch: bool = True
     ) -> Iterate:
-        """The same for potentials of which only g can be trusted. It may take a second pass."""
+        """Evaluate potentials of which only g can be trusted. That may take a second pass."""
         free = self._fits_freely(problem) or bool(self.depth)
         return self.make_exact(self.at(problem, f, g, sketch=sketch and free), sketch=sketch)
 
     def make_exact(self, point: Iterate, *, sketch: bool = True) -> Iterate:
-        """The iterate after a Sinkhorn step on the rows, unless one side is exact already."""
-        if point.sums.fitted is not None or point.sums.deep:
+        """Take a Sinkhorn step on the rows, unless one side is exact already."""
+        if point.marginals.fitted is not None or point.marginals.deep:
             return point
-        return self.at(point.problem, *point.fitted(0), sketch=sketch)
+        return self.at(point.problem, *point.after_sinkhorn(0), sketch=sketch)
 
     def without_huge_potentials(self, point: Iterate) -> Iterate | None:
-        """The same plan with its huge potentials moved into the cost's offsets, if it has any.
+        """Move any huge potentials into the cost's offsets, and evaluate the same plan again.
 
         Only an exact side's can be moved without changing the problem. They must also answer to
         huge costs: if they only cancel a penalised side's, moving them would make the costs huge.
@@ -97,23 +104,25 @@ class Evaluator:
         if all(map(np.array_equal, old, new)) or not (cost := self.cost.less(Offsets(*new))):
             return None
         f, g = (point.potentials[k] - (new[k] - old[k]) / problem.reg for k in (0, 1))
-        self.cost, self._exact, self.copy = cost, None, None
+        self.cost, self._exact, self.driver_copy = cost, None, None
         return self.with_exact_side(problem, f, g)
 
-    def _request(self, problem: Problem, f: Array, g: Array, sampler: Sampler | None) -> Request:
+    def _request(self, problem: Problem, f: Array, g: Array, sketcher: Sketcher | None) -> Request:
+        """Say what the next pass must find besides the marginals, and what it may skip."""
         targets = self._expected or problem.log_targets(f, g)
         rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in problem.softness))
-        depth = self.depth if sampler else 0.0
+        depth = self.depth if sketcher else 0.0
         share = self._share * np.exp(-depth)
         return Request(
             f, g, problem.reg, exact=self._exact, rank=self.rank,
             fits=(rows, cols) if self._fits_freely(problem) else None,
-            sketch=sampler.request(targets) if sampler and not depth else None,
-            deep=sampler.request_deep(depth) if sampler and depth else None,
+            sketch=sketcher.request(targets) if sketcher and not depth else None,
+            deep=sketcher.request_deep(depth) if sketcher and depth else None,
             negligible=Negligible(targets[0], targets[1], share) if share else None,
         )  # fmt: skip
 
     def _fits_freely(self, problem: Problem) -> bool:
+        """A pass that sees whole rows or columns can make that side exact, unless it is capped."""
         return self.cost.whole not in (None, problem.capped)
 
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ...arrays import Array
 from ...plans.report import Status
 from ...problem import BALANCED, Problem
-from ..loop import Iteration, Loop, Solver
+from ..loop import Iteration, Loop, Saved, Solver
 from .dual import Iterate
 from .evaluate import Evaluator
 from .steps import Steps, classic_steps, screened_steps
@@ -21,7 +21,9 @@ RAISES, RAISING = 3, 81.0  # how often reg may then be raised, and by what facto
 ABSORPTIONS = 3  # times that huge potentials are moved after one step; each gains up to 16 digits
 
 SINGLE_FLOOR = 1e-7  # the least error that float32 exponentials can vouch for
-PATIENCE, LONG_PATIENCE = 4, 300  # iterations without progress: near the floor, and anywhere
+# A solve gives up after so many iterations without progress: the first count applies where rounding
+# explains the error, and the second anywhere.
+IDLE_AT_FLOOR, IDLE_ANYWHERE = 4, 300
 FEASIBILITY_PERIOD = 4  # iterations between tests that a plan exists
 
 #: Gives the first iterate, whose reg may be above the problem's.
@@ -29,13 +31,13 @@ Start: TypeAlias = Callable[[Evaluator, Problem], Iterate]
 
 
 class Sinkhorn(Solver[Iterate]):
-    """Steps from sketches if the evaluator draws them, and otherwise Sinkhorn's own steps."""
+    """The entropic solver. It steps by sketches if the evaluator draws them, or else plainly."""
 
     def __init__(self, evaluate: Evaluator, problem: Problem, start: Start) -> None:
         self.evaluate, self.problem, self.reg, self._start = evaluate, problem, problem.reg, start
         self.rule = StoppingRule(evaluate)
-        self._make_steps = screened_steps if evaluate.sampler else classic_steps
-        self._raises, self._enough = RAISES * bool(evaluate.sampler), ROUGH_ERROR
+        self._make_steps = screened_steps if evaluate.sketcher else classic_steps
+        self._raises, self._enough = RAISES * bool(evaluate.sketcher), ROUGH_ERROR
 
     def init(self) -> Iteration[Iterate]:
         first = self._start(self.evaluate, self.problem)
@@ -43,7 +45,7 @@ class Sinkhorn(Solver[Iterate]):
         return self._begin_stage("start", first)
 
     def step(self, last: Iteration[Iterate]) -> Iteration[Iterate]:
-        """One more step at this reg, or the first at another.
+        """Take one more step at this reg, or begin a stage at another.
 
         A step moves a potential by some tens of reg at most. If the error stays flat, some have
         much further to go, as an outlier's may, and a higher reg gets them there sooner.
@@ -64,7 +66,7 @@ class Sinkhorn(Solver[Iterate]):
     def terminate(self, last: Iteration[Iterate]) -> Status | None:
         return self.rule.check(last.state, final=last.reg == self.reg)
 
-    def checkpoint(self, last: Iteration[Iterate]) -> dict[str, Any]:
+    def checkpoint(self, last: Iteration[Iterate]) -> Saved:
         f, g = last.state.true_potentials
         return {"f": f, "g": g, "reg": last.reg}
 
@@ -83,9 +85,10 @@ class Sinkhorn(Solver[Iterate]):
         self._steps: Steps = iter(())
 
     def _change_reg(self, name: str, point: Iterate, reg: float) -> Iteration[Iterate]:
+        """Begin a stage at another reg, from potentials with the same value in units of cost."""
         self.free_sketch()
         problem = point.problem.with_reg(reg)
-        f, g = problem.rescaled(*point.fitted(point.loose), point.problem.reg)
+        f, g = problem.rescaled(*point.after_sinkhorn(point.inexact_axis), point.problem.reg)
         return self._begin_stage(name, self.evaluate.with_exact_side(problem, f, g))
 
     def _begin_stage(self, name: str, point: Iterate) -> Iteration[Iterate]:
@@ -94,6 +97,7 @@ class Sinkhorn(Solver[Iterate]):
         return self._iteration(name, point)
 
     def _iteration(self, name: str, point: Iterate) -> Iteration[Iterate]:
+        """Wrap an iterate for the loop, after absorbing any huge potentials into the cost."""
         for _ in range(ABSORPTIONS):
             if not (other := self.evaluate.without_huge_potentials(point)):
                 break
@@ -111,7 +115,7 @@ class StoppingRule:
         self.deficit = 0.0  # the share of the mass that is proved to have nowhere to go
 
     def check(self, point: Iterate, final: bool) -> Status | None:
-        """`final` says that the iterate is at the problem's own reg."""
+        """Return any reason to stop. `final` says that the iterate is at the problem's own reg."""
         tol = self._evaluate.tol
         if self._proves_infeasible(point):
             return Status.INFEASIBLE
@@ -121,19 +125,20 @@ class StoppingRule:
             return Status.FLOAT32 if self._single and tol < SINGLE_FLOOR else None
         self._idle = 0 if point.error < 0.999 * self._record else self._idle + 1
         self._record = self._record if self._idle else point.error
-        if self._idle >= PATIENCE and self._record < 10 * point.rounding:
+        if self._idle >= IDLE_AT_FLOOR and self._record < 10 * point.rounding:
             return Status.PRECISION
-        if self._idle >= PATIENCE and self._single and self._record < 10 * SINGLE_FLOOR:
+        if self._idle >= IDLE_AT_FLOOR and self._single and self._record < 10 * SINGLE_FLOOR:
             return Status.FLOAT32
         # Sinkhorn's steps alone can leave the error flat while the potentials travel a long way.
-        return Status.STALLED if self._idle >= LONG_PATIENCE and self._evaluate.sampler else None
+        return Status.STALLED if self._idle >= IDLE_ANYWHERE and self._evaluate.sketcher else None
 
     def _proves_infeasible(self, point: Iterate) -> bool:
-        """Rows that have too little to send to have potentials that rise without end.
+        """Test Hall's condition, which fails if some rows outweigh all the columns they may use.
 
-        So every few iterations the rows are ranked by their rise, and the next pass tests that.
+        The potentials of such rows rise without end. So every few iterations the rows are ranked by
+        their rise, and the next pass tests the top-ranked ones.
         """
-        evaluate, found = self._evaluate, point.sums
+        evaluate, found = self._evaluate, point.marginals
         self._seen += 1
         if evaluate.rank is not None and found.reach is not None:
             self.deficit, evaluate.rank = point.problem.deficit(evaluate.rank, found.reach), None

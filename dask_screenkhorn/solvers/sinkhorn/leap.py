@@ -1,7 +1,8 @@
 """A long step, from solving the transport problem on a deep sketch of the cost.
 
 Where the plan is nearly disconnected, whole groups of potentials must move by hundreds of nats,
-along links that now carry nothing. The deep sketch holds such links, so no box is needed.
+along links (entries of the plan) that now carry nothing. The deep sketch holds such links, so the
+step needs no trust region. The model's *temperature* is its own reg over the problem's.
 """
 
 from dataclasses import dataclass, replace
@@ -12,21 +13,34 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.deep_sketch import DeepSketch
-from .dual import UNBOUNDED, Iterate, Rooms
-from .newton import TINY, Scaled, SparseDual, Trial, corrected, meeting
+from .dual import UNBOUNDED, Iterate, Slacks
+from .newton import (
+    TINY,
+    ModelIterate,
+    ScaledModel,
+    SparseDual,
+    debiased_target,
+    with_feasible_totals,
+)
 
 FIRST_FACTOR, FACTOR = 1.5, 4.0  # by which the model's own ε-scaling lowers its temperature
-DIRECT_STEPS, STAGE_STEPS, PLATEAU = 8, 40, 4  # Newton steps; the last, without progress
+# Newton's method gets so many steps at temperature 1, so many in a stage of ε-scaling, and so many
+# without progress before it gives up.
+DIRECT_STEPS, STAGE_STEPS, PLATEAU = 8, 40, 4
 SMOOTH = 10.0  # nats: a model whose entries lie within this range is solved from anywhere
 HOTTEST = 1e40  # from a higher temperature, cooling would take too many stages
 RETAINED = 0.03  # of the flow along each link, where the links allow no plan
-DEEP, SHORT = 600.0, 30.0  # nats: how far a first deep sketch reaches, and a step that needs none
+# A first deep sketch reaches this many nats down. After a step shorter than the second figure, a
+# plain sketch will do.
+DEEP, SHORT = 600.0, 30.0
 DEPTHS = 4.0  # where the links allow no plan, the next sketch reaches this many temperatures down
 BLIND = 300.0  # the most by which such a step is magnified, or each would outdo the last
 NEAR = 1.0  # an error below which the plan's marginals help to correct the model
 
 
 class Leap(NamedTuple):
+    """A step for both potentials, and the kind of sketch that should follow it."""
+
     x: Array  # the change to f
     y: Array  # and to g
     depth: float  # nats that the next sketch should reach; 0 if a plain one will do
@@ -34,44 +48,49 @@ class Leap(NamedTuple):
 
 @dataclass(frozen=True)
 class DeepModel:
-    """The links' entries of P**(1/temperature), over their chances, and the problem on them."""
+    """A deep sketch as a model of P**(1/temperature), with the transport problem on it."""
 
     links: DeepSketch
     log_targets: tuple[Array, Array]
     soft: tuple[float, float]
-    rooms: Rooms
+    slacks: Slacks
     scaling: Array | float = 0.0  # log, of each column
     temperature: float = 1.0
 
-    def __call__(self, y: Array) -> Scaled:
+    def __call__(self, y: Array) -> ScaledModel:
         (n, m), (pattern, logs, log_weights, _) = self.links.pattern.shape, self.links
         matrix, tops = pattern.refilled(logs, 1 / self.temperature, log_weights, y + self.scaling)
-        return Scaled(matrix, tops, np.ones(m), np.zeros(n), np.zeros(m))
+        return ScaledModel(matrix, tops, np.ones(m), np.zeros(n), np.zeros(m))
 
     @property
     def dual(self) -> SparseDual:
         soft = self.soft[0] * self.temperature, self.soft[1] * self.temperature
-        rooms = self.rooms[0] / self.temperature, self.rooms[1] / self.temperature
-        return SparseDual(self, self.log_targets, soft, changing=True, stiff=True, rooms=rooms)
+        slacks = self.slacks[0] / self.temperature, self.slacks[1] / self.temperature
+        return SparseDual(
+            self, self.log_targets, soft, changing=True, ill_conditioned=True, slacks=slacks
+        )
 
-    def at_rest(self) -> Trial:
+    def at_rest(self) -> ModelIterate:
         return self.dual.at(np.zeros(self.links.pattern.shape[1]))
 
-    def solve(self, first: Trial, goal: float, steps: int, patience: int = STAGE_STEPS) -> Trial:
+    def solve(
+        self, first: ModelIterate, goal: float, steps: int, idle_steps: int = STAGE_STEPS
+    ) -> ModelIterate:
+        """Take Newton steps until the goal, the limit on steps, or `idle_steps` in vain."""
         least, idle = np.inf, 0
         for trial in islice(self.dual.descend(first, goal), steps):
             least, idle = (trial.error, 0) if trial.error < 0.8 * least else (least, idle + 1)
-            if idle > patience:
+            if idle > idle_steps:
                 break
         return trial
 
 
 def leap(point: Iterate, goal: float) -> Leap:
-    """The step that solves the deep sketch's problem, to an error of `goal`."""
-    assert point.sums.deep is not None
+    """Solve the deep sketch's problem to an error of `goal`: directly, or else by ε-scaling."""
+    assert point.marginals.deep is not None
     log_a, log_b = (np.maximum(x - point.log_unit, -100) for x in point.log_targets)
-    links = point.sums.deep._replace(logs=point.sums.deep.logs - point.log_unit)
-    model = DeepModel(links, (log_a, log_b), point.problem.softness, point.rooms)
+    links = point.marginals.deep._replace(logs=point.marginals.deep.logs - point.log_unit)
+    model = DeepModel(links, (log_a, log_b), point.problem.softness, point.slacks)
     offsets = np.zeros(len(log_a))
     if point.error < NEAR:
         model, offsets = _corrected(model, point)
@@ -90,22 +109,27 @@ def leap(point: Iterate, goal: float) -> Leap:
 
 
 def _corrected(model: DeepModel, point: Iterate) -> tuple[DeepModel, Array]:
-    """The model, rescaled toward the plan's marginals, and what that added to its rows."""
+    """Rescale the model toward the true marginals, and return also the shift of its rows."""
     rows, cols = (np.maximum(x - point.log_unit, -100) for x in point.log_marginals)
-    fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0), rooms=UNBOUNDED)
+    fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0), slacks=UNBOUNDED)
     for _ in range(2):
         own = fitted.at_rest().cols
         change = np.clip(cols - np.log(own + TINY), -2, 2) * (own > 0)
         fitted = replace(fitted, scaling=fitted.scaling + change)
     trial, (log_a, log_b) = fitted.at_rest(), model.log_targets
-    log_b = np.log(corrected(np.maximum(trial.cols, 1e-3 * np.exp(cols)), *np.exp([cols, log_b])))
+    log_b = np.log(
+        debiased_target(np.maximum(trial.cols, 1e-3 * np.exp(cols)), *np.exp([cols, log_b]))
+    )
     offsets = np.where(rows > -100, trial.x, 0)
-    log_targets = log_a + model.soft[0] * offsets, meeting(log_a, log_b, point.problem.capped)[1]
-    rooms = model.rooms[0] + offsets, model.rooms[1]
-    return replace(model, log_targets=log_targets, scaling=fitted.scaling, rooms=rooms), offsets
+    log_targets = (
+        log_a + model.soft[0] * offsets,
+        with_feasible_totals(log_a, log_b, point.problem.capped)[1],
+    )
+    slacks = model.slacks[0] + offsets, model.slacks[1]
+    return replace(model, log_targets=log_targets, scaling=fitted.scaling, slacks=slacks), offsets
 
 
-def _toward_links(model: DeepModel, first: Trial, last: Trial) -> Array:
+def _toward_links(model: DeepModel, first: ModelIterate, last: ModelIterate) -> Array:
     """The links allow no plan, so some potentials have run off toward the links that are missing.
 
     This goes only part of that way, and leaves some flow along every link.
@@ -115,8 +139,8 @@ def _toward_links(model: DeepModel, first: Trial, last: Trial) -> Array:
     return model.solve(model.at_rest(), RETAINED * last.error, STAGE_STEPS, PLATEAU).y
 
 
-def _cool(model: DeepModel, trial: Trial, goal: float) -> Trial:
-    """Follow a solution down to temperature 1."""
+def _cool(model: DeepModel, trial: ModelIterate, goal: float) -> ModelIterate:
+    """Follow a solution down to temperature 1 by ε-scaling, extrapolating from stage to stage."""
     factor, slope = FIRST_FACTOR, None
     while (above := model.temperature) > 1:
         model = replace(model, temperature=max(above / factor, 1.0))
@@ -137,8 +161,8 @@ def _range(links: DeepSketch) -> float:
     return float((highest - lowest).max())
 
 
-def _length(trial: Trial, x: Array, mass: float) -> float:
-    """The most that entries have changed by, to a power of two, leaving out this much mass."""
+def _length(trial: ModelIterate, x: Array, mass: float) -> float:
+    """Find a step's largest change to a log entry, leaving out entries of this much mass."""
     S = trial.model.S.matrix
     rows = np.repeat(np.arange(len(x)), np.diff(S.starts).astype(np.int64))
     octaves = np.log2(1 + np.abs(x[rows] + trial.y[S.cols])).astype(int)

@@ -10,11 +10,12 @@ from ...arrays import Array
 from ...kernels.graphs import aggregate, contract
 from ...kernels.sparse import Sparse
 
-DIRECT = 400  # nodes that are solved for exactly
+# A level with no more nodes than this is solved by Cholesky's method, which is then quick.
+DIRECT = 400
 
 
 class Multilevel:
-    """For the graph of diag(u) S diag(v), whose rows and columns also leak to ground."""
+    """An aggregation preconditioner for the Laplacian of diag(u) S diag(v) plus a diagonal."""
 
     def __init__(self, S: Sparse, u: Array, v: Array) -> None:
         self._rows = offset = len(u)
@@ -32,7 +33,7 @@ class Multilevel:
         self._edges[ends] = S.values
 
     def ground(self, rows: Array, cols: Array) -> None:
-        """Set the leaks. The columns' must be above 0."""
+        """Set that diagonal and factor the coarsest level. The columns' part must be above 0."""
         from scipy.linalg import cho_factor
 
         leaks, self._degrees = np.concatenate([rows, cols]), []
@@ -45,7 +46,7 @@ class Multilevel:
         self._factor = cho_factor(matrix, check_finite=False)
 
     def correction(self, residual: Array) -> Array:
-        """What the aggregates add to a step for the columns."""
+        """Return the coarse levels' correction to a step for the columns."""
         from scipy.linalg import cho_solve
 
         maps, residuals = [self._labels[0][self._rows :], *self._labels[1:]], [residual]

@@ -1,6 +1,6 @@
 """Solving the transport problem on a sparse model of the plan, by Newton's method.
 
-The rows are always exact, or at the limit of their room, so the dual is a function of the
+The rows are always exact, or at the limit of their slack, so the dual is a function of the
 columns' step y alone.
 """
 
@@ -14,17 +14,21 @@ import numpy as np
 from ...arrays import Array
 from ...costs.passes.sketches import Sketch
 from ...logs import CLAMP, capped_exp, log_sum
-from .dual import UNBOUNDED, Rooms, reward
+from .dual import UNBOUNDED, Slacks, marginal_term
 from .multilevel import Multilevel
 
-CG_STEPS, PLAIN_STEPS = 200, 14  # in all, and before the multilevel preconditioner is worth making
+# Conjugate gradients take at most so many steps, and after the second count the multilevel
+# preconditioner is worth building.
+CG_STEPS, PLAIN_STEPS = 200, 14
 REACH, LONGEST_REACH = 4.0, 1024.0  # nats that one step may move a column: at first, and ever
-HELD = 1e3  # the softness that stands in for a row whose potential is at its bound
-TINY = 1e-130
+PINNED = (
+    1e3  # The preconditioner treats a row at its bound as one with this softness, which pins it.
+)
+TINY = 1e-130  # This is added to sums that may be 0. Its square is still a normal float64.
 
 
-class Scaled(NamedTuple):
-    """A model at some y: diag(exp(shifts)) (S diag(v) + left rightᵀ)."""
+class ScaledModel(NamedTuple):
+    """A model of the plan with its columns scaled: diag(exp(shifts)) (S diag(v) + left rightᵀ)."""
 
     S: Sketch
     shifts: Array
@@ -34,10 +38,10 @@ class Scaled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
-    """The model at y, with its rows scaled by the exp(x) that makes them exact."""
+class ModelIterate:
+    """A point of the model's dual: a step y for the columns, and the x that fits the rows."""
 
-    model: Scaled
+    model: ScaledModel
     x: Array
     y: Array
     u: Array  # exp(x + shifts)
@@ -46,64 +50,74 @@ class Trial:
     targets: Array  # of the columns
     value: float
     noise: float  # of the value
-    idle: tuple[Array, Array]  # points with no room, and less than their targets
+    at_bound: tuple[Array, Array]  # masks of the points with no slack that miss their targets
 
     @property
-    def spread(self) -> float:
+    def rank_one_mass(self) -> float:
         """The mass in the rank-one term."""
         return float((self.u @ self.model.left) * self.model.right.sum())
 
     @cached_property
     def error(self) -> float:
-        return float(np.abs(self.cols - self.targets).sum(where=~self.idle[1]))
+        return float(np.abs(self.cols - self.targets).sum(where=~self.at_bound[1]))
 
 
 class SparseDual:
-    """`model(y)` stands in for the plan. A `changing` one has other entries at each y."""
+    """The dual of the transport problem on `model(y)`, a sparse stand-in for the plan.
+
+    A `changing` model computes its entries afresh at each y. The dual counts as `ill_conditioned`
+    once plain conjugate gradients have failed, and then it uses the multilevel preconditioner.
+    """
 
     def __init__(
         self,
-        model: Callable[[Array], Scaled],
+        model: Callable[[Array], ScaledModel],
         log_targets: tuple[Array, Array],
         soft: tuple[float, float],
         *,
         changing: bool = False,
-        stiff: bool = False,
-        rooms: Rooms = UNBOUNDED,
+        ill_conditioned: bool = False,
+        slacks: Slacks = UNBOUNDED,
     ) -> None:
-        self.model, self.log_targets, self.soft, self.rooms = model, log_targets, soft, rooms
-        self.stiff, self._changing = stiff, changing  # `stiff` once the preconditioner is needed
+        self.model, self.log_targets, self.soft, self.slacks = model, log_targets, soft, slacks
+        self.ill_conditioned, self._changing = ill_conditioned, changing
         self._levels: Multilevel | None = None
 
-    def at(self, y: Array) -> Trial:
+    def at(self, y: Array) -> ModelIterate:
+        """Evaluate the dual at y, with one product by the model and one by its transpose."""
         (log_a, log_b), (first, second) = self.log_targets, self.soft
-        y = np.minimum(y, self.rooms[1])
+        y = np.minimum(y, self.slacks[1])
         model, power = self.model(y), 1 / (1 + first)
         weights = np.minimum(power * (log_a + first * model.shifts), CLAMP)
         trip = model.S.trip(model.v, added := model.left * model.right.sum() + TINY, weights, power)
         x = power * (log_a - model.shifts - np.log(trip.sums))
-        if (idle := x > self.rooms[0]).any():
-            weights += np.minimum(self.rooms[0] - x, 0)
-            x, trip = np.minimum(x, self.rooms[0]), model.S.trip(model.v, added, weights, power)
+        if (idle := x > self.slacks[0]).any():
+            weights += np.minimum(self.slacks[0] - x, 0)
+            x, trip = np.minimum(x, self.slacks[0]), model.S.trip(model.v, added, weights, power)
         rows, cols = trip.u * trip.sums, model.v * trip.back + model.right * (model.left @ trip.u)
         targets = capped_exp(log_b - second * y)
-        value = rows.sum() - reward(log_a, first, x) - reward(log_b, second, y)
+        value = rows.sum() - marginal_term(log_a, first, x) - marginal_term(log_b, second, y)
         owed = np.maximum(rows, idle * np.exp(log_a)) if idle.any() else rows
         noise = 1 + owed @ np.abs(x) + targets @ np.abs(y)
         noise = 1e-14 * noise + 1e-7 * self._changing  # whose entries are rounded afresh
-        spare = (y >= self.rooms[1]) & (cols < targets)
-        return Trial(model, x, y, trip.u, rows, cols, targets, value, noise, (idle, spare))
+        spare = (y >= self.slacks[1]) & (cols < targets)
+        return ModelIterate(model, x, y, trip.u, rows, cols, targets, value, noise, (idle, spare))
 
-    def sinkhorn(self, trial: Trial) -> Array:
+    def sinkhorn(self, trial: ModelIterate) -> Array:
+        """Return y after a Sinkhorn step on the model's columns."""
         wanted = self.log_targets[1] - self.soft[1] * trial.y
         step = (wanted - np.log(trial.cols + TINY**2)) / (1 + self.soft[1])
-        return np.minimum(trial.y + step, self.rooms[1])
+        return np.minimum(trial.y + step, self.slacks[1])
 
     def descend(
-        self, trial: Trial, goal: float, low: Array | float = -np.inf, high: Array | float = np.inf
-    ) -> Iterator[Trial]:
-        """This trial, and then projected Newton steps with a backtracking line search."""
-        reach, high = REACH, np.minimum(high, self.rooms[1])
+        self,
+        trial: ModelIterate,
+        goal: float,
+        low: Array | float = -np.inf,
+        high: Array | float = np.inf,
+    ) -> Iterator[ModelIterate]:
+        """Yield this point, and then projected Newton steps with a backtracking line search."""
+        reach, high = REACH, np.minimum(high, self.slacks[1])
         while True:
             yield trial
             gradient = trial.cols - trial.targets
@@ -118,14 +132,14 @@ class SparseDual:
                 if self._changing:  # steps are then long, and overshoot here and there
                     new = self.at(np.clip(self.sinkhorn(new), new.y - 5, new.y + 5))
                 fall = trial.value - new.value
-                if fall > trial.noise or (fall > -trial.noise and _gentler(trial, new)):
+                if fall > trial.noise or (fall > -trial.noise and _descends(trial, new)):
                     break
             else:
                 break
             trial = new
             reach = min(reach * 4, LONGEST_REACH) if length == 1 else max(reach * length, 1.0)
 
-    def _direction(self, trial: Trial, free: Array, reach: float, goal: float) -> Array:
+    def _direction(self, trial: ModelIterate, free: Array, reach: float, goal: float) -> Array:
         """A Newton direction on the free columns, by preconditioned conjugate gradients.
 
         The Hessian is a graph Laplacian, so adding |gradient|/reach to its diagonal keeps every
@@ -133,7 +147,7 @@ class SparseDual:
         """
         (S, _, v, left, right), (first, second) = trial.model, self.soft
         residual = np.where(free, trial.targets - trial.cols, 0)
-        weights = trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2)) * ~trial.idle[0]
+        weights = trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2)) * ~trial.at_bound[0]
         leak = 1e-12 * trial.cols + second * trial.targets + np.abs(residual) / reach + TINY**2
         diagonal = trial.cols + leak
         scaling = free / np.maximum(diagonal - v * v * S.squares(weights), leak + 1e-9 * trial.cols)
@@ -143,27 +157,31 @@ class SparseDual:
             return free * (diagonal * direction - v * trip.back - right * (left @ trip.u))
 
         step = np.zeros(len(v))
-        if not self.stiff:
-            self.stiff = not _solve(times, scaling.__mul__, step, residual, goal, PLAIN_STEPS)
-        if self.stiff:
+        if not self.ill_conditioned:
+            self.ill_conditioned = not _conjugate_gradients(
+                times, scaling.__mul__, step, residual, goal, PLAIN_STEPS
+            )
+        if self.ill_conditioned:
             if self._changing or not self._levels:
                 self._levels = Multilevel(S.matrix, trial.u, v)
             levels, spread = self._levels, trial.u * left
             levels.ground(
-                (first + HELD * trial.idle[0]) * trial.rows + spread * right.sum(),
+                (first + PINNED * trial.at_bound[0]) * trial.rows + spread * right.sum(),
                 leak + right * spread.sum() + ~free * trial.cols,
             )
-            _solve(times, lambda r: scaling * r + free * levels.correction(r), step, residual, goal)
+            _conjugate_gradients(
+                times, lambda r: scaling * r + free * levels.correction(r), step, residual, goal
+            )
         return step
 
 
-def _gentler(old: Trial, new: Trial) -> bool:
+def _descends(old: ModelIterate, new: ModelIterate) -> bool:
     """Whether the gradients say that the dual fell, where its own rounding hides that."""
     gradients = old.cols - old.targets + new.cols - new.targets
     return bool(gradients @ (new.y - old.y) < 0 or new.error < old.error)
 
 
-def _solve(
+def _conjugate_gradients(
     times: Callable[[Array], Array],
     precondition: Callable[[Array], Array],
     step: Array,
@@ -171,7 +189,7 @@ def _solve(
     goal: float,
     most: int = CG_STEPS,
 ) -> bool:
-    """Conjugate gradients, in place. Returns whether more of them would be of no use."""
+    """Run conjugate gradients in place, and return whether more steps would be of no use."""
     direction = precondition(residual)
     size = residual @ direction
     for _ in range(most):
@@ -187,7 +205,7 @@ def _solve(
     return False
 
 
-def corrected(own: Array, found: Array, wanted: Array) -> Array:
+def debiased_target(own: Array, found: Array, wanted: Array) -> Array:
     """The marginal to ask of a model that has `own` where the plan has `found`.
 
     The model is asked for the change that the plan needs, so its step is exactly zero at the
@@ -197,7 +215,7 @@ def corrected(own: Array, found: Array, wanted: Array) -> Array:
     return np.maximum(wanted + relevance * (own - found), wanted * np.minimum(own / found, 1) / 4)
 
 
-def meeting(log_a: Array, log_b: Array, capped: int | None) -> tuple[Array, Array]:
-    """A model's targets, with the columns' scaled so that the totals allow a plan."""
+def with_feasible_totals(log_a: Array, log_b: Array, capped: int | None) -> tuple[Array, Array]:
+    """Scale the columns' targets so that the two totals allow a plan."""
     shift = log_sum(log_a) - log_sum(log_b)
     return log_a, log_b + (shift if capped is None else (min, max)[capped](shift, 0.0))

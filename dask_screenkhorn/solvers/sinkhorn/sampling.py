@@ -12,21 +12,28 @@ from ...problem import Problem
 from ...runtime.memory import Needs
 from ...runtime.runner import local_threads
 
-# Entries for each row and each column. Where a pass makes neither side exact, the sketch must steer
-# both potentials, and twice the density saves a pass.
+# A sketch has about this many entries for each row and each column, and never fewer than the second
+# figure. Where a pass makes neither side exact, the sketch must steer both potentials, and twice
+# the density saves a pass.
 DENSITY, LEAST_DENSITY = 32, 4
-CROWD = 32  # workers' threads to each of the driver's, from which a pass is cheaper than its sketch
-ENTRY_BYTES = 64  # on the driver: in a scheduler there, as records, and by rows for two iterates
-MODEST_BYTES = 2**29
+# With this many worker threads to each of the driver's, a pass takes less time than solving its
+# sketch, so the density is not doubled.
+CROWD = 32
+# An entry takes this much on the driver: in a scheduler there, as a record, and in the sparse
+# matrices of two iterates.
+ENTRY_BYTES = 64
+MODEST_BYTES = 2**29  # This is the most that the sketch of a `modest` solve should take.
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 FULL = 1.5  # times that size, from which some of its rows may have been cut off
-HIGHEST_RATE = 1e18
-SLOTS, FEWEST_SLOTS = 17, 4  # for each point and slope of a deep sketch
+HIGHEST_RATE = 1e18  # At this rate every entry that float64 can add to a marginal is kept.
+# A deep sketch keeps this many entries for each point and slope. With no more than the second
+# figure it is of no use, and none is drawn.
+SLOTS, FEWEST_SLOTS = 17, 4
 
 
 def sinkhorn_needs(problem: Problem, sketching: bool = True, *, modest: bool = False) -> Needs:
-    """A `modest` solve takes a thinner sketch where a dense one would be large."""
+    """Declare a solve's memory. A `modest` one takes a thinner sketch if a dense one is large."""
     size = ENTRY_BYTES * sum(map(len, problem.support)) * sketching
     least, most = LEAST_DENSITY * size, 2 * DENSITY * size
     most = max(least, min(most, MODEST_BYTES)) if modest else most
@@ -34,7 +41,7 @@ def sinkhorn_needs(problem: Problem, sketching: bool = True, *, modest: bool = F
 
 
 def stratified(weights: Array, size: int, seed: int) -> tuple[Array, Array]:
-    """A sample in proportion to the weights, one draw from each stratum, and its own weights."""
+    """Draw a stratified sample in proportion to the weights, and give it weights of its own."""
     if len(weights) <= size:
         return np.arange(len(weights)), weights
     marks = (np.arange(size) + np.random.default_rng(seed).random(size)) / size
@@ -43,8 +50,10 @@ def stratified(weights: Array, size: int, seed: int) -> tuple[Array, Array]:
     return picks, counts * edges[-1] / size
 
 
-class Sampler:
-    """Keeps entry (i, j) with probability min(1, P_ij (s_i/a_i + t_j/b_j)).
+class Sketcher:
+    """Chooses the rates s and t at which the passes sample the plan.
+
+    A sketch keeps entry (i, j) with probability min(1, P_ij (s_i/a_i + t_j/b_j)).
 
     Rates of `density` keep that many entries for each point of a diffuse plan. A point whose mass
     lies in a few entries needs a far higher one to show the faint links that decide its potential.
@@ -62,11 +71,11 @@ class Sampler:
         #: bulk of a typical row.
         self.in_use: tuple[Array, ...] = ()
         self.depth = 0.0
-        self.stiff = False  # whether its problem needed the multilevel preconditioner
+        self.ill_conditioned = False  # whether its problem needed the multilevel preconditioner
 
     @classmethod
-    def within(cls, cost: Cost, members: int = 1) -> "Sampler":
-        """As dense as is useful, or as the memory budget allows when so many solves share it."""
+    def within(cls, cost: Cost, members: int = 1) -> "Sketcher":
+        """Choose the useful density, or what memory allows when `members` solves share it."""
         room, points = cost.room, sum(cost.shape)
         crowded = room.threads > CROWD * local_threads()
         useful = DENSITY * (2 if cost.whole is None and not crowded else 1)
@@ -91,6 +100,7 @@ class Sampler:
         self._rates = [np.full(len(rates), rate[0]) for rates in self._rates]
 
     def request(self, log_targets: tuple[Array, Array]) -> SketchRequest:
+        """Describe the next sketch: each point's rate, its quota of entries, and a new seed."""
         a, b = (np.exp(target - log_sum(target)) for target in log_targets)
         self._wanted = [self.density * (1 + len(b) * a), self.density * (1 + len(a) * b)]
         rows, cols = (
@@ -128,6 +138,7 @@ class Sampler:
                 self._rates[axis] = np.clip(rates, self.density / 2, HIGHEST_RATE)
 
     def _adjusted(self, rates: Array, counts: Array, wanted: Array | float) -> Array:
+        """Take one Newton step on the log rates, toward the wanted counts of entries."""
         # Only entries kept by chance respond to the rate, so their share is the count's elasticity.
         found, lucky = counts.T + 1
         change = np.log((wanted + 1) / found) * found / lucky

@@ -10,21 +10,23 @@ import numpy as np
 from ...arrays import Array
 from ...costs.passes.sketches import Sketch
 from .dual import Iterate
-from .newton import TINY, Scaled, SparseDual, corrected, meeting
-from .sampling import Sampler
+from .newton import TINY, ScaledModel, SparseDual, debiased_target, with_feasible_totals
+from .sampling import Sketcher
 
-NEWTON_STEPS = 12
-FORCING = 0.02  # of the present error: how well the sketch's problem is solved
+NEWTON_STEPS = 12  # The sketch is noisy, so it is not worth solving with more steps than this.
+FORCING = 0.02  # The sketch's problem is solved to this share of the true error (inexact Newton).
 FAR = 20.0  # nats: the part of a marginal's error beyond this is mended without the sketch
 CLOSE = 0.7  # a sketch that holds this share of a marginal is taken to hold all of it
 ENOUGH = 8.0  # expected entries; the sketch of a point with fewer is trusted only in part
 
 
 class SketchStep(NamedTuple):
+    """A step for both potentials, with what the model says of its quality."""
+
     x: Array  # the change to f
     y: Array  # and to g
-    left: float  # the error that the model still had
-    boxed: bool  # whether a limit on the step held it in
+    error: float  # the error that the model still had
+    boxed: bool  # whether the trust region cut the step short
 
 
 @dataclass(frozen=True)
@@ -59,44 +61,48 @@ class SketchModel:
         right += (mass - right.sum()) * cols / cols.sum()
         return cls(S, trip.u, q, left / mass, right, (own[0] + left, own[1] + right))
 
-    def __call__(self, y: Array) -> Scaled:
+    def __call__(self, y: Array) -> ScaledModel:
         growth = np.exp(y)
-        return Scaled(
+        return ScaledModel(
             self.S, np.log(self.p), self.q * growth, self.left / self.p, self.right * growth
         )
 
 
-def sketch_step(point: Iterate, radius: float, sampler: Sampler, enough: float) -> SketchStep:
-    """The step that the sketch asks for, within a box of this radius around Sinkhorn's.
+def sketch_step(point: Iterate, radius: float, sketcher: Sketcher, enough: float) -> SketchStep:
+    """Solve the sketch's problem within a trust region of this radius around Sinkhorn's step.
 
     No error below `enough` is aimed for.
     """
-    soft, sketch = point.problem.softness, point.sums.sketch
+    soft, sketch = point.problem.softness, point.marginals.sketch
     assert sketch is not None
     found = [np.exp(np.clip(x - point.log_unit, -100, 100)) for x in point.log_marginals]
     trust = [
-        np.minimum(x * rate / ENOUGH, 1) for x, rate in zip(found, sampler.in_use, strict=True)
+        np.minimum(x * rate / ENOUGH, 1) for x, rate in zip(found, sketcher.in_use, strict=True)
     ]
     model = SketchModel.fit(
-        sketch, found, trust, 1e-6 * min(point.error, 1) * np.exp(-sampler.depth)
+        sketch, found, trust, 1e-6 * min(point.error, 1) * np.exp(-sketcher.depth)
     )
     needed = [t - x for t, x in zip(point.log_targets, point.log_marginals, strict=True)]
     near = [np.clip(change, -FAR, FAR) for change in needed]
-    a, b = (corrected(model.marginals[k], found[k], found[k] * np.exp(near[k])) for k in (0, 1))
+    a, b = (
+        debiased_target(model.marginals[k], found[k], found[k] * np.exp(near[k])) for k in (0, 1)
+    )
 
-    x, y = (np.minimum((needed[k] - near[k]) / (1 + soft[k]), point.rooms[k]) for k in (0, 1))
-    rooms = point.rooms[0] - x, point.rooms[1] - y
-    log_targets = meeting(np.log(a), np.log(b), point.problem.capped)
-    dual = SparseDual(model, log_targets, soft, stiff=sampler.stiff, rooms=rooms)
-    centre = np.minimum(near[1] / (1 + soft[1]), rooms[1])
-    if point.sums.fitted != 0:
+    x, y = (np.minimum((needed[k] - near[k]) / (1 + soft[k]), point.slacks[k]) for k in (0, 1))
+    slacks = point.slacks[0] - x, point.slacks[1] - y
+    log_targets = with_feasible_totals(np.log(a), np.log(b), point.problem.capped)
+    dual = SparseDual(
+        model, log_targets, soft, ill_conditioned=sketcher.ill_conditioned, slacks=slacks
+    )
+    centre = np.minimum(near[1] / (1 + soft[1]), slacks[1])
+    if point.marginals.fitted != 0:
         centre = dual.sinkhorn(dual.at(np.zeros(len(b))))
     low, high, goal = centre - radius, centre + radius, max(FORCING * min(point.error, 1), enough)
     first = dual.at(centre)
     trial = deque(islice(dual.descend(first, goal, low, high), NEWTON_STEPS + 1), 1)[0]
     trial = dual.at(np.clip(dual.sinkhorn(trial), low, high))  # settles columns too light to count
-    sampler.stiff = dual.stiff
+    sketcher.ill_conditioned = dual.ill_conditioned
     boxed = bool(np.abs(trial.y - centre).max() > 0.99 * radius)
     # Mass that the model moved through its rank-one term has no link that is known to carry it.
-    invented = max(trial.spread - 2 * first.spread, 0)
+    invented = max(trial.rank_one_mass - 2 * first.rank_one_mass, 0)
     return SketchStep(x + trial.x, y + trial.y, trial.error + invented, boxed)

@@ -6,13 +6,13 @@ from typing import Literal, Unpack
 from ...costs.opening import CostLike, as_cost
 from ...options import RunOptions, checks_keywords, complete
 from ...problem import AtMost, Penalties, Problem, Weights, make_problem
-from ..init import Init, Potentials
+from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
 from ..solution import Solution
 from .dual import Iterate, with_close_totals
 from .evaluate import Evaluator
 from .iteration import Sinkhorn
-from .sampling import Sampler, sinkhorn_needs
+from .sampling import Sketcher, sinkhorn_needs
 from .start import begin
 
 
@@ -76,7 +76,7 @@ def sinkhorn(
     problem = make_problem(a, b, cost, reg, unbalanced, at_most)
     if not isinstance(method, str) or method not in ("screened", "classic"):
         raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
-    start = Potentials.of(init, problem)
+    start = WarmStart.of(init, problem)
     with running("sinkhorn", problem, run) as job:
         job.use(
             cost.prepared(problem.reg, job.runner), sinkhorn_needs(problem, method == "screened")
@@ -86,21 +86,22 @@ def sinkhorn(
     return solution
 
 
-def converge(job: Job, init: Potentials | None, *, sketching: bool = True) -> Solution:
+def converge(job: Job, init: WarmStart | None, *, sketching: bool = True) -> Solution:
     """Solve the job's problem, from its checkpoint or else from `init`."""
-    evaluate = Evaluator(job.cost, Sampler.within(job.cost) if sketching else None, job.run["tol"])
+    evaluate = Evaluator(job.cost, Sketcher.within(job.cost) if sketching else None, job.run["tol"])
     solver = Sinkhorn(evaluate, with_close_totals(job.problem), partial(resume_or_begin, job, init))
     loop = job.loop(solver)
     best = solver.result(loop)
     exact = job.problem.is_exact(0) and job.problem.is_exact(1)
     measure = "marginal error" if exact else "optimality residual"
     report = job.report(loop.status, measure=measure, error=best.error, deficit=solver.rule.deficit)
-    return Solution._of(job.problem, best.cost, best.sums, report)
+    return Solution._of(job.problem, best.cost, best.marginals, report)
 
 
 def resume_or_begin(
-    job: Job, init: Potentials | None, evaluate: Evaluator, problem: Problem
+    job: Job, init: WarmStart | None, evaluate: Evaluator, problem: Problem
 ) -> Iterate:
+    """Make the first iterate from the checkpoint if there is one, or else choose a start."""
     if saved := job.saved("reg", "f", "g"):
         return evaluate.at(problem.with_reg(saved[0]), *saved[1:])
     return begin(evaluate, problem, init and init.on(problem))

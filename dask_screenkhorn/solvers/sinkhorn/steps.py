@@ -8,98 +8,134 @@ import numpy as np
 from .dual import Iterate
 from .evaluate import Evaluator
 from .leap import DEEP, leap
-from .sketch import sketch_step
-from .sweeps import REACH
+from .sketch import SketchStep, sketch_step
+from .sweeps import LONGEST_STEP
 
 Steps: TypeAlias = Iterator[tuple[str, Iterate]]
 
-# In nats, by whether a pass makes a side exact. If it does not, too long a step wrecks that side.
+# The first and the largest trust radius, in nats. The first is keyed by whether a pass makes one
+# side exact. If it does not, too long a step wrecks that side.
 RADIUS, LARGEST_RADIUS = {False: 3.0, True: 8.0}, 64.0
-HELD = 0.08  # a step that leaves this share of the error in its own model calls for a leap
-LEAPS, MOST_LEAPS = 3, 6  # runs of leaps at one reg, and leaps in a run
+UNSOLVED = 0.08  # a step that leaves this share of the error in its own model calls for a leap
+# Deep passes are costly, so one stage has this many runs of leaps, each of at most so many.
+LEAPS, MOST_LEAPS = 3, 6
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 
 
 def classic_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """Sinkhorn's iteration: make the columns exact, then the rows."""
     while True:
-        point = evaluate.make_exact(evaluate.at(point.problem, *point.fitted(point.loose)))
+        point = evaluate.make_exact(_sinkhorn_step(evaluate, point, point.inexact_axis))
         yield "sinkhorn", point
 
 
 def screened_steps(evaluate: Evaluator, point: Iterate) -> Steps:
-    """One pass a step. A step from the sketch is kept only if it lowers the true dual, and
-    Sinkhorn's step, which always does, takes over when it does not."""
-    assert evaluate.sampler
-    if evaluate.copy:
+    """Take steps from sketches of the plan, at one pass each.
+
+    Such a step is kept only if it makes true progress. Sinkhorn's step always does, so it takes
+    over when the sketch fails.
+    """
+    sketcher = evaluate.sketcher
+    assert sketcher
+    if evaluate.driver_copy:
         point = yield from _sweeps(evaluate, point)
-    radius = RADIUS[point.sums.fitted is not None] + evaluate.sampler.depth / 2
-    enough, leaps = max(evaluate.tol / 5, evaluate.noise), LEAPS * bool(evaluate.sampler.slots)
+    radius = RADIUS[point.marginals.fitted is not None] + sketcher.depth / 2
+    goal = max(evaluate.tol / 5, evaluate.noise)
+    leaps_left = LEAPS if sketcher.slots else 0
     while True:
-        if point.sums.deep:
-            point, leaps = (yield from _leaps(evaluate, point, enough)), leaps - 1
-        accepted, fitted = False, point.sums.fitted is not None
-        if point.sums.sketch and (fitted or point.error < WILD or point.gain(0) < 0.1):
-            f, g = point.potentials
-            step = sketch_step(point, radius, evaluate.sampler, evaluate.tol / 5)
-            if leaps > 0 and step.left > HELD * min(point.error, 1) and step.left > 2 * enough:
-                evaluate.depth, evaluate.patience = (
-                    DEEP * (evaluate.patience <= 0),
-                    evaluate.patience - 1,
-                )
-            for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
-                trial = evaluate.at(point.problem, f + length * step.x, g + length * step.y)
-                accepted = (
-                    trial.error < point.error / 2 or point.rise_to(trial, evaluate.noise) <= 0
-                )
-                yield name, trial
-                if accepted or trial.sums.deep:
-                    point, accepted = trial, True
-                    radius = (
-                        min(2 * radius, LARGEST_RADIUS) if step.boxed and length == 1 else radius
-                    )
-                    break
-                radius = max(radius / 2, 1e-3)
-        if not accepted:
-            axis = point.loose if fitted else int(point.gain(1) > point.gain(0))
-            point = evaluate.at(point.problem, *point.fitted(axis))
+        if point.marginals.deep:
+            point = yield from _leaps(evaluate, point, goal)
+            leaps_left -= 1
+        accepted = None
+        if _has_useful_sketch(point):
+            step = sketch_step(point, radius, sketcher, evaluate.tol / 5)
+            if leaps_left > 0 and _falls_short(step, point, goal):
+                evaluate.ask_for_deep_sketch(DEEP)
+            accepted, radius = yield from _line_search(evaluate, point, step, radius)
+        if accepted:
+            point = accepted
+        else:
+            point = _sinkhorn_step(evaluate, point, _best_axis(point))
             yield "sinkhorn", point
 
 
+def _sinkhorn_step(evaluate: Evaluator, point: Iterate, axis: int) -> Iterate:
+    return evaluate.at(point.problem, *point.after_sinkhorn(axis))
+
+
+def _best_axis(point: Iterate) -> int:
+    """Choose the side on which Sinkhorn's step lowers the dual most."""
+    if point.marginals.fitted is not None:
+        return point.inexact_axis
+    return int(point.gain(1) > point.gain(0))
+
+
+def _has_useful_sketch(point: Iterate) -> bool:
+    """A sketch says little of the optimum while both marginals are far off."""
+    if not point.marginals.sketch:
+        return False
+    return point.marginals.fitted is not None or point.error < WILD or point.gain(0) < 0.1
+
+
+def _falls_short(step: SketchStep, point: Iterate, goal: float) -> bool:
+    """A step that cannot solve even its own model shows that the sketch lacks needed entries."""
+    return step.error > UNSOLVED * min(point.error, 1) and step.error > 2 * goal
+
+
+def _line_search(
+    evaluate: Evaluator, point: Iterate, step: SketchStep, radius: float
+) -> Generator[tuple[str, Iterate], None, tuple[Iterate | None, float]]:
+    """Try the step and then half of it. Return the one that is kept, and the next trust radius."""
+    f, g = point.potentials
+    for name, length in (("sketch", 1.0), ("half sketch", 0.5)):
+        trial = evaluate.at(point.problem, f + length * step.x, g + length * step.y)
+        better = trial.error < point.error / 2 or point.rise_to(trial, evaluate.noise) <= 0
+        yield name, trial
+        if better or trial.marginals.deep:
+            if step.boxed and length == 1:
+                radius = min(2 * radius, LARGEST_RADIUS)
+            return trial, radius
+        radius = max(radius / 2, 1e-3)
+    return None, radius
+
+
 def _sweeps(evaluate: Evaluator, point: Iterate) -> Generator[tuple[str, Iterate], None, Iterate]:
-    """Steps from the driver's copy of the cost, for as long as each gains enough."""
-    while evaluate.copy and point.sums.fitted == evaluate.copy.axis:
-        trial = evaluate.at(point.problem, *evaluate.copy.step(point, evaluate.tol / 2))
+    """Take steps on the driver's copy of the cost, for as long as each gains enough."""
+    while evaluate.driver_copy and point.marginals.fitted == evaluate.driver_copy.axis:
+        trial = evaluate.at(point.problem, *evaluate.driver_copy.step(point, evaluate.tol / 2))
         yield "sweeps", trial
-        cut_short = np.ptp(trial.potentials[point.loose] - point.potentials[point.loose]) > REACH
+        cut_short = (
+            np.ptp(trial.potentials[point.inexact_axis] - point.potentials[point.inexact_axis])
+            > LONGEST_STEP
+        )
         if not trial.error < point.error / (1 if cut_short else 4):
-            evaluate.copy = None
+            evaluate.driver_copy = None
         point = trial if trial.error < point.error else point
-    evaluate.copy = None
-    yield "sinkhorn", (point := evaluate.at(point.problem, *point.fitted(point.loose)))
+    evaluate.driver_copy = None
+    yield "sinkhorn", (point := _sinkhorn_step(evaluate, point, point.inexact_axis))
     return point
 
 
 def _leaps(
-    evaluate: Evaluator, point: Iterate, enough: float
+    evaluate: Evaluator, point: Iterate, goal: float
 ) -> Generator[tuple[str, Iterate], None, Iterate]:
-    """Long steps, until one is short enough for a plain sketch to go on from."""
+    """Take long steps, until one is short enough for a plain sketch to go on from."""
     for count in range(1, MOST_LEAPS + 1):
-        step, (f, g) = leap(point, enough), point.potentials
+        step, (f, g) = leap(point, goal), point.potentials
         evaluate.depth = step.depth * (count < MOST_LEAPS)
         point = evaluate.at(point.problem, f + step.x, g + step.y)
         yield "leap", point
         if (axis := _strayed(point)) is not None:
-            yield "sinkhorn", (point := evaluate.at(point.problem, *point.fitted(axis)))
-        if not point.sums.deep:
+            yield "sinkhorn", (point := _sinkhorn_step(evaluate, point, axis))
+        if not point.marginals.deep:
             break
     return point
 
 
 def _strayed(point: Iterate) -> int | None:
-    """The side, if any, on which a leap has sent points too far for lack of links to hold them.
+    """Find the side, if any, whose points a leap has sent too far because no entry held them.
 
-    All the other side's links would be drawn to those few.
+    They must be put back, or the next deep sketch would draw only entries of those few points.
     """
     sides = zip(point.log_marginals, point.log_targets, strict=True)
     counts = [np.count_nonzero(found - wanted > DEEP) for found, wanted in sides]

@@ -14,22 +14,25 @@ from ...costs.passes.products import exponentials
 from ...problem import Problem
 from ..anderson import Anderson
 from .dual import Iterate
-from .newton import corrected
+from .newton import debiased_target
 from .sampling import stratified
 
-SMALL = 2**21  # entries that are held on the driver
-SHORT_SIDE = 512  # lines no longer than this can be sampled
+# The driver may hold a copy of this many entries, over which a sweep takes a millisecond.
+SMALL = 2**21
+SHORT_SIDE = 512  # If rows or columns are no longer than this, a sample of them models the rest.
 EASY_SPREAD = 300.0  # in units of reg: the range of costs beyond which Newton's method wins
 MOST_SWEEPS, MEMORY = 80, 6  # in one step; earlier sweeps that Anderson's method mixes
-OVERSHOOT = 1.5  # of a sweep, once there are others to mix it with
-REACH = 60.0  # nats: the range of a step within which entries that K flushed to 0 stay negligible
+RELAXATION = 1.5  # A sweep is over-relaxed by this factor, once there are others to mix it with.
+LONGEST_STEP = (
+    60.0  # nats: the range of a step within which entries that K flushed to 0 stay negligible
+)
 GAIN = 1e-5  # the most by which one step lowers the error
 SINGLE_GOAL = 3e-6  # the least error that a float32 kernel is trusted to reach
 
 
 @dataclass(frozen=True)
 class DriverCopy:
-    """Rows of the cost, or if `axis` is 1 of its transpose. Each stands for `counts` of them."""
+    """Some whole rows of the cost, or columns if `axis` is 1. Each stands for `counts` of them."""
 
     costs: Array
     axis: int
@@ -38,7 +41,7 @@ class DriverCopy:
 
     @classmethod
     def of(cls, cost: Cost, problem: Problem) -> "DriverCopy | None":
-        """None where a sketch would be better."""
+        """Copy the cost or a sample of it to the driver. Return None where a sketch is better."""
         room, axis = min(SMALL, cost.room.entries), cost.whole
         if axis is None or problem.capped is not None:
             return None
@@ -53,10 +56,11 @@ class DriverCopy:
         return cls(np.ascontiguousarray(costs), axis, lines, masses / weights[lines])
 
     def is_easy(self, reg: float) -> bool:
+        """Plain sweeps converge quickly if the costs spread over few multiples of reg."""
         return float(self.costs.max()) - float(self.costs.min()) <= EASY_SPREAD * reg
 
     def step(self, point: Iterate, enough: float) -> tuple[Array, Array]:
-        """Better potentials, from an iterate whose pass made these lines exact."""
+        """Return better potentials, from an iterate whose pass made the copied side exact."""
         own, other = self.axis, 1 - self.axis
         soft, goal = point.problem.softness, max(enough, GAIN * point.error)
         sampled = len(self.lines) < len(point.potentials[own])
@@ -67,7 +71,7 @@ class DriverCopy:
         b = np.exp(np.maximum(point.log_targets[other] - point.log_unit, -100))
         if sampled:
             found = np.exp(np.maximum(point.log_marginals[other] - point.log_unit, -100))
-            b = corrected(a.astype(dtype) @ K + 1e-45, found, b)
+            b = debiased_target(a.astype(dtype) @ K + 1e-45, found, b)
             b, goal = b * (a.sum() / b.sum()), max(goal, 1e-3 * point.error)
         y = _sweep(K, a, b, (soft[own], soft[other]), goal)
         moved = point.potentials[other] + y
@@ -84,7 +88,7 @@ def _sweep(K: Array, a: Array, b: Array, soft: tuple[float, float], goal: float)
     mixer, held = Anderson((m,), MEMORY), 0
     for _ in range(MOST_SWEEPS):
         # Both scalings are kept large, so that their products with K are not subnormal.
-        unit = y.max() - REACH
+        unit = y.max() - LONGEST_STEP
         v = np.exp(np.maximum(y - unit, -15), dtype=K.dtype)
         sums = (K @ v).astype(np.float64)
         u = a / (sums ** powers[0] if soft[0] else sums)
@@ -104,5 +108,5 @@ def _sweep(K: Array, a: Array, b: Array, soft: tuple[float, float], goal: float)
             y, held = best, 0
             mixer.forget()
             continue
-        y, held = mixer.mix(y + (OVERSHOOT if held else 1) * change, root * change), held + 1
+        y, held = mixer.mix(y + (RELAXATION if held else 1) * change, root * change), held + 1
     return best
