@@ -39,13 +39,10 @@ class Checkpoint:
     ) -> None:
         capped = () if problem.capped is None else (problem.capped,)
         parts = problem.a, problem.b, problem.reg, problem.rho, budgets, *capped, *identity
-        self.location, self._identity = (
-            location,
-            {"solver": solver, "problem": content_hash(*parts)},
-        )
+        self.location = location
+        self._identity: dict[str, Any] = {"solver": solver, "problem": content_hash(*parts)}
         self._axis = 0 if solver == "barycenter" else -1  # of the points, in a stack of vectors
         self._writer = RecordWriter(location, "checkpoint", overwrite=True)
-        header: dict[str, Any]
         header, arrays = self._writer.read() or (self._identity, {})
         if any(header[key] != value for key, value in self._identity.items()):
             raise self.foreign("its solver, shape, weights, reg, budgets or penalties differ")

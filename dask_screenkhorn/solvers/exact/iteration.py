@@ -55,7 +55,7 @@ class ColumnGeneration(Solver[Certified]):
 
     def checkpoint(self, last: Iteration[Certified]) -> Saved:
         (alpha, beta), temperature = self.network.guess, self.network.temperature
-        state = {"alpha": alpha, "beta": beta, "temperature": temperature, "reg": 0.0}
+        state: Saved = {"alpha": alpha, "beta": beta, "temperature": temperature, "reg": 0.0}
         return state | self.network.arcs._asdict()
 
     def _simplex(self, afresh: bool = False) -> Iteration[Certified]:

@@ -94,7 +94,7 @@ def assignment_problem(M: Cost, capacities: Any) -> Problem:
     if not counts.any():
         raise ValueError("capacities are all 0, so no source can be assigned")
     b = capacities if counts.ndim else np.full(m, counts)
-    at_most = "target" if np.broadcast_to(counts, m).sum() >= n else "source"
+    at_most: AtMost = "target" if np.broadcast_to(counts, m).sum() >= n else "source"
     return make_exact_problem(np.ones(n), b, M, at_most)
 
 

@@ -104,10 +104,8 @@ def _sweeps(evaluate: Evaluator, point: Iterate) -> Generator[tuple[str, Iterate
     while evaluate.driver_copy and point.marginals.fitted == evaluate.driver_copy.axis:
         trial = evaluate.at(point.problem, *evaluate.driver_copy.step(point, evaluate.tol / 2))
         yield "sweeps", trial
-        cut_short = (
-            np.ptp(trial.potentials[point.inexact_axis] - point.potentials[point.inexact_axis])
-            > LONGEST_STEP
-        )
+        axis = point.inexact_axis
+        cut_short = np.ptp(trial.potentials[axis] - point.potentials[axis]) > LONGEST_STEP
         if not trial.error < point.error / (1 if cut_short else 4):
             evaluate.driver_copy = None
         point = trial if trial.error < point.error else point
