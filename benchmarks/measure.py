@@ -6,6 +6,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import chain
 from multiprocessing import TimeoutError, get_context
 from pathlib import Path
 
@@ -29,8 +30,8 @@ def timed(function, repeats=1):
 
 
 def table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+    for row in chain((header, ["---"] * len(header)), rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print(flush=True)
 
 

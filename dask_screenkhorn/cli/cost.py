@@ -36,4 +36,6 @@ def _converted(cloud: PointCloud, dtype: str) -> PointCloud:
     # Rounding points that are far from the origin would blur the distances between them.
     centre = cloud.X.mean(axis=0, dtype=np.float64) if cloud.metric in OF_DIFFERENCES else 0
     X, Y = ((points - centre).astype(dtype) for points in (cloud.X, cloud.Y))
-    return PointCloud(X, Y, cloud.metric, scale=cloud.scale)
+    converted = PointCloud(X, Y, cloud.metric, scale=cloud.scale)
+    converted.labels = cloud.labels
+    return converted

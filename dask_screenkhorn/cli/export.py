@@ -15,12 +15,12 @@ from scipy.sparse import csr_array
 from ..arrays import Array
 from ..costs.points.coordinates import degree_columns
 from ..costs.points.metrics import on_sphere
+from ..costs.points.reading import PointSet
 from ..costs.points.sphere import in_degrees
 from ..io.atomic import write_file
 from ..io.labels import Labels
 from ..io.location import Location
 from ..io.tables import require_tables
-from ..kernels.tiles import PointTile
 from ..plans.sparse import SparseSolution
 from ..runtime.arrays import lazy_matrix
 from ..solvers.solution import Solution, load
@@ -123,10 +123,12 @@ def _destinations(solution: Solution | SparseSolution, given: Options) -> dict[s
             raise ValueError(f"--values has {found:,} rows, but there are {size:,} {SIDES[axis]}s")
         labels = solution._coupling.problem.labels[axis]
         values = ids.matched(reader, path, rows, labels, SIDES[axis]).reshape(size, -1)
-        means, degrees = average(values), degree_columns(PointTile(values, path, rows.columns))
+        means, degrees = average(values), degree_columns(PointSet(values, path, rows.columns))
         if degrees and recipe.get("metric") in (None, "haversine"):
             places = values[:, degrees]  # their plain mean is wrong across the date line
-            means[:, degrees] = in_degrees(average(on_sphere(places, "--values")), places)
+            means[:, degrees] = in_degrees(
+                np.asarray(average(on_sphere(places, "--values"))), places
+            )
     elif isinstance(points := recipe.get("XY"[axis]), np.ndarray):
         means = average(points)
     else:

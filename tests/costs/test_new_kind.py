@@ -64,7 +64,7 @@ class Circulant(ds.Cost):
         return hashlib.sha256(self.first).hexdigest()
 
 
-N = 300  # enough for emd to price its arcs
+N = 60
 FIRST = np.random.default_rng(0).random(N)
 M = FIRST[(np.arange(N) - np.arange(N)[:, None]) % N]
 A, B, _ = reference.problem(N, N)
@@ -87,7 +87,8 @@ def test_sinkhorn_and_pull(no_tiles):
     assert solution.value_linear == pytest.approx((expected * M).sum())
 
 
-def test_emd(no_tiles):
+def test_emd(no_tiles, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.solvers.exact.start.ALL_PAIRS", 0)  # so that it prices
     a = np.full(N, 1 / N)
     assert ds.solve(Circulant(FIRST), a, B).value == pytest.approx(ot.emd2(a, B, M), rel=1e-9)
 

@@ -73,7 +73,7 @@ def test_holes_and_cuts_in_shards(tmp_path, name):
     with pytest.raises(ValueError, match="chunk c/0/1"):
         open_array(whole, allow_missing=True).read_all()
     with pytest.raises(ValueError, match="chunk c/0/1"):
-        ds.open_cost(da.from_zarr(whole), missing_chunks="fill").source.array.compute()
+        ds.open_cost(da.from_zarr(whole), missing_chunks="fill").matrix.source.array.compute()
 
 
 @pytest.mark.parametrize("index", ["start", "end"])
@@ -83,7 +83,7 @@ def test_a_shard_cut_at_any_byte_is_never_misread(tmp_path, index):
         index_location=index,
     )  # fmt: skip
     path = store(tmp_path, M, (12, 8), serializer=codec, compressors=None)
-    whole, matrix = (tmp_path / "c/0/0").read_bytes(), ds.open_cost(path).source.matrix
+    whole, matrix = (tmp_path / "c/0/0").read_bytes(), ds.open_cost(path).matrix.source.matrix
     for size in range(0, len(whole), 3):
         (tmp_path / "c/0/0").write_bytes(whole[:size])
         for rows in 2, 11:

@@ -80,5 +80,5 @@ def test_many_chunks_are_read_in_batches(monkeypatch):
     with pytest.raises(ValueError, match=r"block \(0, 0\)"):  # and not after nine million requests
         as_array("empty.zarr", "X")
     values = np.arange(77).reshape(11, 7)
-    matrix = ds.open_cost(store("m.zarr", values, (2, 3))).source.matrix
+    matrix = ds.open_cost(store("m.zarr", values, (2, 3))).matrix.source.matrix
     assert matrix.read(slice(1, 10), slice(2, 7)).tolist() == values[1:10, 2:].tolist()

@@ -18,11 +18,11 @@ M = np.arange(1.0, 25).reshape(6, 4)
 
 
 def reader(matrix):
-    return ds.open_cost(matrix).source.matrix
+    return ds.open_cost(matrix).matrix.source.matrix
 
 
 def paths(array):
-    lazy = ds.open_cost(array).source.array
+    lazy = ds.open_cost(array).matrix.source.array
     return sorted(str(found.store_path).rstrip("/>)")[-1] for found in zarr_inputs(lazy))
 
 
@@ -58,19 +58,19 @@ def test_the_zarr_arrays_behind_an_array(tmp_path, inline):
         ({"compressors": None, "attributes": {"scale_factor": 2}}, True),
     ],
 )
-def test_which_zarr_arrays_are_dear(tmp_path, layout, expensive):
+def test_which_zarr_arrays_are_expensive(tmp_path, layout, expensive):
     for place in tmp_path / "m.zarr", {}:
         matrix = reader(zarr.create_array(place, data=M, chunks=(3, 2), **layout))
         assert matrix.expensive is expensive
         assert matrix.zarr_array[...].tolist() == M.tolist()
 
 
-def test_a_remote_store_is_dear(tmp_path):
+def test_a_remote_store_is_expensive(tmp_path):
     zarr.create_array(url := f"memory://{tmp_path.name}", data=M, compressors=None)
     assert reader(url).expensive
 
 
-def test_which_files_are_dear(tmp_path):
+def test_which_files_are_expensive(tmp_path):
     np.save(tmp_path / "m.npy", M)
     assert (reader(tmp_path / "m.npy").expensive, reader(tmp_path / "m.npy").zarr_array) == (
         False,

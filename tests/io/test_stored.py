@@ -197,7 +197,7 @@ def test_an_http_server_with_no_listings(tmp_path, served):
     check(da.from_zarr(f"{served}/m.zarr"))
     assert ds.sinkhorn(None, None, f"{served}/g.zarr/cost", 5.0).labels[0][0] == 5
     (tmp_path / "m.zarr/c/1/1").unlink()
-    assert ds.open_cost(f"{served}/m.zarr").source.matrix.missing() == [(1, 1)]
+    assert ds.open_cost(f"{served}/m.zarr").matrix.source.matrix.missing() == [(1, 1)]
     with pytest.raises(ValueError, match=r"block \(1, 1\).*missing"):
         check(f"{served}/m.zarr")
     with pytest.raises(FileNotFoundError, match="typo does not exist"):
