@@ -73,11 +73,13 @@ def cases(ds, stack):
 
 
 def serve(checkout, name, pipe):
-    sys.path.insert(0, checkout)
-    import dask_screenkhorn as ds
-
-    assert Path(ds.__file__).is_relative_to(checkout)
     with ExitStack() as stack:
+        # Workers inherit the path, and must find the checkout's package but these benchmarks.
+        sys.path.insert(0, folder := stack.enter_context(tempfile.TemporaryDirectory()))
+        Path(folder, "dask_screenkhorn").symlink_to(Path(checkout, "dask_screenkhorn"))
+        import dask_screenkhorn as ds
+
+        assert Path(ds.__file__).resolve().is_relative_to(checkout)
         (call := cases(ds, stack)[name]())()  # loads the compiled code
         pipe.send(None)
         repeats = 1
