@@ -60,3 +60,42 @@ def merge_heaps(into: Array, other: Array) -> None:
                 replace_least(
                     into[i], other[i, PRIORITY, k], int(other[i, OTHER, k]), other[i, COST, k]
                 )
+
+
+@compiled
+def distinct_by_row(rows: Array, cols: Array, n: int, m: int) -> Array:
+    """The index of the first arc of each pair, in the order of their rows."""
+    ends, order = np.zeros(n + 1, np.int64), np.empty(rows.size, np.int64)
+    for row in rows:
+        ends[row + 1] += 1
+    ends = ends.cumsum()
+    for arc in range(rows.size):
+        order[ends[rows[arc]]] = arc
+        ends[rows[arc]] += 1
+    seen, count, first = np.full(m, -1, np.int32), 0, 0
+    for row in range(n):
+        for arc in order[first : ends[row]]:
+            order[count] = arc
+            count += seen[cols[arc]] != row
+            seen[cols[arc]] = row
+        first = ends[row]
+    return order[:count]
+
+
+@compiled
+def least_by_row(rows: Array, cols: Array, costs: Array, beta: Array, n: int) -> Array:
+    out = np.full(n, np.inf)
+    for arc in range(rows.size):
+        out[rows[arc]] = min(out[rows[arc]], costs[arc] - beta[cols[arc]])
+    return out
+
+
+@compiled
+def reduced_costs(rows: Array, cols: Array, costs: Array, alpha: Array, beta: Array) -> Array:
+    """C_ij - β_j - α_i for each arc. The sums are apart, so that the compiler keeps their order."""
+    out = np.empty(rows.size)
+    for arc in range(rows.size):
+        out[arc] = costs[arc] - beta[cols[arc]]
+    for arc in range(rows.size):
+        out[arc] -= alpha[rows[arc]]
+    return out

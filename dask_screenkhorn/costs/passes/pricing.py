@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...kernels.arcs import merge_heaps, offer_arcs
+from ...kernels.arcs import least_by_row, merge_heaps, offer_arcs, reduced_costs
 from ...kernels.deep import COST, OTHER, PRIORITY
 from ...kernels.hashing import position_hashes
 from ...kernels.masks import TileMask
@@ -44,9 +44,11 @@ class Arcs(NamedTuple):
 
     def least(self, beta: Array, size: int) -> Array:
         """Return min_j (C_ij - β_j) over each row's arcs, which is inf for a row that has none."""
-        out = np.full(size, np.inf)
-        np.minimum.at(out, self.rows, self.costs - beta[self.cols])
-        return out
+        return least_by_row(*self, beta, size)
+
+    def reduced(self, beta: Array, size: int) -> Array:
+        """Return how far each arc's C_ij - β_j is above the least of its row."""
+        return reduced_costs(*self, self.least(beta, size), beta)
 
 
 class Search(NamedTuple):

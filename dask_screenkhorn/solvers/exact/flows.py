@@ -50,7 +50,7 @@ class _Step(NamedTuple):
 def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: int) -> Flow:
     """Solve the transport problem on these arcs, with β as near to `start` as it can be.
 
-    The arcs must be sorted by row and then column.
+    The arcs must be sorted by row.
 
     `limit` is how far it is likely to move. Steps grow while the hub is used, but if they would
     need more than `effort` times the usual arcs, the flow is left unfinished.
@@ -86,17 +86,21 @@ def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: 
             before = left
             continue
         used = np.flatnonzero(step.amounts)
-        noise = 2**10 * EPS * np.abs(arcs.costs[used]) + 4 * EPS * np.abs(beta[arcs.cols[used]])
+        noise = rounding(arcs.pick(used), beta)
         if not refinements or (step.amounts[used] / supply.sum()) @ (reduced[used] - noise) <= 0:
             return Flow(step.amounts, beta)
         limit, before, refinements = 2**10 * float(reduced[used].max()), np.inf, refinements - 1
     raise ValueError("the costs are too large to be added up; use inf for a forbidden pair")
 
 
+def rounding(arcs: Arcs, beta: Array) -> Array:
+    """The reduced cost up to which each arc counts as tight."""
+    return np.asarray(2**10 * EPS * np.abs(arcs.costs) + 4 * EPS * np.abs(beta[arcs.cols]))
+
+
 def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
     """Each arc's cost above the best of its row, and the column of that best one."""
-    with np.errstate(over="ignore"):
-        reduced = arcs.costs - beta[arcs.cols] - arcs.least(beta, n)[arcs.rows]
+    reduced = arcs.reduced(beta, n)
     homes, best = np.zeros(n, np.int32), reduced == 0
     homes[arcs.rows[best]] = arcs.cols[best]
     return reduced, homes[arcs.rows]

@@ -14,9 +14,11 @@ from ...arrays import Array
 from ...costs.cost import Cost
 from ...costs.passes.pricing import Arcs, Search, slots
 from ...costs.passes.shifts import Shifts
+from ...kernels.arcs import distinct_by_row
 from ...logs import middle
 from ...problem import Problem
 from .flows import EPS, cheapest_flow
+from .paths import is_assignment, shortest_paths
 from .units import Units
 
 # Pricing adds noise to the reduced costs, to vary the arcs it finds. Each pass divides the noise by
@@ -107,6 +109,8 @@ class Network:
         dummy = np.full(size, (m, n)[self._capped or 0], np.int32)
         spare = Arcs(np.arange(size, dtype=np.int32), dummy, np.zeros(size))
         self._candidates = self._spare = spare.transposed() if self._capped else spare
+        self._amounts = np.zeros(size, np.int64)  # the last optimal flow, on each candidate
+        self._complete = False  # whether every allowed pair is a candidate
         self._seed, self._pruned_at = 0, np.array([math.inf])
         self.cheaper = False  # whether the last pass found an arc below all that its row had
 
@@ -116,10 +120,11 @@ class Network:
 
     @property
     def arcs(self) -> Arcs:
-        return self._as_given(self._candidates.pick(self._real))
+        return self._as_given(self._candidates.pick(self._real(self._candidates)))
 
-    def include(self, arcs: Arcs) -> None:
-        """Add arcs that are known already."""
+    def include(self, arcs: Arcs, *, complete: bool = False) -> None:
+        """Add arcs that are known already. If they are all the allowed pairs, no pass is made."""
+        self._complete = complete
         self._add(self._as_given(arcs))
         self._follow(self._beta)
 
@@ -158,19 +163,22 @@ class Network:
         noise, limit, effort, shifts = self._resolution, 0.0, 1.0, 0
         while True:
             arcs, limit = self._shifted(self._candidates), max(limit, STRIDE * noise)
-            flow = cheapest_flow(arcs, self._units, self._beta, limit, int(effort))
+            if is_assignment(self._units):
+                flow = shortest_paths(arcs, self._units, self._beta, self._amounts)
+            else:
+                flow = cheapest_flow(arcs, self._units, self._beta, limit, int(effort))
             if flow.amounts is not None:
-                used, shifts = flow.amounts > 0, shifts + 1
+                self._amounts, used, shifts = flow.amounts, np.flatnonzero(flow.amounts), shifts + 1
                 self._follow(self._normalised(used, flow.beta))
                 if shifts > MOST_SHIFTS or not self._shift(small_scale):
-                    return self._adopt(flow.amounts)
+                    return self._adopt(used)
                 limit = 4 * float(self._reduced()[used].max())  # what rounding had hidden
             elif not flow.cut:  # better arcs are likely to be of more use than more of them
                 self._follow(flow.beta)
                 self._shift(small_scale)
                 self._search()
                 effort *= 1.5
-            elif self._cross(flow.cut, 4 * noise):
+            elif not self._complete and self._cross(flow.cut, 4 * noise):
                 noise *= 4
             elif units := self._units.balanced(flow.cut, arcs.rows, arcs.cols):
                 self._units = units
@@ -178,11 +186,11 @@ class Network:
                 empty = self._candidates.pick(np.zeros(0, int)), np.zeros(0)
                 return Primal(*empty, empty, deficit=self._units.surplus(flow.cut) / self._mass)
 
-    def _adopt(self, amounts: Array) -> Primal:
+    def _adopt(self, used: Array) -> Primal:
         """Turn an optimal flow into a plan, and prune the candidates that it does not need."""
-        used, masses = amounts > 0, amounts * self._units.quantum
-        arcs, moved = self._candidates.pick(used & self._real), masses[used & self._real]
-        flow = self._candidates.pick(used), masses[used]
+        flow = self._candidates.pick(used), self._amounts[used] * self._units.quantum
+        real = self._real(flow[0])
+        arcs, moved = flow[0].pick(real), flow[1][real]
         plan = Primal(self._as_given(arcs), moved, flow, self._small_cost(arcs.costs, moved))
         self._prune(used, moved * arcs.costs)
         return plan
@@ -206,10 +214,9 @@ class Network:
     def _as_given(self, arcs: Arcs) -> Arcs:
         return arcs.transposed() if self._flipped else arcs
 
-    @property
-    def _real(self) -> Array:
-        """Which candidates are not the dummy's."""
-        return (self._candidates.rows < self._shape[0]) & (self._candidates.cols < self._shape[1])
+    def _real(self, arcs: Arcs) -> Array:
+        """Which arcs are not the dummy's."""
+        return (arcs.rows < self._shape[0]) & (arcs.cols < self._shape[1])
 
     @property
     def _ceilings(self) -> Array:
@@ -243,25 +250,31 @@ class Network:
             duals[self._capped] = np.minimum(duals[self._capped], 0)
         return duals[0], duals[1]
 
-    def _add(self, arcs: Arcs) -> Arcs:
-        """Add to the candidates, which stay in order, and return the arcs that are new."""
+    def _add(self, arcs: Arcs) -> Array:
+        """Add to the candidates, which stay in the order of their rows, and mark the new ones."""
         known, both = len(self._candidates.rows), Arcs.joined(self._candidates, arcs)
-        keys = both.rows.astype(np.int64) * (self._shape[1] + 1) + both.cols
-        firsts = np.unique(keys, return_index=True)[1]
+        firsts = distinct_by_row(both.rows, both.cols, self._shape[0] + 1, self._shape[1] + 1)
         self._candidates, self._seed = both.pick(firsts), self._seed + 1
-        return both.pick(firsts[firsts >= known])
+        amounts, self._amounts = self._amounts, np.zeros(len(firsts), np.int64)
+        self._amounts[firsts < known] = amounts[firsts[firsts < known]]
+        return firsts >= known
 
     def _follow(self, beta: Array) -> None:
         """Take this β, and the α that is tight with it on the candidates."""
-        least = self._shifted(self._candidates).least(beta, len(self._units.supply))
-        least = least[: self._shape[0]]
-        self._alpha, self._beta = np.where(least < np.inf, least, self._alpha), beta
+        self._alpha, self._beta = self._tight(beta), beta
+
+    def _tight(self, beta: Array) -> Array:
+        least = self._shifted(self._candidates).least(beta, self._shape[0] + 1)[:-1]
+        return np.where(least < np.inf, least, self._alpha)
 
     def _search(self) -> Array:
         """Make a pricing pass, add the arcs that it finds, and return the c-transform of β."""
         beta = self._beta[: self._shape[1]]
+        if self._complete:
+            return self._tight(np.append(beta, -np.inf))  # which leaves out a dummy column
         alpha, arcs = self._c_transform(self._alpha, beta, self._resolution, self._noise)
-        new = self._shifted(self._add(arcs))
+        added = self._add(arcs)
+        new = self._shifted(self._candidates.pick(added))
         self.cheaper = bool((new.costs - beta[new.cols] < self._alpha[new.rows]).any())
         self._noise = max(self._noise / COOLING, COLDEST * self._resolution)
         return alpha
@@ -271,9 +284,7 @@ class Network:
         n, m = self._shape
         alpha = np.where(cut[0][:n], self._alpha, -np.inf)
         beta = np.where(cut[1], -np.inf, self._beta)[:m]
-        return (
-            len(self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).rows) > 0
-        )
+        return self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).any()
 
     def _c_transform(
         self, alpha: Array, beta: Array, reach: float, noise: float
@@ -286,7 +297,8 @@ class Network:
         """β such that the dummy's dual is 0, and so is that of each point with capacity left."""
         if self._capped is None:
             return beta - middle(beta)
-        idle, ceilings = self._candidates[self._capped][used & ~self._real], self._ceilings
+        flow, ceilings = self._candidates.pick(used), self._ceilings
+        idle = flow[self._capped][~self._real(flow)]
         beta = beta - ((beta - ceilings).max() if self._capped else beta[-1])
         if self._capped:
             beta[idle] = ceilings[idle]
@@ -300,9 +312,12 @@ class Network:
         """Drop the worst of too many candidates. That could cycle unless the cost has fallen."""
         limit = PASSES_HELD * driver_bytes(self._shape) // ARC_BYTES
         if (
-            len(used) > limit * (PASSES_HELD - 1) // PASSES_HELD
+            not self._complete
+            and len(self._amounts) > limit * (PASSES_HELD - 1) // PASSES_HELD
             and math.fsum(np.append(paid, -self._pruned_at)) < 0
         ):
-            reduced = np.where(used | ~self._real, -np.inf, self._reduced())
-            bar = np.partition(reduced, limit // 2)[limit // 2]
-            self._candidates, self._pruned_at = self._candidates.pick(reduced <= bar), paid
+            reduced = np.where(self._real(self._candidates), self._reduced(), -np.inf)
+            reduced[used] = -np.inf
+            kept = reduced <= np.partition(reduced, limit // 2)[limit // 2]
+            self._candidates, self._amounts = self._candidates.pick(kept), self._amounts[kept]
+            self._pruned_at = paid

@@ -60,7 +60,7 @@ def _complete(cost: Cost, problem: Problem, init: WarmStart | None) -> Network:
         guess = temperature * (f - log_a), temperature * (g - log_b)
     network = Network(cost, problem, guess, temperature)
     rows, cols = (index.astype(np.int32) for index in np.nonzero(costs < np.inf))
-    network.include(Arcs(rows, cols, costs[rows, cols].astype(np.float64)))
+    network.include(Arcs(rows, cols, costs[rows, cols].astype(np.float64)), complete=True)
     return network
 
 
