@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .arrays import Array
 from .costs.cost import Cost
 from .io.arguments import positive
-from .io.arrays import finite_array
+from .io.arrays import as_array, finite_array
 from .io.labels import SIDES, UNLABELLED, Labels, Pair, aligned, are_named, labels_of
 from .logs import log_sum
 from .runtime.memory import check_size
@@ -28,6 +28,15 @@ Weights: TypeAlias = ArrayLike | None
 Penalties: TypeAlias = float | tuple[float, float] | None
 #: The side whose weights are capacities.
 AtMost: TypeAlias = Literal["source", "target"] | None
+#: One number for all the points of a side, or a vector like `Weights` with one for each.
+PerPoint: TypeAlias = ArrayLike | None
+#: Masks of some sources and some targets on the support, between which every pair is forbidden.
+Cut: TypeAlias = tuple[Array, Array]
+NAMED = 5  # the points that a message lists
+
+
+class StrandedError(ValueError):
+    """A point that must move its mass has no allowed pair."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,10 @@ class Problem:
     capped: int | None = None  # the side whose weights are upper limits, and total more
     precision: float = 0.0  # the share by which the weights' types can set equal totals apart
     points: tuple[Array, Array] | None = None  # the support, if a cost has chosen its order
+    # In partial transport the targets are capped, and one of the first two lets sources keep mass.
+    prices: Array | None = None  # of each unit that a source keeps
+    moved: float | None = None  # the total to move
+    minimum: Array | None = None  # that each target must get
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -49,8 +62,42 @@ class Problem:
 
     @cached_property
     def mass(self) -> float:
-        """The total that is to be moved."""
-        return float((self.b if self.capped == 0 else self.a).sum())
+        """The total that is to be moved or, under prices, paid for."""
+        return self.moved or float((self.b if self.capped == 0 else self.a).sum())
+
+    @property
+    def partial(self) -> dict[str, Any]:
+        """The arguments of partial transport that were given, by name."""
+        given = {"unmatched": self.prices, "mass": self.moved, "minimum": self.minimum}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def unpriced(self) -> Array:
+        """Which sources have no finite price."""
+        return np.ones(len(self.a), bool) if self.prices is None else self.prices == np.inf
+
+    @property
+    def floors(self) -> tuple[Array, Array]:
+        """The least that each source must send, and each target get."""
+        least = self.b * self.is_exact(1) if self.minimum is None else self.minimum
+        return self.a * self.is_exact(0), least
+
+    def complete(self) -> "Problem | None":
+        """The problem that this one is if forbidden pairs let its lighter side move in full."""
+        if self.prices is None or self.minimum is not None or not self.unpriced.all():
+            return None
+        totals = self.a.sum(), self.b.sum()
+        capped = None if math.isclose(*totals, rel_tol=2**-48) else int(totals[1] > totals[0])
+        return replace(self, prices=None, capped=capped)
+
+    def left(self, sent: Array) -> Array:
+        """The mass that stays at each source, given the first marginal. Rounding is left out."""
+        return np.where(self.a - sent > 2.0**-44 * self.a, self.a - sent, 0.0)
+
+    def paid(self, sent: Array) -> float:
+        """What the finite prices add to the cost of a plan with this first marginal."""
+        priced = ~self.unpriced
+        return 0.0 if self.prices is None else float(self.prices[priced] @ self.left(sent)[priced])
 
     @cached_property
     def support(self) -> tuple[Array, Array]:
@@ -95,7 +142,8 @@ class Problem:
 
     def is_exact(self, axis: int) -> bool:
         """Whether that side's weights must be met."""
-        return self.rho[axis] == math.inf and axis != self.capped
+        keeps = self.prices is not None or self.moved is not None
+        return self.rho[axis] == math.inf and axis != self.capped and not keeps
 
     def with_weights(self, a: Array, b: Array) -> "Problem":
         """The same kind of problem between other points."""
@@ -104,7 +152,10 @@ class Problem:
     def missed(self, axis: int, marginal: Array) -> float:
         """The L1 distance of a marginal, over all of a side's points, from what is allowed."""
         excess = marginal - (self.a, self.b)[axis]
-        return float((np.maximum(excess, 0) if axis == self.capped else np.abs(excess)).sum())
+        if self.rho != BALANCED:
+            return float(np.abs(excess).sum())
+        total = abs(marginal.sum() - self.moved) if self.moved and not axis else 0.0
+        return float(np.maximum(np.maximum(excess, self.floors[axis] - marginal), 0).sum() + total)
 
     def with_reg(self, reg: float) -> "Problem":
         return self if reg == self.reg else replace(self, reg=reg)
@@ -119,12 +170,39 @@ class Problem:
         """Name a point that must move its mass exactly and may move it nowhere."""
         for axis, log_sums in enumerate(log_marginals):
             if self.is_exact(axis) and log_sums.min() == -np.inf:
-                index = self.support[axis][np.argmin(log_sums)]
-                raise ValueError(
-                    f"{('row', 'column')[axis]} {index} of M has weight, but every pair that it "
-                    "could use is forbidden, so no plan is feasible. Allow a pair, or drop it or "
-                    "set its weight to 0"
+                raise StrandedError(
+                    f"{self._named(axis, log_sums == -np.inf)} must move mass, but every pair that "
+                    "could carry it is forbidden, so no plan is feasible. Allow a pair, set the "
+                    "weight to 0, or use unmatched= to leave mass behind"
                 )
+
+    def cut(self, rank: Array, reach: Array, among: Array | bool = True) -> Cut:
+        """The top-ranked sources that most outweigh their targets, and the targets beyond those.
+
+        `reach` is the highest rank among the sources that may send to each target.
+        """
+        a, b = (np.minimum(weights, 2 * self.mass) for weights in self.weights)
+        order = np.argsort(-np.concatenate([reach, rank]), kind="stable")  # columns first in a tie
+        count = np.argmax(np.append(0, np.cumsum(np.concatenate([-b, a * among])[order])))
+        top = np.argsort(order) < count
+        return top[len(b) :] & among, ~top[: len(b)]
+
+    def blockers(self, cut: Cut) -> str:
+        """Name the points on one side of a cut that need more than the other side can give them."""
+        floors = [own[support] for own, support in zip(self.floors, self.support, strict=True)]
+        short = [floors[k][cut[k]].sum() > self.weights[1 - k][~cut[1 - k]].sum() for k in (0, 1)]
+        stuck = [cut[k] & (floors[k] > 0) if short[k] else cut[k] for k in (0, 1)]
+        axis = min((0, 1), key=lambda k: (not short[k], not stuck[k].any(), stuck[k].sum()))
+        return f"too few {SIDES[1 - axis]}s are allowed for {self._named(axis, stuck[axis])}"
+
+    def _named(self, axis: int, mask: Array) -> str:
+        """The first few of some points on the support, by label if they have any."""
+        points, labels = np.sort(self.support[axis][mask]), self.labels[axis]
+        shown = labels.index[points[:NAMED]] if labels and are_named(labels) else points[:NAMED]
+        more = f" and {len(points) - NAMED:,} more" * (len(points) > NAMED)
+        return (
+            f"{SIDES[axis]}{'s' * (len(points) > 1)} {', '.join(map(repr, shown.tolist()))}{more}"
+        )
 
     def deficit(self, rank: Array, reach: Array) -> float:
         """The most by which the top-ranked rows outweigh all the columns that they may send to.
@@ -145,27 +223,38 @@ def make_problem(
     reg: float,
     unbalanced: Penalties = None,
     at_most: AtMost = None,
+    **partial: PerPoint,
 ) -> Problem:
     """Check the arguments that define a problem. `b` is scaled to `a`'s total if that is close."""
     if isinstance(reg, int | float) and reg == 0:
         raise ValueError(f"reg must be a finite number above 0, not {reg!r}; for none, use emd")
-    return _checked(a, b, M, positive(reg, "reg"), _penalties(unbalanced), at_most)
+    return _checked(a, b, M, positive(reg, "reg"), _penalties(unbalanced), at_most, partial)
 
 
-def make_exact_problem(a: Weights, b: Weights, M: Cost, at_most: AtMost = None) -> Problem:
+def make_exact_problem(
+    a: Weights, b: Weights, M: Cost, at_most: AtMost = None, **partial: PerPoint
+) -> Problem:
     """Check the arguments of a problem with no regularisation, whose `reg` is 0."""
-    return _checked(a, b, M, 0.0, BALANCED, at_most)
+    return _checked(a, b, M, 0.0, BALANCED, at_most, partial)
 
 
 def _checked(
-    a: Weights, b: Weights, M: Cost, reg: float, rho: tuple[float, float], at_most: AtMost
+    a: Weights,
+    b: Weights,
+    M: Cost,
+    reg: float,
+    rho: tuple[float, float],
+    at_most: AtMost,
+    partial: dict[str, PerPoint],
 ) -> Problem:
     """Align the weights with the cost, check them and their totals, and make the problem."""
     if not (at_most is None or (isinstance(at_most, str) and at_most in SIDES)):
         raise ValueError(f"at_most must be 'source' or 'target', not {at_most!r}")
     if at_most and rho != BALANCED:
         raise ValueError("at_most cannot go with unbalanced, which lets any weight be exceeded")
-    shape, capped = M.shape, SIDES.index(at_most) if at_most else None
+    if partial := {name: value for name, value in partial.items() if value is not None}:
+        _check_combination(set(partial), rho, at_most)
+    shape, capped = M.shape, 1 if partial else SIDES.index(at_most) if at_most else None
     check_size(shape)
     rows, cols = M.labels
     a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
@@ -175,16 +264,73 @@ def _checked(
     if (len(a), len(b)) != shape:
         hint = "; M looks transposed" if (len(b), len(a)) == shape else ""
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but M has shape {shape}{hint}")
-    if capped is not None and uniform and not ((a, b)[capped] % 1).any():
+    if capped is not None and uniform and "mass" not in partial and not ((a, b)[capped] % 1).any():
         raise ValueError(
             f"the {SIDES[1 - capped]}s have no weights, so together they weigh 1, and a capacity "
             "of 1 or more limits nothing. To count them, give each a weight of 1, or use assign"
         )
-    if rho == BALANCED:
+    if rho == BALANCED and not partial.keys() & {"unmatched", "mass"}:
         b, capped = _matching_totals(a, b, capped, not reg, of_a + of_b)
     if not (a.all() and b.all()):
         M.check_padding()
-    return Problem(a, b, reg, rho, labels, capped, of_a + of_b)
+    problem = Problem(a, b, reg, rho, labels, capped, of_a + of_b)
+    return _with_partial(problem, **partial) if partial else problem
+
+
+def _check_combination(given: set[str], rho: tuple[float, float], at_most: AtMost) -> None:
+    """Refuse arguments of partial transport that contradict each other or the rest."""
+    name = min(given)
+    if rho != BALANCED:
+        raise ValueError(f"{name} cannot go with unbalanced, which lets any weight be exceeded")
+    if given >= {"mass", "unmatched"}:
+        raise ValueError("mass fixes how much moves, and unmatched lets a price decide; give one")
+    if at_most and name == "mass":
+        raise ValueError("mass makes both sides' weights upper limits, so leave at_most out")
+    if at_most == "source":
+        raise ValueError(
+            f"{name} makes the targets' weights capacities, but at_most='source' fills every "
+            "target. Leave at_most out"
+        )
+
+
+def _with_partial(
+    problem: Problem, unmatched: PerPoint = None, mass: Any = None, minimum: PerPoint = None
+) -> Problem:
+    """Check the arguments of partial transport, and add them to the problem."""
+    prices, least = _per_point(unmatched, "unmatched", problem, 0), None
+    most, rounding = min(problem.a.sum(), problem.b.sum()), 1 + max(problem.precision, 2**-46)
+    if mass is not None and (mass := positive(mass, "mass")) > most * rounding:
+        raise ValueError(f"mass is {mass:.9g}, but the lighter side's weights sum to {most:.9g}")
+    problem = replace(problem, capped=1, prices=prices, moved=mass and float(min(mass, most)))
+    if (least := _per_point(minimum, "minimum", problem, 1)) is None:
+        return problem
+    if (bad := np.flatnonzero((least < 0) | (least > problem.b * rounding))).size:
+        raise ValueError(
+            f"minimum[{bad[0]}] is {least[bad[0]]:.9g}, but must be from 0 to that target's "
+            f"capacity of {problem.b[bad[0]]:.9g}"
+        )
+    if (total := least.sum()) > problem.mass * rounding:
+        raise ValueError(
+            f"the minimums sum to {total:.9g}, but there is only {problem.mass:.9g} to move"
+        )
+    least = np.minimum(least * (problem.mass / max(total, problem.mass)), problem.b)
+    return replace(problem, minimum=least)
+
+
+def _per_point(value: PerPoint, name: str, problem: Problem, axis: int) -> Array | None:
+    """Read a number, or a vector that is matched by label, as a value for each point of a side."""
+    if value is None:
+        return None
+    size, side = problem.shape[axis], SIDES[axis]
+    values = as_array(aligned(value, problem.labels[axis], name, side), name)
+    if values.shape not in ((), (size,)):
+        raise ValueError(
+            f"{name} must be a number, or one for each of the {size} {side}s, but has shape "
+            f"{values.shape}"
+        )
+    if isinstance(value, bool | np.bool_) or not (values > -np.inf).all():
+        raise ValueError(f"{name} must be numbers, and not NaN, -inf, True or False")
+    return np.full(size, values, np.float64)
 
 
 def precision_of(weights: Array, given: object) -> float:

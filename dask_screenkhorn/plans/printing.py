@@ -56,7 +56,11 @@ def _lines(solution: Any) -> dict[str, str]:
     }
     if (rho := solution._coupling.problem.rho) != BALANCED:
         lines["problem"] += f", unbalanced=({rho[0]:g}, {rho[1]:g})"
-    if (capped := solution._coupling.problem.capped) is not None:
+    if partial := solution._coupling.problem.partial:
+        for name, value in partial.items():
+            low, high = np.min(value), np.max(value)
+            lines["problem"] += f", {name}={low:g}" + f" to {high:g}" * bool(high > low)
+    elif (capped := solution._coupling.problem.capped) is not None:
         lines["problem"] += f", at_most={SIDES[capped]!r}"
     if not solution.reg:
         lower, upper = solution.cost_bounds()
@@ -64,8 +68,17 @@ def _lines(solution: Any) -> dict[str, str]:
         lines["value"] = f"{lower:.12g} to {upper:.12g}, a gap of {solution.gap:.2g}"
         lines["pairs"] = f"{len(solution._coupling.masses):,} carry mass"
     if solution.solver == "assign" and (left := int((solution.assignment < 0).sum())):
-        cause = "the capacities total too little" if solution.gap < np.inf else "no plan exists"
+        cause = "capacities or forbidden pairs leave them no target"
+        if not solution._coupling.problem.unpriced.all():
+            cause = "no target is left for them within their price"
+        elif solution.b.sum() == solution.shape[0] - left:
+            cause = "the capacities total too little"
+        cause = cause if solution.gap < np.inf else "no plan exists"
         lines["unassigned"] = f"{left:,} of {solution.shape[0]:,} sources, since {cause}"
+    elif partial:
+        lines["unmatched"] = (
+            f"{solution.unmatched.sum():.6g} of the sources' {solution.a.sum():.6g}"
+        )
     if kept := solution.screening:
         lines["screening"] = (
             f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "

@@ -25,7 +25,7 @@ class Status(Enum):
 
     def describe(
         self, tol: float = 0.0, max_iter: int = 0, reg: float = 0.0, *,
-        measure: str = "marginal error", error: float = 0.0, deficit: float = 0.0,
+        measure: str = "marginal error", error: float = 0.0, deficit: float = 0.0, blockers: str = "",
     ) -> str:  # fmt: skip
         """The text of a `status`. `measure` names the `error` that `tol` applies to."""
         limits, or_reg = ("max_iter, tol or reg", " or reg") if reg else ("max_iter or tol", "")
@@ -41,9 +41,9 @@ class Status(Enum):
             "Raise reg or tol",
             "overflow": "the plan's mass or value is beyond the range of float64. Add a constant "
             "to the cost, or raise reg or the penalties",
-            "infeasible": "no feasible plan avoids the forbidden pairs: some sources hold "
-            f"{deficit:.3g} of the mass more than the targets they may reach. Allow more pairs"
-            + (", or use unbalanced=" if reg else ""),
+            "infeasible": f"no feasible plan avoids the forbidden pairs: {blockers}, so at least "
+            f"{deficit:.3g} of the mass cannot move. Allow more pairs, lower any mass or minimum, "
+            "or use unmatched= to leave mass behind" + (", or unbalanced=" if reg else ""),
         }
         return f"{self.value}: {explanations[self.value]}"
 

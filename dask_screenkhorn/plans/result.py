@@ -18,7 +18,7 @@ from .coupling import SolvedProblem
 from .draws import DRAW_BYTES
 from .groups import Groups, as_table
 from .mapping import averaged
-from .report import Report, Screening
+from .report import Report, Screening, Status
 from .stored import write_result
 
 if TYPE_CHECKING:
@@ -81,9 +81,16 @@ class Result(ABC, Generic[C]):
         """Pᵀ1."""
         return self._coupling.marginal(1)
 
+    @property
+    def unmatched(self) -> Array:
+        """The mass left at each source, a - P1. It is 0 where the sources must move in full."""
+        problem = self._coupling.problem
+        moves = problem.is_exact(0) and self.reason is not Status.INFEASIBLE
+        return np.zeros(self.shape[0]) if moves else problem.left(self.marginal_a)
+
     @cached_property
     def marginal_error(self) -> float:
-        """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) over the mass to move. Of capacities, only excess counts."""
+        """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) over the mass to move. Of limits, only a breach counts."""
         problem = self._coupling.problem
         missed = problem.missed(0, self.marginal_a) + problem.missed(1, self.marginal_b)
         return (missed + 2 * self._report.skipped) / problem.mass
@@ -156,7 +163,9 @@ class Result(ABC, Generic[C]):
     def summary(self) -> dict[str, Any]:
         """The scalars, under their attribute names."""
         names = "solver shape reg converged status n_iter passes marginal_error"
-        return {name: getattr(self, name) for name in f"{names} value_linear value entropy".split()}
+        out = {name: getattr(self, name) for name in f"{names} value_linear value entropy".split()}
+        partial = self._coupling.problem.partial or self.solver == "assign"
+        return out | ({"unmatched": float(self.unmatched.sum())} if partial else {})
 
     @abstractmethod
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:

@@ -23,7 +23,7 @@ class SparseSolution(Result[SparseCoupling]):
     Attributes
     ----------
     value_linear, value
-        ⟨P, M⟩.
+        ⟨P, M⟩, and that plus the finite prices of the mass that is `unmatched`.
     duals
         (α, β) in the cost's units, with α_i + β_j ≤ M_ij on every pair. On a side of capacities
         they are at most 0, and tell what one more unit of capacity would save.
@@ -37,7 +37,8 @@ class SparseSolution(Result[SparseCoupling]):
 
     def __init__(self, coupling: SparseCoupling, report: Report) -> None:
         super().__init__(coupling, report)
-        self.value, self.gap = self.value_linear, coupling.gap
+        self.value = self.value_linear + coupling.problem.paid(self.marginal_a)
+        self.gap = coupling.gap
 
     @property
     def duals(self) -> tuple[Array, Array]:
@@ -61,7 +62,7 @@ class SparseSolution(Result[SparseCoupling]):
         return targets
 
     def cost_bounds(self) -> tuple[float, float]:
-        """(⟨a, α⟩ + ⟨b, β⟩, ⟨P, M⟩), between which the optimum lies."""
+        """The duals' objective and `value`, between which the optimum lies."""
         return min(self._coupling.lower, self.value), self.value
 
     def pairs(self) -> "pd.DataFrame":

@@ -40,10 +40,12 @@ def write_result(
     check_writable(location, "result", overwrite)
     problem = coupling.problem
     arrays = {"a": problem.a, "b": problem.b}
+    partial = _split("partial", problem.partial, arrays)
     header: dict[str, Any] = {
         "reg": problem.reg,
         "unbalanced": [_number(rho) for rho in problem.rho],
         "at_most": None if problem.capped is None else SIDES[problem.capped],
+        "partial": partial,
         "fingerprint": coupling.fingerprint,
         "report": asdict(report),
         "screening": screening and _split("screening", vars(screening), arrays),
@@ -75,7 +77,11 @@ def read_result(
     first, second = map(float, header["unbalanced"])
     labels = decode_labels(header.get("labels", {}), arrays)
     capped = SIDES.index(header["at_most"]) if header.get("at_most") else None
-    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped)
+    partial = _join("partial", header.get("partial", {}), arrays)
+    problem = Problem(
+        arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped,
+        prices=partial.get("unmatched"), moved=partial.get("mass"), minimum=partial.get("minimum"),
+    )  # fmt: skip
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     offsets, fingerprint = None, header["fingerprint"]
     if _OFFSETS[0] in arrays:

@@ -39,13 +39,16 @@ class Checkpoint:
     ) -> None:
         capped = () if problem.capped is None else (problem.capped,)
         parts = problem.a, problem.b, problem.reg, problem.rho, budgets, *capped, *identity
+        parts += tuple(part for item in problem.partial.items() for part in item)
         self.location = location
         self._identity: dict[str, Any] = {"solver": solver, "problem": content_hash(*parts)}
         self._axis = 0 if solver == "barycenter" else -1  # of the points, in a stack of vectors
         self._writer = RecordWriter(location, "checkpoint", overwrite=True)
         header, arrays = self._writer.read() or (self._identity, {})
         if any(header[key] != value for key, value in self._identity.items()):
-            raise self.foreign("its solver, shape, weights, reg, budgets or penalties differ")
+            raise self.foreign(
+                "its solver, shape, weights, reg, budgets, limits or penalties differ"
+            )
         self.fingerprint: str | None = header.get("fingerprint")
         self.history: list[dict[str, Any]] = header.get("history", [])
         self._found: dict[str, Any] = {**arrays, **header.get("scalars", {})}
@@ -68,6 +71,11 @@ class Checkpoint:
     def include(self, **arrays: Array) -> None:
         """Add arrays to every state that is written from now on."""
         self._state |= arrays
+
+    def restart(self, scalars: dict[str, float]) -> None:
+        """Drop what a solver saved, and add these to every state that is written from now on."""
+        kept = {name: self._state[name] for name in ("reg", "checksum") if name in self._state}
+        self._found, self._state = {}, kept | scalars
 
     def offer(
         self, problem: Problem, fingerprint: str, state: Saved, history: list[dict[str, Any]]

@@ -45,6 +45,14 @@ class WarmStart(NamedTuple):
                 raise ValueError(f"init[{axis}] holds NaN or +inf")
         return start
 
+    def padded(self, shape: tuple[int, int]) -> "WarmStart":
+        """This start with dummy points after the others, whose potentials are not known."""
+        first, second = (
+            np.append(own, np.full(size - len(own), -np.inf))
+            for own, size in zip(self.sides, shape, strict=True)
+        )
+        return self._replace(sides=(first, second))
+
     def on(self, problem: Problem) -> tuple[Array, Array]:
         """Return the start as potentials (f, g) on the problem's support and for its reg."""
         sides = []

@@ -1,5 +1,6 @@
 """What surrounds any solver: the scheduler, the history, the checkpoint and the clean-up."""
 
+import copy
 import math
 import time
 from collections.abc import Iterator
@@ -44,6 +45,7 @@ class Job:
         self.checkpoint = checkpoint
         self.history = list(checkpoint.history) if checkpoint else []
         self._limit, self._began = len(self.history) + run["max_iter"], time.monotonic()
+        self._pairs = math.prod(problem.shape)
 
     def use(self, cost: Cost, needs: Needs, *, any_order: bool = True) -> None:
         """Take the part of this cost that has weight, and ready it under a memory plan.
@@ -66,10 +68,21 @@ class Job:
                 checksum=checksum(tiled(self.cost), stored[0] if stored else None)
             )
 
+    def posed(self, problem: Problem, cost: Cost) -> "Job":
+        """This job, with its history and checkpoint, on a problem that stands in for its own."""
+        other = copy.copy(self)
+        other.problem, other.cost = problem, cost
+        return other
+
+    def restart(self, **scalars: float) -> None:
+        """Forget the saved state, since another stand-in follows, which these scalars identify."""
+        if self.checkpoint:
+            self.checkpoint.restart(scalars)
+
     @property
     def passes(self) -> float:
         """The work done so far, in passes: entries read or computed, divided by n·m."""
-        return self.runner.entries / math.prod(self.problem.shape)
+        return self.runner.entries / self._pairs
 
     @property
     def iterations_left(self) -> int:

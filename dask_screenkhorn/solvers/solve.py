@@ -7,7 +7,7 @@ import numpy as np
 from ..costs.opening import CostLike
 from ..options import RunOptions, checks_keywords
 from ..plans.sparse import SparseSolution
-from ..problem import AtMost, Penalties, Weights
+from ..problem import AtMost, Penalties, PerPoint, Weights
 from .exact.solver import emd
 from .init import Init
 from .sinkhorn.solver import sinkhorn
@@ -23,6 +23,9 @@ def solve(
     *,
     unbalanced: Penalties = None,
     at_most: AtMost = None,
+    unmatched: PerPoint = None,
+    mass: float | None = None,
+    minimum: PerPoint = None,
     init: Init = None,
     **run: Unpack[RunOptions],
 ) -> Solution | SparseSolution:
@@ -32,10 +35,27 @@ def solve(
 
     With no `reg`, or one of 0, this is `emd`: the plan is exact and sparse. With one it is
     `sinkhorn`: the plan is smooth, and is applied without being built. The arguments are in the
-    order of `ot.solve`, and `sinkhorn` describes them all.
+    order of `ot.solve`, and `sinkhorn` and `emd` describe them.
     """
     if reg is not None and not np.array_equal(reg, 0):
-        return sinkhorn(a, b, M, reg, unbalanced=unbalanced, at_most=at_most, init=init, **run)
+        if minimum is not None:
+            raise ValueError("minimum is only for an exact plan, so leave reg out")
+        return sinkhorn(
+            a,
+            b,
+            M,
+            reg,
+            unbalanced=unbalanced,
+            at_most=at_most,
+            unmatched=unmatched,
+            mass=mass,
+            init=init,
+            **run,
+        )
     if unbalanced is not None:
-        raise ValueError("unbalanced needs a reg above 0. For an exact plan, use at_most")
-    return emd(a, b, M, at_most=at_most, init=init, **run)
+        raise ValueError(
+            "unbalanced needs a reg above 0. For an exact plan, use at_most, unmatched or mass"
+        )
+    return emd(
+        a, b, M, at_most=at_most, unmatched=unmatched, mass=mass, minimum=minimum, init=init, **run
+    )

@@ -15,7 +15,7 @@ from ...costs.cost import Cost
 from ...costs.passes.pricing import Arcs, Search, slots
 from ...costs.passes.shifts import Shifts
 from ...logs import middle
-from ...problem import Problem
+from ...problem import Cut, Problem
 from .flows import EPS, cheapest_flow
 from .units import Units
 
@@ -53,6 +53,7 @@ class Primal(NamedTuple):
     #: The size of a cheap pair's cost. It is the mean cost, unless expensive pairs swamp that.
     small_scale: float = 1.0
     deficit: float = 0.0  # the share of the mass that provably cannot move; the plan is then empty
+    cut: Cut | None = None  # the proof of that
 
     @property
     def cost(self) -> float:
@@ -176,7 +177,8 @@ class Network:
                 self._units = units
             else:
                 empty = self._candidates.pick(np.zeros(0, int)), np.zeros(0)
-                return Primal(*empty, empty, deficit=self._units.surplus(flow.cut) / self._mass)
+                cut = self._turned((flow.cut[0][: self._shape[0]], ~flow.cut[1][: self._shape[1]]))
+                return Primal(*empty, empty, 1.0, self._units.surplus(flow.cut) / self._mass, cut)
 
     def _adopt(self, amounts: Array) -> Primal:
         """Turn an optimal flow into a plan, and prune the candidates that it does not need."""

@@ -1,5 +1,7 @@
 """`emd` and `assign`: a simplex on a few candidate arcs, and passes that price all the others."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -16,8 +18,9 @@ from ...io.labels import aligned
 from ...logs import finite_or_zero
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.coupling import SparseCoupling
+from ...plans.report import Status
 from ...plans.sparse import SparseSolution
-from ...problem import AtMost, Problem, Weights, make_exact_problem
+from ...problem import AtMost, PerPoint, Problem, StrandedError, Weights, make_exact_problem
 from ...runtime.memory import Needs
 from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
@@ -27,6 +30,7 @@ from .bounds import least_costs
 from .flows import EPS
 from .iteration import Certified, ColumnGeneration
 from .network import Duals, driver_bytes
+from .partial import DEARER, dual_value, first_price, is_maximal, own_duals, padded
 from .start import first_network
 
 TOL = 1e-9
@@ -39,12 +43,18 @@ def emd(
     M: CostLike,
     *,
     at_most: AtMost = None,
+    unmatched: PerPoint = None,
+    mass: float | None = None,
+    minimum: PerPoint = None,
     init: Init = None,
     **run: Unpack[RunOptions],
 ) -> SparseSolution:
     """The cheapest plan, with duals that prove it so::
 
         minimise ⟨P, M⟩   subject to   P1 = a,  Pᵀ1 = b,  P ≥ 0
+
+    `unmatched` and `mass` are as for `sinkhorn`. `minimum` is the least that each target must get,
+    as a number or one for each, and makes the targets' weights capacities.
 
     `init` is an earlier result of any solver, or duals (α, β) in the cost's units. `tol` is the
     `gap` at which to stop. If a few expensive pairs make up most of the cost, the bounds must also
@@ -55,7 +65,10 @@ def emd(
     """
     run = complete(run, M, TOL)
     cost = as_cost(M, run["storage_options"])
-    return _solve("emd", make_exact_problem(a, b, cost, at_most), cost, init, run)
+    problem = make_exact_problem(
+        a, b, cost, at_most, unmatched=unmatched, mass=mass, minimum=minimum
+    )
+    return _solve("emd", problem, cost, init, run)
 
 
 @checks_keywords
@@ -63,22 +76,28 @@ def assign(
     M: CostLike,
     capacities: ArrayLike = 1,
     *,
+    unmatched: PerPoint = None,
+    minimum: PerPoint = None,
     init: Init = None,
     **run: Unpack[RunOptions],
 ) -> SparseSolution:
     """Give each source one target, at the least total cost. The result has them as `assignment`.
 
     `capacities` is how many sources a target can take: one whole number, or one for each target.
-    If they total less than the sources, all are filled, and the other sources get -1. The other
-    arguments are as for `emd`.
+    As many sources are placed as capacities and forbidden pairs allow, and the others get -1. With
+    `unmatched`, a source may instead pay that price. The other arguments are as for `emd`.
     """
     run = complete(run, M, TOL)
     cost = as_cost(M, run["storage_options"])
-    return _solve("assign", assignment_problem(cost, capacities), cost, init, run)
+    return _solve(
+        "assign", assignment_problem(cost, capacities, unmatched, minimum), cost, init, run
+    )
 
 
-def assignment_problem(M: Cost, capacities: Any) -> Problem:
-    """Each source weighs 1. The weights of the side with the larger total are upper limits."""
+def assignment_problem(
+    M: Cost, capacities: Any, unmatched: PerPoint = None, minimum: PerPoint = None
+) -> Problem:
+    """Each source weighs 1. With no price, as many move as can."""
     (n, m), labels = M.shape, M.labels[1]
     capacities = aligned(capacities, labels, "capacities", "target")
     counts = as_array(capacities, "capacities").astype(np.float64)
@@ -94,12 +113,16 @@ def assignment_problem(M: Cost, capacities: Any) -> Problem:
     if not counts.any():
         raise ValueError("capacities are all 0, so no source can be assigned")
     b = capacities if counts.ndim else np.full(m, counts)
-    at_most: AtMost = "target" if np.broadcast_to(counts, m).sum() >= n else "source"
-    return make_exact_problem(np.ones(n), b, M, at_most)
+    prices = np.inf if unmatched is None else unmatched
+    problem = make_exact_problem(np.ones(n), b, M, unmatched=prices, minimum=minimum)
+    if problem.minimum is not None and (problem.minimum % 1).any():
+        raise ValueError("minimum must be whole numbers, since a source goes to one target")
+    return problem
 
 
 def exact_needs(problem: Problem, cost: Cost) -> Needs:
-    shape = len(problem.support[0]), len(problem.support[1])
+    dummies = 0 if problem.minimum is None else np.count_nonzero(problem.minimum)
+    shape = len(problem.support[0]) + int(dummies), len(problem.support[1])
     needs = sinkhorn_needs(problem, modest=True)
     return replace(
         needs, width=width(shape), driver=driver_bytes(shape), revisits=not cost.is_cheap
@@ -108,43 +131,104 @@ def exact_needs(problem: Problem, cost: Cost) -> Needs:
 
 def _solve(name: str, problem: Problem, cost: Cost, init: Init, run: RunOptions) -> SparseSolution:
     start = WarmStart.of(init, problem)
-    with running(name, problem, run) as job:
+    # A checkpoint of `assign` knows its problem by the side that has capacities.
+    with running(name, (name == "assign" and problem.complete()) or problem, run) as job:
         job.use(cost.prepared(0.0, job.runner).reproducible(), exact_needs(problem, cost))
-        solver = ColumnGeneration(first_network(job, start), run["tol"])
-        solution = _solution(job, job.loop(solver), solver.network.temperature)
+        problem = problem.on(job.cost)
+        solution = _partial(job, problem, start) if problem.partial else _plain(job, start)
         job.cost.release()  # no use of a sparse plan reads the cost
     warn_unconverged(solution)
     return solution
 
 
-def _solution(job: Job, loop: Loop[Certified], temperature: float) -> SparseSolution:
-    (plan, duals, error), cost = loop.last.state, job.cost
-    arcs = plan.arcs._replace(
-        rows=cost.positions[0][plan.arcs.rows], cols=cost.positions[1][plan.arcs.cols]
+def _run(job: Job, start: WarmStart | None) -> tuple[Loop[Certified], float]:
+    """Solve the job's problem. Return the loop, and the temperature of its start."""
+    solver = ColumnGeneration(first_network(job, start), job.run["tol"])
+    return job.loop(solver, max(job.iterations_left, 1)), solver.network.temperature
+
+
+def _plain(job: Job, start: WarmStart | None) -> SparseSolution:
+    return _solution(job, *_run(job, start))
+
+
+def _partial(job: Job, problem: Problem, start: WarmStart | None) -> SparseSolution:
+    """Solve with dummy points, unless the lighter side should and can move in full."""
+    saved = job.saved("price")
+    if not saved and (complete := problem.complete()):
+        with suppress(StrandedError):
+            loop, temperature = _run(job.posed(complete, job.cost), start)
+            if loop.status is not Status.INFEASIBLE:
+                return _solution(job, loop, temperature, complete)
+    job, endless = (
+        job.posed(problem, job.cost),
+        problem.prices is not None and problem.unpriced.any(),
     )
-    order, gap = np.lexsort((arcs.cols, arcs.rows)), plan.gap(duals)
+    price = saved[0] if saved else first_price(problem, job.cost) if endless else 0.0
+    while True:
+        if endless and saved != [price]:
+            job.restart(price=price)
+        stand_in = job.posed(*padded(problem, job.cost, price))
+        loop, temperature = _run(stand_in, start and start.padded(stand_in.problem.shape))
+        plan, duals, _ = loop.last.state
+        if not endless or loop.status in (Status.INFEASIBLE, Status.MAX_ITER):
+            return _solution(job, loop, temperature, stand_in.problem)
+        (n, m), (rows, cols, _) = job.cost.shape, plan.arcs
+        sent = np.bincount(rows, plan.masses * (cols < m), n)[:n]
+        if is_maximal(problem, job.cost, duals.alpha[:n], sent):
+            return _solution(job, loop, temperature, stand_in.problem)
+        price *= DEARER
+
+
+def _solution(
+    job: Job, loop: Loop[Certified], temperature: float, solved: Problem | None = None
+) -> SparseSolution:
+    """The result of the job's problem, from a loop on it or on the stand-in that was `solved`."""
+    (plan, duals, error), cost, problem = loop.last.state, job.cost, job.problem
+    (n, m), solved = cost.shape, solved or problem
+    real = np.flatnonzero((plan.arcs.rows < n) & (plan.arcs.cols < m))
+    arcs = plan.arcs.pick(real)
+    arcs = arcs._replace(rows=cost.positions[0][arcs.rows], cols=cost.positions[1][arcs.cols])
+    order, gap, lower = np.lexsort((arcs.cols, arcs.rows)), plan.gap(duals), duals.value
+    arcs, masses = arcs.pick(order), plan.masses[real][order]
+    value = math.inf if plan.deficit else math.fsum(masses * arcs.costs)
+    if solved.shape == problem.shape:
+        found = _at_all_points(job.posed(solved, cost), duals.alpha, duals.beta)
+    else:
+        found = _at_all_points(job, *own_duals(problem, duals.alpha, duals.beta))
+        lower = dual_value(problem, found, sent := np.bincount(arcs.rows, masses, len(problem.a)))
+        paid = problem.paid(sent)
+        if size := float(masses @ np.abs(arcs.costs)) + abs(paid):
+            gap = abs(value + paid - lower) / size
     coupling = SparseCoupling(
-        job.problem, cost.detached(), cost.fingerprint(), cost.recipe, arcs.pick(order),
-        plan.masses[order], _at_all_points(job, duals), duals.value, gap, temperature,
+        problem, cost.detached(), cost.fingerprint(), cost.recipe, arcs, masses, found, lower, gap,
+        temperature,
     )  # fmt: skip
-    measure, error = ("cheap pairs' gap", error) if gap <= job.run["tol"] < error else ("gap", gap)
-    report = job.report(loop.status, measure=measure, error=error, deficit=plan.deficit)
-    entropy = -float(plan.masses @ np.log(plan.masses))
-    return SparseSolution(coupling, replace(report, value_linear=plan.cost, entropy=entropy))
+    cheap = gap <= job.run["tol"] < error or error <= job.run["tol"] < gap
+    measure, error = ("cheap pairs' gap", error) if cheap else ("gap", gap)
+    blockers = problem.blockers((plan.cut[0][:n], plan.cut[1][:m])) if plan.cut else ""
+    deficit = plan.deficit * solved.mass / problem.mass
+    report = job.report(
+        loop.status, measure=measure, error=error, deficit=deficit, blockers=blockers
+    )
+    entropy = -float(masses @ np.log(masses))
+    return SparseSolution(coupling, replace(report, value_linear=value, entropy=entropy))
 
 
-def _at_all_points(job: Job, found: Duals) -> tuple[Array, Array]:
-    """Duals that are also feasible at the points of zero weight."""
+def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
+    """Duals within their bounds, that are also feasible at the points of zero weight."""
     problem = job.problem
-    duals = [problem.spread(0, found.alpha), problem.spread(1, found.beta)]
+    duals = [problem.spread(0, alpha), problem.spread(1, beta)]
+    highest = [0 if axis == problem.capped else np.inf for axis in (0, 1)]
+    if problem.partial:
+        prices = np.inf if problem.prices is None else problem.prices
+        highest = [np.minimum(prices, alpha.max()), np.where(problem.floors[1] > 0, np.inf, 0)]
     known = [np.flatnonzero(problem.a), np.flatnonzero(problem.b)]
     for axis, weights in enumerate((problem.a, problem.b)):
         if not weights.all():
             known[axis] = empty = np.flatnonzero(weights == 0)
             tiles = tiled(job.cost.subset(*known)).on(job.runner, Needs())
             least = finite_or_zero(least_costs(tiles, duals[1 - axis][known[1 - axis]], axis))
-            duals[axis][empty] = np.minimum(
-                least - EPS * np.abs(least), 0 if axis == problem.capped else np.inf
-            )
+            duals[axis][empty] = least - EPS * np.abs(least)
             known[axis] = np.arange(len(weights))
+        duals[axis] = np.minimum(duals[axis], highest[axis])
     return duals[0], duals[1]

@@ -5,7 +5,7 @@ from typing import Literal, Unpack
 
 from ...costs.opening import CostLike, as_cost
 from ...options import RunOptions, checks_keywords, complete
-from ...problem import AtMost, Penalties, Problem, Weights, make_problem
+from ...problem import AtMost, Penalties, PerPoint, Problem, Weights, make_problem
 from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
 from ..solution import Solution
@@ -26,6 +26,8 @@ def sinkhorn(
     method: Literal["screened", "classic"] = "screened",
     unbalanced: Penalties = None,
     at_most: AtMost = None,
+    unmatched: PerPoint = None,
+    mass: float | None = None,
     init: Init = None,
     **run: Unpack[RunOptions],
 ) -> Solution:
@@ -73,7 +75,9 @@ def sinkhorn(
     """
     run = complete(run, M)
     cost = as_cost(M, run["storage_options"])
-    problem = make_problem(a, b, cost, reg, unbalanced, at_most)
+    problem = make_problem(a, b, cost, reg, unbalanced, at_most, unmatched=unmatched, mass=mass)
+    if problem.partial:
+        raise ValueError("unmatched and mass need an exact plan, so leave reg out")
     if not isinstance(method, str) or method not in ("screened", "classic"):
         raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
     start = WarmStart.of(init, problem)
