@@ -17,6 +17,9 @@ from ..runtime.runner import Runner, current_runner
 from .passes.marginals import Marginals, Request
 from .passes.pricing import Arcs, Search
 from .passes.products import Conditional, Product
+from .passes.summing import check_entries
+
+RUNS, RUN = 4, 64  # of sampled lines, which lie together so that few blocks are read
 
 
 class Room(NamedTuple):
@@ -109,6 +112,22 @@ class Cost(ABC):
     def positions(self) -> tuple[Array, Array]:
         """The indices that this cost's rows and columns have in the user's cost."""
         return np.arange(self.shape[0]), np.arange(self.shape[1])
+
+    @property
+    def size(self) -> int:
+        """How many entries a pass visits: n × m, or fewer if the allowed pairs are listed."""
+        return self.shape[0] * self.shape[1]
+
+    def arcs(self) -> Arcs:
+        """Return every allowed pair, on the driver. Ask only if there is room for `size` arcs."""
+        costs = self.entries(*(np.ones(size, bool) for size in self.shape))
+        check_entries(costs, *self.positions)
+        rows, cols = (index.astype(np.int32) for index in np.nonzero(costs < np.inf))
+        return Arcs(rows, cols, costs[rows, cols].astype(np.float64))
+
+    def sample(self) -> Array:
+        """Return a small matrix whose rows are some typical costs of some of the sources."""
+        return self.entries(*(np.arange(n) % -(-n // RUNS) < RUN for n in self.shape))
 
     def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> "Cost":
         """Restrict the user's cost to these rows and columns, given as increasing indices.

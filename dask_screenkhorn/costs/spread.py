@@ -5,8 +5,6 @@ import numpy as np
 from ..arrays import Array
 from .cost import Cost
 
-RUNS, RUN = 4, 64  # of sampled lines, which lie together so that few blocks are read
-
 
 def spread(costs: Array) -> float:
     """Estimate the range of the costs that a plan might use, once row and column minima are out."""
@@ -20,5 +18,5 @@ def spread(costs: Array) -> float:
 
 
 def sampled_spread(cost: Cost) -> float:
-    """Estimate `spread` from a few runs of rows and columns."""
-    return spread(cost.entries(*(np.arange(n) % -(-n // RUNS) < RUN for n in cost.shape)))
+    """Estimate `spread` from the cost's own sample."""
+    return spread(cost.sample())

@@ -13,6 +13,7 @@ from dask.task_spec import Task
 from ..arrays import Array, Pick
 from ..io.labels import UNLABELLED, Pair
 from ..io.location import Location
+from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile
 from ..runtime.arrays import Blockwise, lazy_matrix
 from ..runtime.cache import TileCache
@@ -242,7 +243,9 @@ def _nothing(tile: Tile, rows: Side, cols: Side) -> Results:
     return {}
 
 
-def _subtract(tile: Array, rows: Array, cols: Array) -> Array:
+def _subtract(tile: Array | PairTile, rows: Array, cols: Array) -> Array | PairTile:
+    if isinstance(tile, PairTile):
+        return tile._replace(costs=tile.costs - (rows[tile.rows] + cols[tile.cols]))
     return np.asarray(tile - (rows[:, None] + cols))  # offsets that cancel must do so first
 
 

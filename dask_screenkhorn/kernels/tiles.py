@@ -1,4 +1,4 @@
-"""The two forms of a cost tile: a dense array, or points whose distances are made on demand."""
+"""The forms of a cost tile: a dense array, points whose distances are made on demand, or pairs."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -9,6 +9,7 @@ from numba.extending import overload
 
 from ..arrays import Array, Pick
 from .jit import INLINED, compiled, inner
+from .pairs import PairTile
 from .scalar import like, wide_vectors
 
 SQUARED, ROOT, ABSOLUTE, ARC = range(4)
@@ -34,11 +35,13 @@ class PointTile(NamedTuple):
         return self.x.dtype
 
 
-Tile: TypeAlias = Array | PointTile
+Tile: TypeAlias = Array | PointTile | PairTile
 
 
 def dense(tile: Tile) -> Array:
     """The tile's entries."""
+    if isinstance(tile, PairTile):
+        return tile.dense()
     if not isinstance(tile, PointTile):
         return tile
     out = np.empty(tile.shape, tile.dtype)
@@ -48,6 +51,8 @@ def dense(tile: Tile) -> Array:
 
 def subtile(tile: Tile, rows: Pick, cols: Pick) -> Tile:
     """Some rows and columns of a tile, in C order. Copies only where it has to."""
+    if isinstance(tile, PairTile):
+        return tile.subtile(rows, cols)
     if isinstance(tile, PointTile):
         x, y = np.ascontiguousarray(tile.x[:, rows]), np.ascontiguousarray(tile.y[:, cols])
         return tile._replace(x=x, y=y)
@@ -59,6 +64,8 @@ def subtile(tile: Tile, rows: Pick, cols: Pick) -> Tile:
 
 def transposed(tile: Tile) -> Tile:
     """The tile with rows and columns exchanged."""
+    if isinstance(tile, PairTile):
+        return PairTile(tile.cols, tile.rows, tile.costs, tile.shape[::-1])
     return tile._replace(x=tile.y, y=tile.x) if isinstance(tile, PointTile) else _transpose(tile)
 
 
@@ -69,6 +76,8 @@ def plain(vector: Array) -> Array:
 
 def readonly(tile: Tile) -> Tile:
     """numba compiles apart for writable arrays; kernels are given the read-only kind alone."""
+    if isinstance(tile, PairTile):
+        return tile
     if isinstance(tile, PointTile):
         return tile._replace(x=readonly(tile.x), y=readonly(tile.y))  # type: ignore[arg-type]
     view = tile.view()

@@ -152,6 +152,8 @@ def _write_chunk(chunks: Any, position: tuple[int, int], block: Array, inspect: 
 
 def stage(runner: Runner, source: Source, store: WorkStore) -> Source:
     """Copy a source from the driver's memory to the work store, without any worker's help."""
+    if own := source.staged(store):
+        return own
     location = store.location / f"cost-{len(runner.staged)}"
     write_matrix(runner.on_driver(), lazy_matrix(Matrix(source)), location, holds="cost")
     runner.entries += math.prod(source.shape)

@@ -18,6 +18,7 @@ LEAST_TASK = 2**21  # entries that take about as long as scheduling a task does
 LEAST_HEIGHT = 128  # rows needed to repay the work that a tile does once per column
 MOVABLE = 2**27  # bytes in a region that is sent to a worker, or cached on one
 WIDEST_STREAM = 2**21  # columns beyond which a task of whole rows is too flat
+PAIR_BYTES = 16  # a listed pair takes this much in each copy that a task makes of its tile
 SHORT_SIDE = 512  # fewer points than this, against many, make a short side
 
 
@@ -128,6 +129,8 @@ def _blocks_by_axis(source: Source) -> list[_Blocks]:
 
 def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layout:
     """Cut along the source's own blocks, so that a pass reads each of them once."""
+    if source.listed:
+        return _lay_out_list(source, source.listed, chosen, limits.side, limits.threads)
     (n, m), (down, across) = source.shape, _blocks_by_axis(source)
     tasks = task_count(n * m, limits.threads)
     regions = max(tasks, _movable_regions(source, limits))
@@ -160,6 +163,23 @@ def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layo
     if loads:
         layout = replace(layout, tasks=len(rows) * len(cols), block_entries=math.prod(region))
     return replace(layout, whole=_whole_in(layout, whole, weightless or limits.cached == 1))
+
+
+def _lay_out_list(
+    source: Source,
+    chunks: tuple[Array, Array],
+    chosen: tuple[Array, Array],
+    side: int,
+    threads: int,
+) -> Layout:
+    """Each chunk of pairs is one tile, unless it has more rows or columns than a task can hold."""
+    (down, across), largest = map(_Blocks, source.shape), int(chunks[1].max())
+    rows, _ = _bands(np.union1d(chunks[0], down.grouped(side)), down, side, chosen[0])
+    cols, _ = _bands(across.grouped(side), across, side, chosen[1])
+    # A task that took several chunks from the workers' memory would copy them between workers.
+    tasks = len(rows) * len(cols) if source.held_bytes else TASKS_PER_THREAD * threads
+    entries = largest * PAIR_BYTES // source.dtype.itemsize
+    return Layout(rows, cols, tasks, entries, entries, whole=0 if len(cols) == 1 else None)
 
 
 def task_count(entries: int, threads: int) -> int:

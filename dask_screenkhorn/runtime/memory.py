@@ -168,6 +168,7 @@ class _Sizes(NamedTuple):
         tile = min(LARGEST_TILE, share // (TILE_COPIES * matrix.dtype.itemsize))
         tile = min(tile, int(dask.config.get("screenkhorn.tile-entries", tile)))
         vectors = min(share // 2, 2**29 if needs.width == 1 else 2**27)
+        vectors = share if matrix.source.listed else vectors  # its tiles are small, and span a side
         side = max(1, vectors // self.bytes_per_point)
         # Whole rows of a matrix in memory can be used where they lie; a square tile must be copied.
         lines = needs.whole_lines or bool(needs.gathered and matrix.source.weightless)
@@ -213,7 +214,7 @@ class _Sizes(NamedTuple):
         worker = self.worker_peak(task, spare, resident + kept, results)
         worker = driver if resources.in_driver else worker
         return MemoryBudget(
-            resources, layout, limits.tile, spare, item * math.prod(source.shape), staged=staged,
+            resources, layout, limits.tile, spare, item * source.size, staged=staged,
             gathered=gathered, gathered_in_store=in_store, returned=returned, kept=kept,
             widest=self.widest(layout), worker_peak=worker, driver_peak=driver,
         )  # fmt: skip

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from ..arrays import Array, Pick
+from ..io.workstore import WorkStore
 from ..kernels.tiles import Tile, dense, subtile
 
 TILE = 2**22  # entries that a tile aims for: far above the overhead of a call, and within cache
@@ -63,6 +64,14 @@ class Source(ABC):
     expensive = False
     #: A hash that fixes every entry, or None if only reading them can.
     identity: str | None = None
+    #: For a source whose tiles are lists of pairs: the boundaries of its chunks of whole rows, and
+    #: the number of pairs in each chunk.
+    listed: tuple[Array, Array] | None = None
+
+    @property
+    def size(self) -> int:
+        """How many entries a pass over all of it visits."""
+        return max(int(self.listed[1].sum()), 1) if self.listed else self.shape[0] * self.shape[1]
 
     @abstractmethod
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
@@ -75,6 +84,10 @@ class Source(ABC):
     def reproducible(self) -> "Source":
         """The same source, at whatever price makes its entries the same for every tiling."""
         return self
+
+    def staged(self, store: WorkStore) -> "Source | None":
+        """A copy in the work store, if this source has a form of its own for that."""
+        return None
 
     def graph(self) -> Mapping[Any, Any]:
         """The Dask tasks that readers depend on."""
@@ -96,10 +109,13 @@ class Block:
 
 @dataclass(frozen=True)
 class Adjustment:
-    """`function(tile, row_data, col_data)` gives a new dense tile. `label` identifies it."""
+    """`function(tile, row_data, col_data)` gives a new tile. `label` identifies it.
+
+    The tile is dense, unless the source is a list of pairs.
+    """
 
     label: str
-    function: Callable[[Array, Any, Any], Array]
+    function: Callable[[Any, Any, Any], Any]
     row_data: Array | None = None
     col_data: Array | None = None
 

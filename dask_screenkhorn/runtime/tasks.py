@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from ..arrays import Array, Pick
 from ..kernels.hashing import digests
 from ..kernels.masks import TileMask
+from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile, dense, readonly, subtile
 from .layout import Band, first, shifted, spans
 from .passes import COLS, ROWS, Field, Pass
@@ -40,7 +41,7 @@ class Reads(NamedTuple):
 class Reading(NamedTuple):
     """How tiles are to be read: those of a whole pass, or of one region."""
 
-    adjustments: tuple[Callable[[Array, Any, Any], Array], ...] = ()
+    adjustments: tuple[Callable[[Any, Any, Any], Any], ...] = ()
     #: The reader is a tile cache's, which has only the chosen rows and columns.
     cached: bool = False
     #: All of the region is read at once.
@@ -116,7 +117,9 @@ class Tiles:
         down, across = rows.index[i], cols.index[j]
         picks = (i, j) if how.cached else (down - rows.span.start, across - cols.span.start)
         tile = readonly(self.reader(*map(_sliced, picks)))
-        if not how.preload:
+        if isinstance(tile, PairTile):
+            self._entries += len(tile.costs)
+        elif not how.preload:
             n, m = map(_extent, (down, across), how.edges or (None, None))
             self._entries += n * m if visited is None or how.grid else visited
         if how.grid:
@@ -124,7 +127,10 @@ class Tiles:
             self._digests.update(digests(dense(tile), *corner, how.grid))
         for adjust, row, col in zip(how.adjustments, rows.extras, cols.extras, strict=False):
             data = None if row is None else row[i], None if col is None else col[j]
-            tile = readonly(np.ascontiguousarray(adjust(dense(tile), *data), tile.dtype))
+            if isinstance(tile, PairTile):
+                tile = adjust(tile, *data)
+            else:
+                tile = readonly(np.ascontiguousarray(adjust(dense(tile), *data), tile.dtype))
         return tile
 
     def _parts(self, i: slice, j: slice, parts: Iterable[tuple[Pick, Array]]) -> Iterator[Any]:

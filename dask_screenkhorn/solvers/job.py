@@ -41,7 +41,7 @@ class Job:
         checkpoint: Checkpoint | None,
     ) -> None:
         self.solver, self.problem, self.run, self.runner = solver, problem, run, runner
-        self.checkpoint = checkpoint
+        self.checkpoint, self._size = checkpoint, math.prod(problem.shape)
         self.history = list(checkpoint.history) if checkpoint else []
         self._limit, self._began = len(self.history) + run["max_iter"], time.monotonic()
 
@@ -52,7 +52,7 @@ class Job:
         the checkpoint's.
         """
         rows, cols = map(np.flatnonzero, (self.problem.a, self.problem.b))
-        part = cost.subset(rows, cols, any_order=any_order)
+        part, self._size = cost.subset(rows, cols, any_order=any_order), cost.size
         if self.history and hasattr(self, "cost"):  # a later phase, which can share cached tiles
             same = all(map(np.array_equal, part.positions, self.cost.positions))
             part = self.cost if same else part
@@ -68,8 +68,8 @@ class Job:
 
     @property
     def passes(self) -> float:
-        """The work done so far, in passes: entries read or computed, divided by n·m."""
-        return self.runner.entries / math.prod(self.problem.shape)
+        """The work done so far, in passes: entries read or computed, divided by the cost's number."""
+        return self.runner.entries / self._size
 
     @property
     def iterations_left(self) -> int:

@@ -11,6 +11,7 @@ from ...arrays import Array
 from ...kernels.deep import COST, OTHER, PRIORITY, SLOPES, offer
 from ...kernels.hashing import position_hashes
 from ...kernels.masks import TileMask
+from ...kernels.pairs import PairTile
 from ...kernels.sparse import Sparse
 from ...kernels.tiles import Tile, dense, subtile
 from ...runtime.passes import COLS, ROWS, Field, Results, Side
@@ -77,6 +78,18 @@ def draw(
                 offer(costs, tuple(values[i] for values in by_row), across, reg, slopes, *scratch)
             by_col[-1][j] = across[-1]
     return {"row links": by_row[-1], "col links": by_col[-1]}
+
+
+def draw_listed(tile: PairTile, logs: Array, rows: Side, cols: Side, asked: DeepRequest) -> Results:
+    """The same within a list of pairs, whose entries of log P are `logs`."""
+    noise = np.random.default_rng([asked.seed, rows.start, cols.start]).exponential(size=len(logs))
+    found = Results()
+    for axis, (name, other) in enumerate(zip(FIELDS, (cols, rows), strict=True)):
+        heaps = (
+            tile.best(axis, s * logs + noise, other["place"], asked.slots) for s in asked.slopes
+        )
+        found[name] = np.stack(list(heaps), axis=1)
+    return found
 
 
 def collect(sides: list[Array], f: Array, g: Array, reg: float, asked: DeepRequest) -> DeepSketch:

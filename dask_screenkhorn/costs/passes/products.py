@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from ...arrays import Array
 from ...kernels.masks import TileMask
+from ...kernels.pairs import PairTile
 from ...kernels.products import exponentiate
 from ...kernels.tiles import BLOCK, Tile, readonly
 from ...runtime.engine import RunsPasses
@@ -51,8 +52,14 @@ class Conditional:
 
 def plan_tile(
     reg: float, tile: Tile, rows: Side, cols: Side, dtype: DTypeLike | None = None
-) -> Array:
-    """Return the plan on a tile, from the potentials `rows["f"]` and `cols["g"]`."""
+) -> Any:
+    """Return the plan on a tile, from the potentials `rows["f"]` and `cols["g"]`.
+
+    On a list of pairs it is a SciPy COO array, whose entries are in the list's order.
+    """
+    if isinstance(tile, PairTile):
+        logs = cols["g"][tile.cols] - np.divide(tile.costs, reg, dtype=np.float64)
+        return tile.matrix(np.exp(logs + rows["f"][tile.rows]))
     return exponentials(tile, rows["f"], cols["g"], reg, dtype or tile.dtype)
 
 

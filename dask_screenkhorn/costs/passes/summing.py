@@ -8,13 +8,14 @@ import numpy as np
 from ...arrays import Array
 from ...kernels.hashing import position_hashes
 from ...kernels.masks import Runs, TileMask, all_runs
+from ...kernels.pairs import PairTile
 from ...kernels.scalar import LN2
 from ...kernels.select import reach
-from ...kernels.sweep import ENTRY, LIFT, NO_SAMPLING, STRIP, Sampling, Swept, sweep
+from ...kernels.sweep import ENTRY, LIFT, NO_SAMPLING, STRIP, Sampling, sweep
 from ...kernels.tiles import BLOCK, Tile, dense, plain, readonly, subtile, transposed
 from ...logs import finite_or_zero, log_sum
 from ...runtime.passes import Results, Side
-from .deep_sketch import DeepRequest, draw
+from .deep_sketch import DeepRequest, draw, draw_listed
 
 # A sweep may drop terms this far, in nats, below a tile's mass; a column sum this close to that
 # level is no longer accurate.
@@ -109,6 +110,8 @@ class SumTile:
     def __call__(
         self, tile: Tile, rows: Side, cols: Side, tile_mask: TileMask | None = None
     ) -> Results:
+        if isinstance(tile, PairTile):
+            return self._listed(tile, rows, cols)
         cells, given = "cell" in rows.vectors, tile_mask
         if cells:
             tile_mask = tile_mask or TileMask.full(
@@ -132,7 +135,7 @@ class SumTile:
         results: Results = {"log sums": swept.log_sums, "log cols": swept.log_cols}
         results |= {"moments": moments, "forbids": bool(swept.forbids)}
         if self.sketch:
-            results["entries"] = _sketch_entries(swept, rows, cols)
+            results["entries"] = _sketch_entries(swept.entries, rows, cols)
         if self.deep:
             results |= draw(tile, given, rows, cols, f, self.reg, self.deep)
         if "rank" in rows.vectors:
@@ -140,6 +143,28 @@ class SumTile:
             reach(tile, np.empty(BLOCK, tile.dtype), plain(rows["rank"]), results["reach"])
         if cells:
             results["peaks"] = [(*_cells_of(runs, rows, cols), swept.peaks)]
+        return results
+
+    def _listed(self, tile: PairTile, rows: Side, cols: Side) -> Results:
+        """The same on a list of pairs, in float64, and with every line summed at its own scale."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            logs = cols["g"][tile.cols] - np.divide(tile.costs, self.reg, dtype=np.float64)
+            log_sums = tile.log_sums(0, logs)
+        if (bad := ~(log_sums < np.inf)).any():
+            self._refuse(tile, rows, cols, int(np.argmax(bad)))
+        f = rows["base"] - self.strength * finite_or_zero(log_sums)
+        logs += f[tile.rows]
+        results: Results = {"log sums": log_sums, "log cols": tile.log_sums(1, logs)}
+        results["moments"] = Moments.of(logs, tile.costs, np.zeros(1))
+        results["forbids"] = len(logs) < len(rows) * len(cols)
+        if self.sketch:
+            results["entries"] = _sketch_entries(
+                _kept(tile, logs, rows, cols, *self.sketch), rows, cols
+            )
+        if self.deep:
+            results |= draw_listed(tile, logs, rows, cols, self.deep)
+        if "rank" in rows.vectors:
+            results["reach"] = tile.maxima(1, rows["rank"][tile.rows])
         return results
 
     def _sum_again(self, tile: Tile, f: Array, g: Array, lost: Array, log_cols: Array) -> None:
@@ -171,8 +196,21 @@ class SumTile:
         )  # fmt: skip
 
 
-def _sketch_entries(swept: Swept, rows: Side, cols: Side) -> Entries:
-    entries = swept.entries
+def _kept(tile: PairTile, logs: Array, rows: Side, cols: Side, log_unit: float, seed: int) -> Array:
+    """The sketch's entries among listed pairs. Their chances are lowered to fit the quota."""
+    values = np.exp(np.minimum(logs - log_unit, 40)).astype(np.float32)
+    with np.errstate(over="ignore"):
+        chances = values * (rows["rate"][tile.rows] + cols["rate"][tile.cols])
+    np.minimum(chances, 1, out=chances)
+    chances *= min(rows["quota"].sum() / (chances.sum() or 1), 1)
+    random = np.random.default_rng([seed, rows.start, cols.start]).random(len(logs), np.float32)
+    entries = np.empty(len(kept := np.flatnonzero(random + 2.0**-25 <= chances)), ENTRY)
+    entries["row"], entries["col"] = tile.rows[kept], tile.cols[kept]
+    entries["value"] = values[kept] / chances[kept]
+    return entries
+
+
+def _sketch_entries(entries: Array, rows: Side, cols: Side) -> Entries:
     entries["row"] += rows.start
     entries["col"] = cols["place"][entries["col"]]
     return {(rows.start, rows.start + len(rows)): ([entries], int(rows["quota"].sum()))}

@@ -6,6 +6,7 @@ from ...arrays import Array
 from ...costs.cost import restored
 from ...costs.passes.pricing import Arcs, width
 from ...kernels import select
+from ...kernels.pairs import PairTile
 from ...kernels.tiles import BLOCK, Tile
 from ...plans.coupling import Coupling
 from ...plans.rounding import round_plan
@@ -58,6 +59,8 @@ def least_costs(passes: RunsPasses, potential: Array, axis: int) -> Array:
 
 
 def _least(tile: Tile, rows: Side, cols: Side) -> Results:
+    if isinstance(tile, PairTile):
+        return {"least": -tile.maxima(0, cols["potential"][tile.cols] - tile.costs)}
     out = np.full(tile.shape[0], np.inf)
     select.c_transform(tile, np.empty(BLOCK, tile.dtype), cols["potential"].copy(), out)
     return {"least": out}

@@ -59,9 +59,11 @@ class Sketcher:
     lies in a few entries needs a far higher one to show the faint links that decide its potential.
     """
 
-    def __init__(self, shape: tuple[int, int], density: int, slots: int = SLOTS) -> None:
+    def __init__(
+        self, shape: tuple[int, int], density: int, slots: int = SLOTS, size: int = 0
+    ) -> None:
         self.density, self.slots = density, slots
-        self._keeps_all = shape[0] * shape[1] <= OVERSHOOT * density * sum(shape)
+        self._keeps_all = (size or shape[0] * shape[1]) <= OVERSHOOT * density * sum(shape)
         self._rates = [
             np.full(size, HIGHEST_RATE if self._keeps_all else float(density)) for size in shape
         ]
@@ -83,7 +85,7 @@ class Sketcher:
         slots = min(
             room.width // (members * LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS
         )
-        return cls(cost.shape, density, slots if slots > FEWEST_SLOTS else 0)
+        return cls(cost.shape, density, slots if slots > FEWEST_SLOTS else 0, cost.size)
 
     def calibrate(self, log_rows: Array) -> None:
         """Set the first rates from the logs of a few rows of the plan, at any scale."""
@@ -107,6 +109,8 @@ class Sketcher:
             r / np.maximum(w, LIGHTEST / len(w)) for r, w in zip(self._rates, (a, b), strict=True)
         )
         down, across = (OVERSHOOT * (own + own.mean()) / 2 for own in self._wanted)
+        if self._keeps_all:
+            down, across = np.full(len(a), float(len(b))), np.full(len(b), float(len(a)))
         self._seed += 1
         self.in_use = rows, cols
         self.depth = max(float(np.log(middle(self._rates[0]) / self.density)), 0.0)

@@ -10,6 +10,7 @@ from ...costs.cost import Coarse, Cost
 from ...costs.passes.marginals import Request
 from ...costs.passes.skipping import Negligible
 from ...costs.passes.summing import check_entries
+from ...costs.spread import sampled_spread
 from ...costs.tiled import SmallCost
 from ...plans.report import Status
 from ...problem import Problem
@@ -59,6 +60,9 @@ def begin(
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (math.prod(cost.shape) > VAST)
         return evaluate.at(*_from_coarse(coarse, problem))
+    if cost.size < math.prod(cost.shape):  # a sample of rows shares few of its columns
+        problem = problem.with_reg(max(problem.reg, sampled_spread(cost) / COLD_SPREAD))
+        return evaluate.with_exact_side(problem, *problem.log_weights)
     copy = DriverCopy.of(cost, problem)
     if copy and copy.is_easy(problem.reg):
         evaluate.driver_copy = copy

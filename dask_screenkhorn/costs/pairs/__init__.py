@@ -1,0 +1,1 @@
+"""Costs that are lists of the allowed pairs."""
