@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Array
 from .arrays import finite_array
 from .labels import UNLABELLED, Labels, Pair, stored_labels
-from .location import Location
+from .location import Location, PathLike
 from .npy import read_numpy
 from .opening import open_array
 from .tables import PARQUET, read_table
@@ -19,11 +19,17 @@ TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
 _NAME_ARRAY = "Name an array as a column, or add its name to the path"
 
 
-def format_of(path: str) -> str:
-    """One of "text", "parquet", "numpy" and "zarr", by a file's extension."""
-    name = repr(Location.of(path)).lower()
-    formats = {"text": TEXT, "parquet": PARQUET, "numpy": NUMPY}
-    return next((kind for kind, endings in formats.items() if name.endswith(endings)), "zarr")
+def format_of(path: PathLike) -> str:
+    """One of "text", "parquet", "numpy" and "zarr": by the extension, or by what a folder holds."""
+    name = repr(location := Location.of(path)).lower()
+    formats = {"text": TEXT, "parquet": PARQUET, "numpy": NUMPY, "zarr": (".zarr", ".zip")}
+    if kind := next((kind for kind, ends in formats.items() if name.endswith(ends)), None):
+        return kind
+    inside = [] if ".zarr/" in name or name.startswith("http") else location.names()
+    if {"zarr.json", ".zarray", ".zgroup"} & set(inside):
+        return "zarr"
+    parts = any(own.lower().endswith(PARQUET) or "=" in own for own in inside)
+    return "parquet" if parts or name.endswith("*") else "zarr"
 
 
 class Contents(NamedTuple):

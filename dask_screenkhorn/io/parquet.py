@@ -1,0 +1,92 @@
+"""Parquet as a file, a folder or a glob: its columns, and its rows in parts that workers read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+from .location import Location
+
+if TYPE_CHECKING:
+    import pyarrow
+    import pyarrow.dataset
+
+PARQUET = (".parquet", ".pq")
+
+
+def require_parquet() -> None:
+    if not find_spec("pyarrow"):
+        raise ValueError("Parquet needs pyarrow: install dask-screenkhorn[tables]")
+
+
+class Dataset(NamedTuple):
+    """Parquet files that form one table. Only their footers have been read."""
+
+    location: Location
+    schema: pyarrow.Schema
+    files: list[pyarrow.dataset.ParquetFileFragment]
+
+    @property
+    def rows(self) -> int:
+        return sum(file.metadata.num_rows for file in self.files)
+
+    def parts(self, rows: int) -> Iterator[Dataset]:
+        """The table in order, as runs of row groups that hold about so many rows."""
+        for file in self.files:
+            step = max(1, rows * file.num_row_groups // max(file.metadata.num_rows, 1))
+            for _, groups in groupby(range(file.num_row_groups), lambda k, step=step: k // step):
+                yield self._replace(files=[file.subset(row_group_ids=list(groups))])
+
+    def read(self, columns: Sequence[str] | None = None) -> pyarrow.Table:
+        import pyarrow
+
+        with _reading(self.location):
+            return pyarrow.concat_tables(file.to_table(self.schema, columns) for file in self.files)
+
+
+def open_parquet(location: Location) -> Dataset:
+    """The files in the order of their names, with the columns that `key=value` folders add."""
+    require_parquet()
+    import pyarrow.dataset
+
+    fs, path = location.filesystem()
+    root = path.partition("*")[0].rpartition("/")[0] if "*" in path else path
+    with location.discreetly():
+        found = fs.find(path) or (fs.glob(path) if "*" in path else [])
+    # Writers keep their own records in names such as _SUCCESS and .part-0.crc.
+    data = [name for name in found if not any(mark in name[len(root) :] for mark in ("/_", "/."))]
+    if not data:
+        raise FileNotFoundError(f"{location} does not exist, or holds no Parquet file")
+    with _reading(location):
+        dataset = pyarrow.dataset.dataset(
+            sorted(data, key=_natural), filesystem=fs if not location.is_local else None,
+            format="parquet", partitioning="hive" if data != [path] else None,
+            partition_base_dir=root,
+        )  # fmt: skip
+        files = list(dataset.get_fragments())
+        schemas = [dataset.schema, *(file.physical_schema for file in files)]
+        return Dataset(
+            location, pyarrow.unify_schemas(schemas, promote_options="permissive"), files
+        )
+
+
+def _natural(name: str) -> list[str]:
+    """A key by which part.9 comes before part.10, as Dask wrote them."""
+    runs = groupby(name, str.isdigit)
+    return ["".join(run).zfill(20 * digits) for digits, run in runs]
+
+
+@contextmanager
+def _reading(location: Location) -> Iterator[None]:
+    import pyarrow
+
+    with location.discreetly():
+        try:
+            yield
+        except (pyarrow.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):  # the disk or the network, and not the data
+                raise
+            raise ValueError(f"{location} is truncated or is no Parquet table: {error}") from None
