@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from .heaps import pop, push
 from .jit import compiled, inner
 
 #: What a search reads at the far end of each arc lies together, for the processor's cache.
@@ -116,12 +117,12 @@ def _search(
                         bound = distance
                     # Among equals, a node with weight left comes first.
                     key = np.nextafter(distance, -1.0) if other["left"] else distance
-                    _push(keys, heap, waiting, key, others[at])
+                    push(keys, heap, waiting, key, others[at])
                     waiting += 1
         if not waiting or (work > limit and bound > level):
             break
         key, node, waiting = keys[0], heap[0], waiting - 1
-        _pop(keys, heap, waiting)
+        pop(keys, heap, waiting)
         if key > nodes[node]["distance"]:  # it has since been reached by a shorter path
             continue
         level, roots[node] = max(level, nodes[node]["distance"]), roots[nodes[node]["before"]]
@@ -182,20 +183,3 @@ def _send(graph: Graph, arc: int, row: int, col: int, change: int) -> None:
             at, spans[node, 1] = places[arc, side], end - 1
             held[at, 0], held[at, 1] = held[end - 1, 0], held[end - 1, 1]
             places[held[at, 0], side] = at
-
-
-@inner
-def _push(keys: Array, heap: Array, at: int, key: float, node: int) -> None:
-    while at and keys[(at - 1) >> 1] > key:
-        keys[at], heap[at], at = keys[(at - 1) >> 1], heap[(at - 1) >> 1], (at - 1) >> 1
-    keys[at], heap[at] = key, node
-
-
-@inner
-def _pop(keys: Array, heap: Array, size: int) -> None:
-    """Remove the first of `size` + 1 entries."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1 + (keys[2 * at + 2] < keys[2 * at + 1])
-        keys[at], heap[at], at = keys[child], heap[child], child
-    _push(keys, heap, at, keys[size], heap[size])

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.pricing import Arcs
+from ...kernels.simplex import BRANCH, hang, lower, pivot
 from .units import Units
 
 EPS = float(np.finfo(np.float64).eps)
@@ -27,6 +28,8 @@ GROWTH, PROGRESS = 4.0, 0.8
 # After this many steps a slow flow is left unfinished. The other two cap all steps, and the repeats
 # with smaller radii that resolve the costs more finely.
 SLOW_STEPS, MOST_STEPS, REFINEMENTS = 16, 1000, 3
+LARGEST_COST = 2.0**48  # the whole number that the largest radius becomes
+WORK = 2**25  # steps of the simplex before Python can hear Ctrl-C
 LARGEST_RADIUS = 1e305  # Sums of a few radii of this size are still finite in float64.
 
 
@@ -127,32 +130,33 @@ def _step(
     amounts, balance = np.zeros(len(reduced), np.int64), -demand
     amounts[lone] = supply[arcs.rows[lone]]
     np.add.at(balance, arcs.cols[lone], amounts[lone])
-    hub = int(choosing.sum())  # the rows come before it, and the columns after
-    cols, top = hub + 1 + np.arange(m), 2 ** (59 - (hub + m + 1).bit_length())
-    flows, potentials = _simplex(
-        np.concatenate([(np.cumsum(choosing) - 1)[arcs.rows[active]], np.full(m, hub), cols]),
-        np.concatenate([cols[arcs.cols[active]], cols, np.full(m, hub)]),
-        np.concatenate([reduced[active], radii / 2, radii / 2]) / radii.max() * top,
-        np.concatenate([supply[choosing], [0], balance]),
-    )
+    # The nodes are the rows that have a choice, the columns, and the hub.
+    n, tails = int(choosing.sum()), (np.cumsum(choosing) - 1)[arcs.rows[active]]
+    cols, hub, top = n + np.arange(m), np.full(m, n + m), radii.max()
+    tails = np.concatenate([tails, hub, cols]).astype(np.int32)
+    heads = np.concatenate([n + arcs.cols[active], cols, hub]).astype(np.int32)
+    costs = np.rint(np.concatenate([reduced[active], radii / 2, radii / 2]) / top * LARGEST_COST)
+    # In the first tree each row sends all to its best column, and the hub makes up the difference.
+    tree, best = np.zeros(n + m + 1, BRANCH), np.flatnonzero(reduced[active] == 0)
+    tree["arc"][tails[best]], tree["flow"][:n] = best, supply[choosing]
+    np.add.at(balance, heads[tree["arc"][:n]] - n, supply[choosing])
+    tree["arc"][cols], tree["flow"][cols] = len(active) + cols - n + m * (balance >= 0), abs(balance)
+    flows, potentials = _simplex(tree, tails, heads, costs)
     amounts[active], taken, given = np.split(flows, [len(active), len(active) + m])
-    return _Step(amounts, potentials[hub + 1 :] / top * radii.max(), given - taken)
+    return _Step(amounts, potentials[cols] / LARGEST_COST * top, given - taken)
 
 
-def _simplex(starts: Array, ends: Array, costs: Array, supply: Array) -> tuple[Array, Array]:
-    """The flow on each edge, and the optimal potentials that lie closest below 0."""
-    from pylmcf import Graph
-
-    order = np.argsort(starts * len(supply) + ends, kind="stable")
-    graph = Graph(len(supply), starts[order], ends[order])
-    graph.set_node_supply(supply)
-    graph.set_edge_costs(np.rint(costs[order]).astype(np.int64))
-    graph.set_edge_capacities(np.full(len(order), 2**63 - 1))
-    graph.set_pivot_rule("altering_list")
-    graph.solve()
-    flows = np.empty(len(order), np.int64)
-    flows[order] = graph.result()
-    return flows, np.array(graph.potentials())
+def _simplex(tree: Array, tails: Array, heads: Array, costs: Array) -> tuple[Array, Array]:
+    """The flow on each arc, and the optimal potentials that lie closest below 0."""
+    potentials, flows, at = np.zeros(len(tree)), np.zeros(len(costs), np.int64), 0
+    hang(tree, potentials, tails, heads, costs)
+    while at >= 0:
+        at = pivot(tree, potentials, tails, heads, costs, at, WORK)
+    flows[tree["arc"][:-1]] = tree["flow"][:-1]
+    used, slack = np.flatnonzero(flows), costs + potentials[tails] - potentials[heads]
+    tails, heads = np.append(tails, heads[used]), np.append(heads, tails[used])
+    order, starts = np.argsort(tails, kind="stable"), np.append(0, np.bincount(tails).cumsum())
+    return flows, lower(potentials, starts, heads[order], np.append(slack, slack[used])[order])
 
 
 def _cut(arcs: Arcs, step: _Step, n: int, allowance: int) -> tuple[Array, Array] | None:
