@@ -3,6 +3,7 @@ from .costs.gibbs import Kernel as Kernel
 from .costs.gibbs import gibbs_kernel as gibbs_kernel
 from .costs.opening import open_cost as open_cost
 from .costs.pairs.pairs import Pairs as Pairs
+from .costs.pairs.restriction import restrict as restrict
 from .costs.points.pointcloud import PointCloud as PointCloud
 from .errors import AccuracyWarning as AccuracyWarning
 from .errors import ConvergenceWarning as ConvergenceWarning

@@ -22,7 +22,6 @@ from ..io.labels import Labels
 from ..io.location import Location
 from ..io.tables import require_tables
 from ..plans.sparse import SparseSolution
-from ..runtime.arrays import lazy_matrix
 from ..solvers.solution import Solution, load
 from . import files, ids
 from .cluster import cluster
@@ -108,7 +107,7 @@ def _matches(solution: Solution | SparseSolution, given: Options) -> dict[str, A
         table["cost"] = csr_array((arcs.costs, arcs[:2]), solution.shape)[ends]
     elif given["with_cost"]:
         # It is read again, since a weight that has underflowed does not give it back.
-        table["cost"] = lazy_matrix(solution._coupling.tiles.matrix).vindex[ends].compute()
+        table["cost"] = solution._coupling.tiles.at(*ends)
     return table
 
 

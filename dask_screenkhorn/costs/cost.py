@@ -140,6 +140,13 @@ class Cost(ABC):
         part.shape, part.positions = (len(rows), len(cols)), (rows, cols)
         return part
 
+    def including(self, sources: object, targets: object) -> "Cost":
+        """Return the cost with a point for each label of these weights that it lacks, if it can.
+
+        Only a list of pairs can: a point that it does not list has no allowed pair.
+        """
+        return self
+
     def expect(self, fingerprint: str) -> None:
         """Raise `CostChangedError`, now or in the next pass, if this is not its fingerprint."""
         if fingerprint != self.fingerprint():

@@ -203,6 +203,10 @@ class TiledCost(Cost):
         matrix = self._less_offsets()
         return lazy_matrix(matrix, function, rows, cols, fingerprint=fingerprint, **options)
 
+    def at(self, rows: Array, cols: Array) -> Array:
+        """Return the costs of the pairs (rows[k], cols[k]), which are positions in the user's."""
+        return np.asarray(lazy_matrix(self.matrix).vindex[rows, cols].compute())
+
     def plan_memory(
         self, reg: float, support: tuple[Array, Array], runner: Runner, needs: Needs
     ) -> tuple[MemoryBudget, Location | None]:

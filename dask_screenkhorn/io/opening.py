@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     Node = zarr.Array[Any] | zarr.Group
 
 SPARSE_ADVICE = (
-    "a sparse matrix does not say what its absent entries cost. Make it dense, with 0 or inf "
-    "(a forbidden pair) in their place; for a big one, do so block by block in a Dask array"
+    "a sparse matrix does not say what its absent entries cost. If they are forbidden pairs, pass "
+    "Pairs(M), with M as a SciPy matrix. If they cost 0, make it dense"
 )
 _NAME_COMPONENT = "Name one with component= or --component, or add its name to the path"
 

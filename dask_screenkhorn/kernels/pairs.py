@@ -9,7 +9,7 @@ from .deep import PRIORITY, replace_least
 from .jit import compiled
 
 if TYPE_CHECKING:
-    from scipy.sparse import coo_array
+    from scipy.sparse import coo_matrix
 
 
 class PairTile(NamedTuple):
@@ -32,10 +32,11 @@ class PairTile(NamedTuple):
         out[self.rows, self.cols] = self.costs
         return out
 
-    def matrix(self, values: Array) -> "coo_array":
-        from scipy.sparse import coo_array
+    def matrix(self, values: Array) -> "coo_matrix":
+        """A `coo_array` of one row would give a scalar as its product with a vector."""
+        from scipy.sparse import coo_matrix
 
-        return coo_array((values, (self.rows, self.cols)), self.shape)
+        return coo_matrix((values, (self.rows, self.cols)), self.shape)
 
     def where(self, kept: Array) -> "PairTile":
         return PairTile(self.rows[kept], self.cols[kept], self.costs[kept], self.shape)
@@ -65,6 +66,13 @@ class PairTile(NamedTuple):
         shifted = logs - tops[(self.rows, self.cols)[axis]]
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.sums(axis, np.exp(shifted, out=shifted))) + tops)
+
+    def ranks(self, *keys: Array) -> Array:
+        """Each pair's place in its row, from 0, when those are sorted by the keys in turn."""
+        order, counts = np.lexsort((*keys[::-1], self.rows)), np.bincount(self.rows)
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        return ranks
 
     def best(self, axis: int, priorities: Array, names: Array, k: int) -> Array:
         """Each line's k pairs of the highest priority, as the heaps of `kernels.deep`.

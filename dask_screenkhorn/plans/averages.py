@@ -10,6 +10,7 @@ from ..costs.cost import Cost
 from ..costs.passes.products import exponentials
 from ..costs.spread import sampled_spread
 from ..costs.tiled import tiled
+from ..kernels.pairs import PairTile
 from ..kernels.select import c_transform
 from ..kernels.tiles import BLOCK, Tile
 from ..logs import finite_or_zero
@@ -44,6 +45,11 @@ def averages(
 
 
 def _average(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
+    if isinstance(tile, PairTile):
+        logs = cols["g"][tile.cols] - np.divide(tile.costs, reg, dtype=np.float64)
+        log_sums = tile.log_sums(0, logs)
+        shares = tile.matrix(np.exp(logs - finite_or_zero(log_sums)[tile.rows]))
+        return {"means": np.column_stack([log_sums, shares @ cols["values"]])}
     least = np.full(tile.shape[0], np.inf)
     c_transform(tile, np.empty(BLOCK, tile.dtype), reg * cols["g"], least)
     weights = exponentials(tile, f := finite_or_zero(least / reg), cols["g"], reg, np.float64)

@@ -8,6 +8,7 @@ from ..arrays import Array
 from ..costs.passes.products import RESOLUTION, Conditional, plan_tile
 from ..costs.tiled import TiledCost
 from ..kernels.arrivals import arrivals
+from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile
 from ..runtime.passes import WHOLE, Field, Pass, Results, Side
 
@@ -48,7 +49,11 @@ def draw_pairs(
 
 def _draw(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     shares = plan_tile(reg, tile, rows, cols, np.float64)
-    times, i, j = arrivals(shares, rows["rate"].copy(), rows["key"].copy(), cols["key"].copy()).T
-    return {
-        "drawn": [(times.copy(), rows["position"][i.astype(int)], cols["position"][j.astype(int)])]
-    }
+    if isinstance(tile, PairTile):  # as a matrix of one column, with a row for each pair
+        keys = rows["key"][tile.rows] + cols["key"][tile.cols], np.zeros(1, np.uint64)
+        found = arrivals(shares.data.reshape(-1, 1), rows["rate"][tile.rows], *keys)
+        i, j = (side[found[:, 1].astype(int)] for side in (tile.rows, tile.cols))
+    else:
+        found = arrivals(shares, rows["rate"].copy(), rows["key"].copy(), cols["key"].copy())
+        i, j = found[:, 1:].T.astype(int)
+    return {"drawn": [(found[:, 0].copy(), rows["position"][i], cols["position"][j])]}

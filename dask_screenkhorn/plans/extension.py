@@ -29,6 +29,8 @@ def points_of(coupling: Coupling, purpose: str) -> Mapping[str, Any]:
             f"{purpose} needs a cost that is computed from points, and this one is a matrix. "
             "Solve with PointCloud(X, Y) as the cost"
         )
+    if "X" not in points:
+        raise ValueError(f"{purpose} needs a PointCloud as the cost, with no restriction")
     return points
 
 

@@ -9,6 +9,7 @@ from ..arrays import Array
 from ..costs.passes.products import Conditional, plan_tile
 from ..costs.passes.skipping import Skipped
 from ..costs.tiled import TiledCost
+from ..kernels.pairs import PairTile
 from ..kernels.select import MATCH, best_matches, octaves
 from ..kernels.tiles import BLOCK, Tile
 from ..runtime.passes import ROWS, WHOLE, Field, Pass, Results, Side, summed
@@ -52,6 +53,13 @@ def largest(tiles: TiledCost, plan: Conditional, k: int) -> Matches:
 def _best(reg: float, k: int, tile: Tile, rows: Side, cols: Side) -> Results:
     best = np.empty((tile.shape[0], k), MATCH)
     best["loss"], best["col"] = np.inf, -1
+    if isinstance(tile, PairTile):
+        loss = np.divide(tile.costs, reg, dtype=np.float64) - cols["g"][tile.cols]
+        ranks = tile.ranks(loss, positions := cols["position"][tile.cols])
+        kept = (ranks < k) & (loss < np.inf)
+        at = tile.rows[kept], ranks[kept]
+        best["loss"][at], best["col"][at] = loss[kept], positions[kept]
+        return {"best": best}
     best_matches(
         tile, np.empty(BLOCK, tile.dtype), cols["g"].copy(), reg, cols["position"].copy(), best
     )
@@ -82,7 +90,15 @@ def count_octaves(tiles: TiledCost, plan: Conditional, least: float) -> Octaves:
 
 
 def _octaves(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
-    return {"table": octaves(plan_tile(reg, tile, rows, cols, np.float64), OCTAVES)}
+    shares = plan_tile(reg, tile, rows, cols, np.float64)
+    if not isinstance(tile, PairTile):
+        return {"table": octaves(shares, OCTAVES)}
+    table, tile = np.zeros((len(rows), 2, OCTAVES)), tile._replace(costs=shares.data)
+    lines, _, shares, _ = tile.where(shares.data > 0)
+    octave = np.clip(-np.log2(shares), 0, OCTAVES - 1).astype(int)
+    np.add.at(table, (lines, 0, octave), shares)
+    np.add.at(table, (lines, 1, octave), 1)
+    return {"table": table}
 
 
 def above(tiles: TiledCost, plan: Conditional, floors: Array) -> list[tuple[Array, Array, Array]]:
@@ -101,5 +117,10 @@ def above(tiles: TiledCost, plan: Conditional, floors: Array) -> list[tuple[Arra
 
 def _above(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     shares = plan_tile(reg, tile, rows, cols, np.float64)
-    i, j = np.nonzero(shares > rows["floor"][:, None])
-    return {"pieces": [(rows["position"][i], cols["position"][j], shares[i, j])]}
+    if isinstance(tile, PairTile):
+        kept = shares.data > rows["floor"][tile.rows]
+        i, j, values = tile.rows[kept], tile.cols[kept], shares.data[kept]
+    else:
+        i, j = np.nonzero(shares > rows["floor"][:, None])
+        values = shares[i, j]
+    return {"pieces": [(rows["position"][i], cols["position"][j], values)]}

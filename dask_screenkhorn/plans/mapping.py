@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..costs.passes.products import plan_tile
 from ..costs.points.sphere import in_degrees, unit_vectors
 from ..io.arrays import finite_array
+from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile
 from ..problem import Problem
 from ..runtime.memory import Needs
@@ -93,4 +94,5 @@ def _bin(reg: float, shape: tuple[int, int], tile: Tile, rows: Side, cols: Side)
     n, m = tile.shape
     down = csr_array((rows["mass"], (rows["group"], np.arange(n))), (shape[0], n))
     across = csr_array((np.ones(m), (np.arange(m), cols["group"])), (m, shape[1]))
-    return {"masses": down @ plan_tile(reg, tile, rows, cols, np.float64) @ across}
+    masses = down @ plan_tile(reg, tile, rows, cols, np.float64) @ across
+    return {"masses": masses.toarray() if isinstance(tile, PairTile) else masses}

@@ -14,6 +14,7 @@ from ..arrays import Array, Pick
 from ..costs.passes.products import Conditional, plan_tile, product
 from ..costs.tiled import TiledCost
 from ..io.labels import Carried, Values, carry_labelled
+from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile, dense, subtile
 from ..problem import BALANCED
 from ..runtime.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
@@ -133,7 +134,8 @@ def _scaled_sums(tiles: TiledCost, plan: Conditional, x: Array, y: Array) -> _Sc
 def _scaled(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     x, y, plan = rows["scale"], cols["scale"], plan_tile(reg, tile, rows, cols, np.float64)
     results = {"rows": x * (plan @ y), "cols": y * (x @ plan)}
-    np.multiply(plan, _true_costs(tile, rows, cols), out=plan, where=plan > 0)
+    entries = plan.data if isinstance(tile, PairTile) else plan
+    np.multiply(entries, _true_costs(tile, rows, cols), out=entries, where=entries > 0)
     return results | {"cost": float(x @ (plan @ y))}
 
 
@@ -145,6 +147,10 @@ def _rank_one_cost(tiles: TiledCost, left: Array, right: Array) -> float:
 
 def _bilinear(tile: Tile, rows: Side, cols: Side) -> Results:
     i, j = np.flatnonzero(rows["mass"]), np.flatnonzero(cols["mass"])
+    if isinstance(tile, PairTile):
+        costs = tile.matrix(_true_costs(tile, rows, cols))
+        forbidden = len(tile.subtile(i, j).costs) < len(i) * len(j)
+        return {"cost": np.inf if forbidden else rows["mass"] @ (costs @ cols["mass"])}
     costs = _true_costs(tile, rows, cols, i, j)
     forbidden = costs.max(initial=0) == np.inf
     return {"cost": np.inf if forbidden else rows["mass"][i] @ costs @ cols["mass"][j]}
@@ -158,7 +164,9 @@ def _with_offsets(tiles: TiledCost, *sides: dict[str, Array]) -> list[dict[str, 
 def _true_costs(
     tile: Tile, rows: Side, cols: Side, i: Pick = slice(None), j: Pick = slice(None)
 ) -> Array:
-    costs = dense(subtile(tile, i, j))
-    return (
-        costs + (rows["offset"][i, None] + cols["offset"][j]) if "offset" in rows.vectors else costs
-    )
+    """The costs with their offsets put back: a matrix, or a vector for a list of pairs."""
+    costs = tile.costs if isinstance(tile, PairTile) else dense(subtile(tile, i, j))
+    if "offset" not in rows.vectors:
+        return costs
+    down, across = (tile.rows, tile.cols) if isinstance(tile, PairTile) else ((i, None), j)
+    return np.asarray(costs + (rows["offset"][down] + cols["offset"][across]))

@@ -12,6 +12,8 @@ from ..costs.cost import Cost, Offsets
 from ..costs.gibbs import Kernel
 from ..costs.linearised import Linear
 from ..costs.opening import CostLike, as_cost, open_cost
+from ..costs.pairs.pairs import Pairs
+from ..costs.pairs.restriction import restrict
 from ..costs.passes.pricing import Arcs
 from ..costs.points.pointcloud import PointCloud
 from ..costs.tiled import tiled
@@ -91,6 +93,7 @@ def read_result(
     linear = header.get("linear") and Linear(**_join("linear", header["linear"], arrays))
     source = _reopen(recipe, location.options) if M is None else as_cost(M, location.options)
     if not isinstance(source, str):
+        source = source.including(*labels)
         if source.shape != problem.shape:
             raise ValueError(
                 f"{location} is for a cost of shape {problem.shape}, not {source.shape}"
@@ -123,6 +126,15 @@ def _reopen(recipe: Any, options: Options) -> Cost | str:
     """The cost that a recipe describes, or why there is none."""
     if not recipe:
         return "the cost was an object in memory, which a result does not hold"
+    if "max_cost" in recipe:
+        rest = dict(recipe)
+        limit, *groups = map(rest.pop, ("max_cost", "source_groups", "target_groups"))
+        base = _reopen(rest, options)
+        return (
+            base if isinstance(base, str) else restrict(base, max_cost=float(limit), groups=groups)
+        )
+    if "pairs" in recipe:
+        return Pairs(recipe["pairs"])
     if "metric" in recipe:
         cloud = PointCloud(recipe["X"], recipe["Y"], recipe["metric"], scale=recipe["scale"])
         cloud._reading |= {key: recipe[key] for key in cloud._reading if key in recipe}
@@ -130,6 +142,8 @@ def _reopen(recipe: Any, options: Options) -> Cost | str:
     recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
     path, opener = recipe.pop("path"), Kernel if recipe.pop("kernel", False) else open_cost
     try:
+        if "table" in recipe:
+            return Pairs.from_table(path, *recipe["table"])
         return opener(path, **recipe)
     except (OSError, ImportError) as error:
         return f"it cannot be opened at {path} ({error})"

@@ -17,6 +17,7 @@ from ..io.location import Location
 from ..io.opening import open_own
 from ..io.workstore import WorkStore
 from ..kernels.hashing import digest
+from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile, dense, subtile
 from .fingerprints import CostChangedError, Fingerprint
 from .graph import Graph
@@ -83,6 +84,7 @@ def _block(
     """`check` is the digest of the block's chosen entries, and their corner among all chosen."""
     down, across = slice(0, len(rows.index)), slice(0, len(cols.index))
     raw = reader(down, across)
+    raw = raw.dense() if isinstance(raw, PairTile) else raw
     if check:
         i, j = (np.flatnonzero(band.vectors["chosen"]) for band in (rows, cols))
         chosen = dense(raw if (len(i), len(j)) == raw.shape else subtile(raw, i, j))

@@ -114,7 +114,8 @@ class Engine:
         work = Pass("gather", _piece, {"pieces": Field(ROWS, operator.add)}, down, across)
         found = self._run(work, self._must_hash(shape), masked=shape != self.shape)
         values = join(found.get("pieces", ()), shape, self.dtype)
-        if shape == self.shape and in_driver and values.size <= MEMORY_TILE:
+        small = values.size <= MEMORY_TILE and not self.matrix.source.listed
+        if shape == self.shape and in_driver and small:
             self._all = OneTile(values)
         return values
 

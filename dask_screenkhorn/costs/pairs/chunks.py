@@ -42,7 +42,7 @@ class Chunk:
         return self
 
     def digest(self, top: int) -> int:
-        """A hash of the pairs, if the first row is `top`. Any chunks' hashes add up to the same."""
+        """A hash of the pairs, if the first row is `top`. A list's hash is the sum of its chunks'."""
         rows = np.arange(top, top + len(self.counts), dtype=np.uint64) << np.uint64(32)
         x = np.repeat(rows, self.counts) | self.cols.astype(np.uint64)
         for word in (np.uint64(1), self.costs.view(f"u{self.costs.itemsize}"), np.uint64(1)):
@@ -51,8 +51,8 @@ class Chunk:
             x *= np.uint64(0xBF58476D1CE4E5B9)
         return int(x.sum())
 
-    def stored(self, store: WorkStore) -> "StoredChunk":
-        return StoredChunk(*map(store.put, self))
+    def stored(self, store: WorkStore) -> "Chunk | StoredChunk":
+        return StoredChunk(*map(store.put, self)) if len(self.cols) else self
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def chunk_edges(counts: Array, width: int) -> Array:
     """The boundaries of chunks, for rows that have these numbers of pairs."""
     size = min(max(2 * width, FEWEST_PAIRS), MOST_PAIRS)
     size = min(size, int(dask.config.get("screenkhorn.tile-entries", size)))
-    ends = np.cumsum(counts)
+    ends = np.cumsum(counts, dtype=np.int64)
     return np.unique([0, *ends.searchsorted(np.arange(size, ends[-1], size), "right"), len(counts)])
 
 
@@ -77,6 +77,7 @@ class PairList(Source):
     """Chunks whose rows start at `edges`. Rows past the last chunk have no pairs."""
 
     listed: tuple[Array, Array] | None
+    owner: object = None  # the stored chunks last as long as this does
 
     def __init__(
         self,

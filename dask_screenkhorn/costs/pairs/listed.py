@@ -1,5 +1,6 @@
 """`ListedCost` is the kind of cost whose passes visit only a list of the allowed pairs."""
 
+import copy
 import operator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...arrays import Array
+from ...io.labels import Labels, labels_of
 from ...io.location import Location
 from ...kernels.pairs import PairTile
 from ...runtime.engine import RunsPasses
@@ -52,10 +54,32 @@ class ListedCost(TiledCost):
         """The costs of some rows, moved to the left. A long row gives an even choice of its own."""
         n = self.shape[0]
         rows, _, costs = self._arcs_of(np.arange(n) % -(-n // SAMPLED_ROWS) == 0, SAMPLED_PAIRS)
-        _, lines, counts = np.unique(rows, return_inverse=True, return_counts=True)
-        out = np.full((max(len(counts), 1), counts.max(initial=1)), np.inf)
-        out[np.sort(lines), _ranks(counts)] = costs[np.argsort(lines, kind="stable")]
-        return out
+        lines = np.unique(rows, return_inverse=True)[1]
+        ranks = PairTile(lines, lines, costs, self.shape).ranks()
+        return PairTile(
+            lines, ranks, costs, (lines.max(initial=0) + 1, ranks.max(initial=0) + 1)
+        ).dense()
+
+    def at(self, rows: Array, cols: Array) -> Array:
+        n, m = self.matrix.shape
+        keys, order = np.unique(rows.astype(np.int64) * m + cols, return_inverse=True)
+        work = Pass("gather", partial(_look_up, keys, m), {"found": Field(ROWS, operator.add)})
+        out = np.full(len(keys), np.inf, self.dtype)
+        with self.subset(np.arange(n), np.arange(m)).open(Needs()) as whole:
+            for places, costs in whole.run(work)["found"]:
+                out[places] = costs
+        return out[order]
+
+    def including(self, sources: object, targets: object) -> "ListedCost":
+        rows, cols = map(_joined, self.labels, (sources, targets))
+        if rows is self.labels[0] and cols is self.labels[1]:
+            return self
+        pairs, recipe = copy.copy(self.pairs), self.recipe
+        pairs.shape = rows.size if rows else self.shape[0], cols.size if cols else self.shape[1]
+        if recipe and "pairs" in recipe:
+            recipe = {"pairs": recipe["pairs"].copy()}
+            recipe["pairs"].resize(pairs.shape)
+        return ListedCost(Matrix(pairs), recipe, (rows, cols))
 
     def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> "ListedCost":
         part = ListedCost(self.matrix, self.recipe, self.labels)
@@ -77,6 +101,9 @@ class ListedCost(TiledCost):
     def adjusted(self, adjustment: Adjustment) -> TiledCost:
         return TiledCost(Matrix(self.pairs.densified(), (adjustment,)), None, self.labels)
 
+    def __repr__(self) -> str:
+        return f"Pairs({self.shape[0]} × {self.shape[1]}, {self.size:,} pairs, {self.dtype})"
+
     def _new_bounds(self) -> None:
         return None
 
@@ -86,16 +113,28 @@ class ListedCost(TiledCost):
         return Arcs.joined(*self.run(work)["arcs"])
 
 
-def _ranks(counts: Array) -> Array:
-    """Number the members of consecutive groups of these sizes, each group from 0."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+def _joined(own: Labels | None, weights: object) -> Labels | None:
+    """A side's ids, and after them the further ones of weights that have all of those."""
+    given = weights if isinstance(weights, Labels) else own and own.levels and labels_of(weights)
+    if not (own and own.levels and given) or given.size <= own.size or len(given.levels) > 1:
+        return own
+    if not (given.index.is_unique and own.index.isin(given.index).all()):
+        return own  # matching them then says what differs
+    further = given.index[~given.index.isin(own.index)]
+    return Labels.of_index(own.index.append(further).rename(own.names[0]))
+
+
+def _look_up(keys: Array, width: int, tile: PairTile, rows: Side, cols: Side) -> Results:
+    own = rows.index[tile.rows] * width + cols.index[tile.cols]
+    wanted = np.isin(own, keys)
+    return {"found": [(keys.searchsorted(own[wanted]), tile.costs[wanted])]}
 
 
 def _collect(most: int | None, tile: PairTile, rows: Side, cols: Side) -> Results:
     tile = tile.where(rows["wanted"][tile.rows])
     if most:
         counts = np.bincount(tile.rows)
-        tile = tile.where(_ranks(counts) % -(-counts[tile.rows] // most) == 0)
+        tile = tile.where(tile.ranks() % -(-counts[tile.rows] // most) == 0)
     down, across = (
         (tile.rows + rows.start).astype(np.int32),
         (tile.cols + cols.start).astype(np.int32),

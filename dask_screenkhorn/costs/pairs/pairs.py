@@ -1,16 +1,18 @@
 """`Pairs`: a cost given as the list of its allowed pairs."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from ...arrays import Array
-from ...io.kinds import is_sparse
+from ...io.frames import TableLike
+from ...io.kinds import is_path, is_sparse
 from ...io.labels import UNLABELLED, Pair
+from ...io.location import Location, PathLike
 from ...runtime.memory import check_size
-from ...runtime.source import Matrix, working_dtype
+from ...runtime.source import Matrix
+from .building import Collector, compressed
 from .chunks import PairList
 from .listed import ListedCost
+from .tables import list_table
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
@@ -36,36 +38,38 @@ class Pairs(ListedCost):
             )
         check_size(S.shape)
         entries = S.tocoo()
-        matrix = compressed(entries.row, entries.col, entries.data, S.shape)
-        super().__init__(Matrix(PairList.of(matrix)), {"pairs": matrix})
+        self._hold(compressed(entries.row, entries.col, entries.data, S.shape), UNLABELLED, None)
 
-    def __repr__(self) -> str:
-        return f"Pairs({self.shape[0]} × {self.shape[1]}, {self.size:,} pairs, {self.dtype})"
+    @classmethod
+    def from_table(
+        cls,
+        table: TableLike,
+        source: Hashable,
+        target: Hashable,
+        cost: Hashable,
+        *,
+        workdir: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """The pairs of a long table, with a row for each. The three arguments name its columns.
 
+        `table` is a frame of pandas, Polars, Arrow or Dask, or the path of a CSV file or of
+        Parquet. Each side's ids, in sorted order, become its labels. Weights may have further ids,
+        which are then points with no allowed pair, and come last.
 
-def compressed(
-    rows: Array, cols: Array, costs: Array, shape: tuple[int, int], labels: Pair = UNLABELLED
-) -> "csr_array":
-    """Check some pairs and sort them into a new matrix. Those that cost inf are left out."""
-    from scipy.sparse import csr_array
+        A list too long for the driver is sorted into zarr chunks in a temporary folder, or in
+        `workdir`, which all workers must see. They are removed when the cost is no longer in use.
+        """
+        columns = [source, target, cost]
+        pairs, labels = list_table(table, columns, Collector.within(workdir), progress)
+        recipe = {"path": repr(Location.of(table)), "table": columns} if is_path(table) else None
+        return cls.__new__(cls)._hold(pairs, labels, recipe)
 
-    def name(row: int, col: int) -> str:
-        ids: list[Any] = [
-            own.index[[k]].tolist()[0] if own else int(k)
-            for own, k in zip(labels, (row, col), strict=True)
-        ]
-        return f"the pair of source {ids[0]!r} and target {ids[1]!r}"
-
-    costs = costs.astype(working_dtype(costs.dtype, "the cost"), copy=False)
-    if (bad := ~(costs > -np.inf)).any():
-        k = int(np.argmax(bad))
-        what = "has no cost" if np.isnan(costs[k]) else "costs -inf"
-        raise ValueError(f"{name(rows[k], cols[k])} {what}. Give it a number, or leave it out")
-    matrix = csr_array((costs, (rows, cols)), shape)
-    if matrix.nnz < len(costs):  # SciPy has added up the repeats
-        keys = np.sort(rows.astype(np.int64) * shape[1] + cols)
-        repeated = divmod(int(keys[np.argmax(keys[1:] == keys[:-1])]), shape[1])
-        raise ValueError(f"{name(*repeated)} is listed more than once. Keep one cost for each pair")
-    if not (allowed := costs < np.inf).all():
-        return csr_array((costs[allowed], (rows[allowed], cols[allowed])), shape)
-    return matrix
+    def _hold(
+        self, pairs: "csr_array | PairList", labels: Pair, recipe: Mapping[str, Any] | None
+    ) -> Self:
+        """A result keeps a copy of pairs that are in memory, and needs the `recipe` for others."""
+        if not isinstance(pairs, PairList):
+            pairs, recipe = PairList.of(pairs), {"pairs": pairs}
+        super().__init__(Matrix(pairs), recipe, labels)
+        return self

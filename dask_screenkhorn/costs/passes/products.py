@@ -55,7 +55,7 @@ def plan_tile(
 ) -> Any:
     """Return the plan on a tile, from the potentials `rows["f"]` and `cols["g"]`.
 
-    On a list of pairs it is a SciPy COO array, whose entries are in the list's order.
+    On a list of pairs it is a SciPy COO matrix, whose entries are in the list's order.
     """
     if isinstance(tile, PairTile):
         logs = cols["g"][tile.cols] - np.divide(tile.costs, reg, dtype=np.float64)

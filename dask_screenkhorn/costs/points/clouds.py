@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,15 @@ class Cloud(Source):
         other.x, other.y = (np.ascontiguousarray(points, self.x.dtype) for points in (x, y))
         other.shape, other.expensive = (len(x), len(y)), False
         return other
+
+    @property
+    def compare(self) -> Any:
+        if callable(self.metric):
+            return partial(_Called, metric=self.metric, factor=self.factor)
+        options: dict[str, Any] = {"factor": self.factor, "dtype": self.dtype}
+        if self.weightless:
+            return partial(_Fused, distance=self.distance, **options)
+        return partial(_Products, centre=self.centre, root=self.distance == ROOT, **options)
 
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         x = hold(("x", rows.start, rows.stop), self.x[rows])

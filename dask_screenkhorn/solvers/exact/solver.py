@@ -29,7 +29,7 @@ from ..sinkhorn.sampling import sinkhorn_needs
 from .bounds import least_costs
 from .flows import EPS
 from .iteration import Certified, ColumnGeneration
-from .network import Duals, driver_bytes
+from .network import driver_bytes
 from .partial import DEARER, dual_value, first_price, is_maximal, own_duals, padded
 from .start import first_network
 
@@ -64,7 +64,7 @@ def emd(
     status is "infeasible". Warns with `ConvergenceWarning` if `tol` was not reached.
     """
     run = complete(run, M, TOL)
-    cost = as_cost(M, run["storage_options"])
+    cost = as_cost(M, run["storage_options"]).including(a, b)
     problem = make_exact_problem(
         a, b, cost, at_most, unmatched=unmatched, mass=mass, minimum=minimum
     )
@@ -88,7 +88,7 @@ def assign(
     `unmatched`, a source may instead pay that price. The other arguments are as for `emd`.
     """
     run = complete(run, M, TOL)
-    cost = as_cost(M, run["storage_options"])
+    cost = as_cost(M, run["storage_options"]).including(unmatched, capacities)
     return _solve(
         "assign", assignment_problem(cost, capacities, unmatched, minimum), cost, init, run
     )

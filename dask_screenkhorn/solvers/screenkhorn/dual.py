@@ -6,6 +6,7 @@ logarithm until it has been divided by its target.
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -138,6 +139,8 @@ def _products(tiles: RunsPasses, x: Array, y: Array) -> tuple[Array, Array]:
     return found["rows"], found["cols"]
 
 
-def _tile_products(tile: Array, rows: Side, cols: Side) -> Results:
+def _tile_products(tile: Any, rows: Side, cols: Side) -> Results:
+    if not isinstance(tile, np.ndarray):  # the kernel on a list of pairs
+        return {"rows": tile @ cols["y"], "cols": tile.T @ rows["x"]}
     by_row, by_col = both_products(tile, rows["x"].copy(), cols["y"].copy())
     return {"rows": by_row, "cols": by_col}

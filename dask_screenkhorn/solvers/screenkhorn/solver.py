@@ -74,7 +74,7 @@ def screenkhorn(
     reached, and with `AccuracyWarning` if a budget leaves a `marginal_error` above 0.1.
     """
     run = complete(run, M)
-    cost = as_cost(M, run["storage_options"])
+    cost = as_cost(M, run["storage_options"]).including(a, b)
     problem = make_problem(a, b, cost, reg)
     budgets = budget_counts(problem, ns_budget, nt_budget)
     budgeted = ns_budget is not None or nt_budget is not None

@@ -74,7 +74,7 @@ def sinkhorn(
     Warns with `ConvergenceWarning` if `tol` was not reached.
     """
     run = complete(run, M)
-    cost = as_cost(M, run["storage_options"])
+    cost = as_cost(M, run["storage_options"]).including(a, b)
     problem = make_problem(a, b, cost, reg, unbalanced, at_most, unmatched=unmatched, mass=mass)
     if problem.partial:
         raise ValueError("unmatched and mass need an exact plan, so leave reg out")

@@ -1,0 +1,66 @@
+"""Reading each point's group, for a restriction to pairs within groups."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from ...arrays import Array
+from ...io.kinds import is_a
+from ...io.labels import SIDES, Labels, aligned, are_named, with_index
+from ..cost import Cost
+
+
+def group_codes(groups: Any, cost: Cost) -> tuple[Array, Array]:
+    """Number the groups from 0, with the same number for the same values on both sides."""
+    import pandas as pd
+
+    if not (isinstance(groups, tuple | list) and len(groups) == 2):
+        raise ValueError("groups must be a pair (source_groups, target_groups)")
+    first, second = map(_as_frame, groups, cost.labels, cost.shape, SIDES)
+    if first.shape[1] > 1 and set(first.columns) == set(second.columns):
+        second = second[first.columns]
+    elif first.shape[1] != second.shape[1] or (
+        first.shape[1] > 1 and set(first.columns) & set(second.columns)
+    ):
+        raise ValueError(
+            f"the sources' groups have the columns {list(first.columns)} and the targets' "
+            f"{list(second.columns)}; give both the same"
+        )
+    codes = [
+        pd.factorize(pd.concat([first.iloc[:, k], second.iloc[:, k]]))[0]
+        for k in range(first.shape[1])
+    ]
+    return combined(codes, cost.shape[0])
+
+
+def combined(columns: list[Array], sources: int) -> tuple[Array, Array]:
+    """Groups in which all these agree. Each has a code for every source and then every target."""
+    codes = columns[0]
+    for column in columns[1:]:
+        codes = np.unique(codes * (column.max() + 1) + column, return_inverse=True)[1]
+    return codes[:sources], codes[sources:]
+
+
+def _as_frame(groups: Any, labels: Labels | None, size: int, side: str) -> Any:
+    """One side's groups as a pandas frame, in the order of its points."""
+    import pandas as pd
+
+    name, groups = f"the {side}s' groups", with_index(groups)
+    if is_a(groups, "pandas", "Series", "DataFrame"):
+        if labels and are_named(labels) and len(groups) > size:  # such as a table of everyone
+            groups = groups[groups.index.isin(labels.index)]
+    elif isinstance(own := nw.from_native(groups, pass_through=True), nw.DataFrame | nw.LazyFrame):
+        groups = pd.DataFrame({c.name: c.to_numpy() for c in own.lazy().collect().iter_columns()})
+    groups = aligned(groups, labels, name, side)
+    if np.ndim(groups) not in (1, 2) or len(groups) != size or not np.size(groups):
+        raise ValueError(
+            f"{name} must have a row for each of the {size} {side}s, but have shape "
+            f"{np.shape(groups)}"
+        )
+    plain = isinstance(groups, list) or is_a(groups, "pandas", "Series", "DataFrame")
+    frame = pd.DataFrame(groups if plain else np.asarray(groups))
+    if (missing := frame.isna().any(axis=1)).any():
+        point = frame.index[missing][:1].tolist()[0]
+        raise ValueError(f"{side} {point!r} has no group. Give it one, or drop it")
+    return frame
