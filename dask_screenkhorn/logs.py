@@ -7,6 +7,14 @@ from .arrays import Array
 CLAMP = 300.0  # nats: far beyond any share that matters, and small enough to be squared
 
 
+def water_level(logs: Array, log_limits: Array, total: float) -> float:
+    """The t at which Σ min(exp(logs + t), exp(log_limits)) reaches `total`."""
+    order = np.argsort(log_limits - logs)
+    left = total - np.append(0, np.cumsum(np.exp(log_limits[order]))[:-1])
+    rest, some = np.logaddexp.accumulate(logs[order[::-1]])[::-1], left > 1e-13 * total
+    return float((np.log(left[some]) - rest[some]).max())
+
+
 def capped_exp(logs: Array | float) -> Array:
     """Return exp(logs), capped so that it cannot overflow."""
     return np.exp(np.minimum(logs, CLAMP))

@@ -82,6 +82,24 @@ class Problem:
         least = self.b * self.is_exact(1) if self.minimum is None else self.minimum
         return self.a * self.is_exact(0), least
 
+    @property
+    def limited(self) -> tuple[int, ...]:
+        """The sides whose weights are upper limits."""
+        keeps = self.prices is not None or self.moved is not None
+        return (0, 1) if keeps else () if self.capped is None else (self.capped,)
+
+    def ceiling(self, axis: int, potential: Array) -> Array:
+        """The bound on a side's potential, at which a point may stay below its weight.
+
+        Under a fixed mass the sources share one price, which is the highest that any of them has.
+        """
+        logs = self.log_weights[axis]
+        if axis == 0 and self.prices is not None:
+            return logs + (self.prices[self.support[0]] / self.reg - 1)
+        if axis == 0 and self.moved:
+            return logs + float((potential - logs).max())
+        return logs if axis == self.capped else logs + np.inf
+
     def complete(self) -> "Problem | None":
         """The problem that this one is if forbidden pairs let its lighter side move in full."""
         if self.prices is None or self.minimum is not None or not self.unpriced.all():
@@ -131,7 +149,7 @@ class Problem:
         """The marginals that the optimum would have at these potentials: log a - λ (f - log a)."""
         (log_a, log_b), (first, second) = self.log_weights, self.softness
         targets = [log_a - first * (f - log_a), log_b - second * (g - log_b)]
-        if (axis := self.capped) is not None:  # more capacity than this would only add rounding
+        for axis in self.limited:  # more capacity than this would only add rounding
             targets[axis] = np.minimum(targets[axis], np.log(2 * self.mass))
         return targets[0], targets[1]
 
@@ -142,12 +160,12 @@ class Problem:
 
     def is_exact(self, axis: int) -> bool:
         """Whether that side's weights must be met."""
-        keeps = self.prices is not None or self.moved is not None
-        return self.rho[axis] == math.inf and axis != self.capped and not keeps
+        return self.rho[axis] == math.inf and axis not in self.limited
 
     def with_weights(self, a: Array, b: Array) -> "Problem":
-        """The same kind of problem between other points."""
-        return replace(self, a=a, b=b, labels=UNLABELLED, points=None)
+        """The same kind of problem between other points, all of which have the median price."""
+        prices = None if self.prices is None else np.full(len(a), np.median(self.prices))
+        return replace(self, a=a, b=b, labels=UNLABELLED, points=None, prices=prices)
 
     def missed(self, axis: int, marginal: Array) -> float:
         """The L1 distance of a marginal, over all of a side's points, from what is allowed."""
@@ -171,8 +189,9 @@ class Problem:
         for axis, log_sums in enumerate(log_marginals):
             if self.is_exact(axis) and log_sums.min() == -np.inf:
                 raise StrandedError(
-                    f"{self._named(axis, log_sums == -np.inf)} must move mass, but every pair that "
-                    "could carry it is forbidden, so no plan is feasible. Allow a pair, set the "
+                    f"{('row', 'column')[axis]} {self.support[axis][log_sums == -np.inf].min()} of M "
+                    "has weight, but every pair that it could use is forbidden, so no plan is "
+                    f"feasible. Allow a pair for {self._named(axis, log_sums == -np.inf)}, set the "
                     "weight to 0, or use unmatched= to leave mass behind"
                 )
 
@@ -211,9 +230,8 @@ class Problem:
         share of the mass, and any positive value proves that no plan exists (Hall's condition).
         """
         a, b = (np.minimum(weights, 2 * self.mass) for weights in self.weights)
-        order = np.argsort(-np.concatenate([reach, rank]), kind="stable")  # columns first in a tie
-        spare = a.sum() - self.mass  # that sources with capacities may keep
-        return float((np.cumsum(np.concatenate([-b, a])[order]).max() - spare) / self.mass)
+        sources, targets = self.cut(rank, reach)
+        return float(1 - (a[~sources].sum() + b[~targets].sum()) / self.mass)
 
 
 def make_problem(

@@ -48,6 +48,10 @@ class SolvedProblem(ABC):
     def marginal(self, axis: int) -> Array:
         """Return one marginal of the plan, including the points of zero weight."""
 
+    def sent(self) -> Array:
+        """The mass that each source moves, from which follows what it keeps."""
+        return self.marginal(0)
+
 
 @dataclass(frozen=True)
 class Coupling(SolvedProblem):
@@ -82,6 +86,14 @@ class Coupling(SolvedProblem):
 
     def marginal(self, axis: int) -> Array:
         return self.problem.spread(axis, np.exp(self.log_marginals[axis]))
+
+    def sent(self) -> Array:
+        """A source below its price keeps nothing, or a high price would magnify the error."""
+        problem, f = self.problem, self.potentials[0]
+        if problem.unpriced.all():
+            return self.marginal(0)
+        logs = self.log_marginals[0] + np.maximum(problem.ceiling(0, f) - f, 0)
+        return problem.spread(0, np.exp(np.minimum(logs, problem.log_weights[0])))
 
     def lazy(self, chunks: Chunks = None) -> "da.Array":
         """P as a Dask array."""

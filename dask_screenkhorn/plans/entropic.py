@@ -43,7 +43,7 @@ class EntropicPlan(Result[Coupling]):
 
     @cached_property
     def value(self) -> float:
-        """⟨P, M⟩ + reg Σ P log(P / abᵀ), as in `ot.solve`; if unbalanced, its full objective."""
+        """⟨P, M⟩ + reg Σ P log(P / abᵀ), as in `ot.solve`, plus any prices or penalties."""
         problem, value = self._coupling.problem, self.value_linear - self.reg * self.entropy
         sides = zip(self._coupling.log_marginals, problem.log_weights, problem.rho, strict=True)
         for log_marginal, log_weights, rho in sides:
@@ -55,7 +55,7 @@ class EntropicPlan(Result[Coupling]):
                 value += rho * kl_div(marginal, np.exp(log_weights)).sum()
         if problem.rho != BALANCED:
             value += self.reg * (problem.a.sum() * problem.b.sum() - self.marginal_a.sum())
-        return float(value)
+        return float(value + problem.paid(self._coupling.sent()))
 
     @cached_property
     def plan(self) -> "da.Array":
@@ -90,6 +90,8 @@ class EntropicPlan(Result[Coupling]):
                 "so it has no gradient. Solve with sinkhorn(a, b, M, reg)"
             )
         if wrt in "ab":
+            if self._coupling.problem.partial:
+                raise ValueError("partial transport has gradients only in the points, 'X' and 'Y'")
             return gradients.of_one_side(self._coupling, "ab".index(wrt), progress)
         self._gradients = self._gradients or gradients.of_points(self._coupling, progress)
         return self._gradients["XY".index(wrt)].copy()

@@ -25,10 +25,13 @@ class Status(Enum):
 
     def describe(
         self, tol: float = 0.0, max_iter: int = 0, reg: float = 0.0, *,
-        measure: str = "marginal error", error: float = 0.0, deficit: float = 0.0, blockers: str = "",
+        measure: str = "marginal error", error: float = 0.0, deficit: float = 0.0, blockers: str | None = None,
     ) -> str:  # fmt: skip
         """The text of a `status`. `measure` names the `error` that `tol` applies to."""
         limits, or_reg = ("max_iter, tol or reg", " or reg") if reg else ("max_iter or tol", "")
+        mend = ", ask for less, or use unmatched= to leave mass behind" if blockers else ""
+        mend += ", or use unbalanced=" if reg else ""
+        blockers = blockers or "some sources outweigh the targets that they may reach"
         explanations = {
             "converged": f"the {measure} is {error:.2g}, within tol={tol:g}",
             "max_iter": f"the {measure} is still {error:.2g} after max_iter={max_iter} iterations, "
@@ -42,8 +45,7 @@ class Status(Enum):
             "overflow": "the plan's mass or value is beyond the range of float64. Add a constant "
             "to the cost, or raise reg or the penalties",
             "infeasible": f"no feasible plan avoids the forbidden pairs: {blockers}, so at least "
-            f"{deficit:.3g} of the mass cannot move. Allow more pairs, lower any mass or minimum, "
-            "or use unmatched= to leave mass behind" + (", or unbalanced=" if reg else ""),
+            f"{deficit:.3g} of the mass cannot move. Allow more pairs{mend}",
         }
         return f"{self.value}: {explanations[self.value]}"
 

@@ -84,6 +84,11 @@ def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
     problem, plan = coupling.problem, coupling.conditional(0)
     if problem.rho != BALANCED:
         raise ValueError("an unbalanced plan is not meant to have marginals a and b")
+    if problem.partial:
+        raise ValueError(
+            "a partial plan is not meant to have marginals a and b, so it has no rounding and no "
+            "bounds. For the exact plan and its cost, call emd with the same arguments"
+        )
     coupling, (a, b) = coupling.reproducible(), problem.weights
     with coupling.open(progress) as tiles:
         x, y = np.exp(coupling.log_marginals[0]), np.ones(len(b))

@@ -6,6 +6,9 @@ log P1 = log a - λ (f - log a), and likewise for the columns. The right-hand si
 On a side of capacities f ≤ log a, and a point whose potential is at that bound may stay below its
 target. A point's *slack* is how far its potential may still rise, and its *attainable* mass is what
 it would carry after a Sinkhorn step.
+
+In partial transport the sources have a bound too, which their prices set. Under a fixed mass that
+price is one more variable, and a Sinkhorn step on the rows moves it until the total is right.
 """
 
 import copy
@@ -18,7 +21,7 @@ import numpy as np
 from ...arrays import Array
 from ...costs.cost import Cost, restored
 from ...costs.passes.marginals import Marginals
-from ...logs import capped_exp, log_sum, middle
+from ...logs import capped_exp, log_sum, middle, water_level
 from ...problem import BALANCED, Problem
 
 Slacks: TypeAlias = tuple[Array | float, Array | float]
@@ -55,22 +58,29 @@ class Iterate:
     @cached_property
     def log_unit(self) -> float:
         """The log of the total mass, which errors are relative to."""
+        if self.problem.moved:
+            return float(np.log(self.problem.moved))
         totals = map(log_sum, self.log_targets)
         return max(totals) if self.problem.capped is None else min(totals)
 
     @cached_property
     def slacks(self) -> Slacks:
         """How far each potential may rise before it meets the bound that a capacity sets."""
-        if (axis := self.problem.capped) is None:
-            return UNBOUNDED
-        slack = np.maximum(self.problem.log_weights[axis] - self.potentials[axis], 0)
-        return (np.inf, slack) if axis else (slack, np.inf)
+        problem, slacks = self.problem, list(UNBOUNDED)
+        for axis in problem.limited:
+            own = self.potentials[axis]
+            slacks[axis] = np.maximum(problem.ceiling(axis, own) - own, 0)
+        if problem.moved:
+            slacks[0] = slacks[0] + water_level(
+                self.log_marginals[0] + slacks[0], self.log_targets[0], problem.moved
+            )
+        return slacks[0], slacks[1]
 
     @cached_property
     def log_attainable(self) -> tuple[Array, Array]:
         """The log of each target, or of as much of it as the point's slack lets it reach."""
         attainable = list(self.log_targets)
-        if (axis := self.problem.capped) is not None:
+        for axis in self.problem.limited:
             attainable[axis] = np.minimum(
                 attainable[axis], self.log_marginals[axis] + self.slacks[axis]
             )
@@ -134,7 +144,18 @@ class Iterate:
         return float(
             (found - after).sum()
             + marginal_term(self.log_targets[axis] - self.log_unit, soft, step)
+            - (0 if axis else self._price_term(self.potentials[0] + step))
         )
+
+    def _price_term(self, f: Array) -> float:
+        """Under a fixed mass, how much more the sources would pay at `f` for what they keep."""
+        if not self.problem.moved:
+            return 0.0
+        logs, kept = (
+            self.problem.log_weights[0],
+            np.exp(log_sum(self.log_targets[0]) - self.log_unit) - 1,
+        )
+        return float(kept * ((f - logs).max() - (self.potentials[0] - logs).max()))
 
     def rise_to(self, other: "Iterate", noise: float) -> float:
         """How much higher the dual is at `other`, once one side of both has been made exact."""
@@ -149,6 +170,7 @@ class Iterate:
         ends = zip(self.gradients, other.gradients, steps, strict=True)
         integral = sum((x + scale * y) @ step for x, y, step in ends) / 2
         rise = integral if abs(rise - integral) < noise else rise
+        rise += self._price_term(other.potentials[0])
         return float(
             rise + self.gain(1 - self.inexact_axis) - scale * other.gain(1 - self.inexact_axis)
         )
@@ -156,8 +178,7 @@ class Iterate:
 
 def bounded(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     """The nearest potentials that the problem allows."""
-    (log_a, log_b), axis = problem.log_weights, problem.capped
-    return np.minimum(f, log_a) if axis == 0 else f, np.minimum(g, log_b) if axis == 1 else g
+    return np.minimum(f, problem.ceiling(0, f)), np.minimum(g, problem.ceiling(1, g))
 
 
 def marginal_term(log_target: Array, soft: float, step: Array) -> float:
@@ -174,7 +195,10 @@ def recentred(problem: Problem, f: Array, g: Array) -> tuple[Array, Array]:
     if problem.rho != BALANCED:
         shift = problem.balancing_shift(f, g)
     elif (axis := problem.capped) is not None:
-        shift = (1, -1)[axis] * float((problem.log_weights[axis] - (f, g)[axis]).min())
+        if problem.prices is not None:  # the heavier side has the spare capacity
+            axis = int(problem.b.sum() >= problem.a.sum())
+        own = (f, g)[axis]
+        shift = (1, -1)[axis] * float((problem.ceiling(axis, own) - own).min())
     else:
         shift = middle(g - problem.log_weights[1])
         shift *= abs(shift) > 100

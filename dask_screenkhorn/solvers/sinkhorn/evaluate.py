@@ -123,7 +123,7 @@ class Evaluator:
 
     def _fits_freely(self, problem: Problem) -> bool:
         """A pass that sees whole rows or columns can make that side exact, unless it is capped."""
-        return self.cost.whole not in (None, problem.capped)
+        return self.cost.whole not in (None, *problem.limited)
 
 
 def _park_stranded(problem: Problem, found: Marginals) -> Marginals:
@@ -133,7 +133,8 @@ def _park_stranded(problem: Problem, found: Marginals) -> Marginals:
     potentials, marginals = [found.f, found.g], [found.log_rows, found.log_cols]
     for axis, (logs, soft) in enumerate(zip(problem.log_weights, problem.softness, strict=True)):
         if (stranded := marginals[axis] == -np.inf).any():
-            parked = logs + (soft and NO_MASS / soft)
+            others = np.where(stranded & ~stranded.all(), -np.inf, potentials[axis])
+            parked = logs + NO_MASS / soft if soft else problem.ceiling(axis, others)
             potentials[axis] = np.where(stranded, parked, potentials[axis])
             marginals[axis] = np.where(stranded, logs - NO_MASS, marginals[axis])
     return replace(

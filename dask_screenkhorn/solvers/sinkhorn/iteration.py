@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...plans.report import Status
-from ...problem import BALANCED, Problem
+from ...problem import BALANCED, Cut, Problem
 from ..loop import Iteration, Loop, Saved, Solver
 from .dual import Iterate
 from .evaluate import Evaluator
@@ -113,6 +113,7 @@ class StoppingRule:
         self._seen, self._idle, self._record = 0, 0, math.inf
         self._earlier: Array | None = None
         self.deficit = 0.0  # the share of the mass that is proved to have nowhere to go
+        self.cut: Cut | None = None  # the proof
 
     def check(self, point: Iterate, final: bool) -> Status | None:
         """Return any reason to stop. `final` says that the iterate is at the problem's own reg."""
@@ -141,8 +142,9 @@ class StoppingRule:
         evaluate, found = self._evaluate, point.marginals
         self._seen += 1
         if evaluate.rank is not None and found.reach is not None:
+            self.cut = point.problem.cut(evaluate.rank, found.reach)
             self.deficit, evaluate.rank = point.problem.deficit(evaluate.rank, found.reach), None
-        elif found.forbids and point.problem.rho == BALANCED:
+        elif found.forbids and point.problem.rho == BALANCED and point.problem.prices is None:
             if due := self._seen % FEASIBILITY_PERIOD == 0:
                 evaluate.rank = found.f - self._earlier
             if due or self._earlier is None:

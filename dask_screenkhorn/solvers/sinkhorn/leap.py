@@ -54,6 +54,7 @@ class DeepModel:
     log_targets: tuple[Array, Array]
     soft: tuple[float, float]
     slacks: Slacks
+    total: float | None  # to move, if that is fixed
     scaling: Array | float = 0.0  # log, of each column
     temperature: float = 1.0
 
@@ -67,7 +68,13 @@ class DeepModel:
         soft = self.soft[0] * self.temperature, self.soft[1] * self.temperature
         slacks = self.slacks[0] / self.temperature, self.slacks[1] / self.temperature
         return SparseDual(
-            self, self.log_targets, soft, changing=True, ill_conditioned=True, slacks=slacks
+            self,
+            self.log_targets,
+            soft,
+            changing=True,
+            ill_conditioned=True,
+            slacks=slacks,
+            total=self.total,
         )
 
     def at_rest(self) -> ModelIterate:
@@ -90,7 +97,8 @@ def leap(point: Iterate, goal: float) -> Leap:
     assert point.marginals.deep is not None
     log_a, log_b = (np.maximum(x - point.log_unit, -100) for x in point.log_targets)
     links = point.marginals.deep._replace(logs=point.marginals.deep.logs - point.log_unit)
-    model = DeepModel(links, (log_a, log_b), point.problem.softness, point.slacks)
+    total = 1.0 if point.problem.moved else None
+    model = DeepModel(links, (log_a, log_b), point.problem.softness, point.slacks, total)
     offsets = np.zeros(len(log_a))
     if point.error < NEAR:
         model, offsets = _corrected(model, point)
@@ -111,7 +119,7 @@ def leap(point: Iterate, goal: float) -> Leap:
 def _corrected(model: DeepModel, point: Iterate) -> tuple[DeepModel, Array]:
     """Rescale the model toward the true marginals, and return also the shift of its rows."""
     rows, cols = (np.maximum(x - point.log_unit, -100) for x in point.log_marginals)
-    fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0), slacks=UNBOUNDED)
+    fitted = replace(model, log_targets=(rows, cols), soft=(0.0, 0.0), slacks=UNBOUNDED, total=None)
     for _ in range(2):
         own = fitted.at_rest().cols
         change = np.clip(cols - np.log(own + TINY), -2, 2) * (own > 0)
@@ -123,7 +131,7 @@ def _corrected(model: DeepModel, point: Iterate) -> tuple[DeepModel, Array]:
     offsets = np.where(rows > -100, trial.x, 0)
     log_targets = (
         log_a + model.soft[0] * offsets,
-        with_feasible_totals(log_a, log_b, point.problem.capped)[1],
+        with_feasible_totals(log_a, log_b, point.problem)[1],
     )
     slacks = model.slacks[0] + offsets, model.slacks[1]
     return replace(model, log_targets=log_targets, scaling=fitted.scaling, slacks=slacks), offsets

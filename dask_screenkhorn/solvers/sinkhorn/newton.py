@@ -13,7 +13,8 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.sketches import Sketch
-from ...logs import CLAMP, capped_exp, log_sum
+from ...logs import CLAMP, capped_exp, log_sum, water_level
+from ...problem import Problem
 from .dual import UNBOUNDED, Slacks, marginal_term
 from .multilevel import Multilevel
 
@@ -67,6 +68,7 @@ class SparseDual:
 
     A `changing` model computes its entries afresh at each y. The dual counts as `ill_conditioned`
     once plain conjugate gradients have failed, and then it uses the multilevel preconditioner.
+    With a `total` to move, the rows' slacks all change alike until the plan has that mass.
     """
 
     def __init__(
@@ -78,9 +80,10 @@ class SparseDual:
         changing: bool = False,
         ill_conditioned: bool = False,
         slacks: Slacks = UNBOUNDED,
+        total: float | None = None,
     ) -> None:
         self.model, self.log_targets, self.soft, self.slacks = model, log_targets, soft, slacks
-        self.ill_conditioned, self._changing = ill_conditioned, changing
+        self.ill_conditioned, self._changing, self._total = ill_conditioned, changing, total
         self._levels: Multilevel | None = None
 
     def at(self, y: Array) -> ModelIterate:
@@ -91,12 +94,17 @@ class SparseDual:
         weights = np.minimum(power * (log_a + first * model.shifts), CLAMP)
         trip = model.S.trip(model.v, added := model.left * model.right.sum() + TINY, weights, power)
         x = power * (log_a - model.shifts - np.log(trip.sums))
-        if (idle := x > self.slacks[0]).any():
-            weights += np.minimum(self.slacks[0] - x, 0)
-            x, trip = np.minimum(x, self.slacks[0]), model.S.trip(model.v, added, weights, power)
+        slack, kept = self.slacks[0], 0.0
+        if self._total:
+            level = water_level(log_a - x + slack, log_a, self._total)
+            slack, kept = slack + level, level * (np.exp(log_a).sum() - self._total)
+        if (idle := x > slack).any():
+            weights += np.minimum(slack - x, 0)
+            x, trip = np.minimum(x, slack), model.S.trip(model.v, added, weights, power)
         rows, cols = trip.u * trip.sums, model.v * trip.back + model.right * (model.left @ trip.u)
         targets = capped_exp(log_b - second * y)
         value = rows.sum() - marginal_term(log_a, first, x) - marginal_term(log_b, second, y)
+        value += kept
         owed = np.maximum(rows, idle * np.exp(log_a)) if idle.any() else rows
         noise = 1 + owed @ np.abs(x) + targets @ np.abs(y)
         noise = 1e-14 * noise + 1e-7 * self._changing  # whose entries are rounded afresh
@@ -147,14 +155,23 @@ class SparseDual:
         """
         (S, _, v, left, right), (first, second) = trial.model, self.soft
         residual = np.where(free, trial.targets - trial.cols, 0)
-        weights = trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2)) * ~trial.at_bound[0]
+        weights, idle = (
+            trial.u * (trial.u / (trial.rows * (1 + first) + TINY**2)),
+            trial.at_bound[0],
+        )
+        shared = np.zeros(len(v))
+        if self._total:  # the rows at their bound then move as one row
+            trip = S.trip(v, left * right.sum(), weights * idle)
+            shared = (v * trip.back + right * (left @ trip.u)) / np.sqrt(trial.rows @ idle + TINY)
+        weights *= ~idle
         leak = 1e-12 * trial.cols + second * trial.targets + np.abs(residual) / reach + TINY**2
         diagonal = trial.cols + leak
         scaling = free / np.maximum(diagonal - v * v * S.squares(weights), leak + 1e-9 * trial.cols)
 
         def times(direction: Array) -> Array:
             trip = S.trip(v * direction, left * (right @ direction), weights)
-            return free * (diagonal * direction - v * trip.back - right * (left @ trip.u))
+            image = diagonal * direction - v * trip.back - right * (left @ trip.u)
+            return free * (image - shared * (shared @ direction) if self._total else image)
 
         step = np.zeros(len(v))
         if not self.ill_conditioned:
@@ -215,7 +232,7 @@ def debiased_target(own: Array, found: Array, wanted: Array) -> Array:
     return np.maximum(wanted + relevance * (own - found), wanted * np.minimum(own / found, 1) / 4)
 
 
-def with_feasible_totals(log_a: Array, log_b: Array, capped: int | None) -> tuple[Array, Array]:
+def with_feasible_totals(log_a: Array, log_b: Array, problem: Problem) -> tuple[Array, Array]:
     """Scale the columns' targets so that the two totals allow a plan."""
-    shift = log_sum(log_a) - log_sum(log_b)
+    shift, capped = 0.0 if problem.partial else log_sum(log_a) - log_sum(log_b), problem.capped
     return log_a, log_b + (shift if capped is None else (min, max)[capped](shift, 0.0))

@@ -88,11 +88,21 @@ def sketch_step(point: Iterate, radius: float, sketcher: Sketcher, enough: float
         debiased_target(model.marginals[k], found[k], found[k] * np.exp(near[k])) for k in (0, 1)
     )
 
-    x, y = (np.minimum((needed[k] - near[k]) / (1 + soft[k]), point.slacks[k]) for k in (0, 1))
+    rises = [np.maximum(slack, 0) for slack in point.slacks]
+    x, y = (np.minimum((needed[k] - near[k]) / (1 + soft[k]), rises[k]) for k in (0, 1))
     slacks = point.slacks[0] - x, point.slacks[1] - y
-    log_targets = with_feasible_totals(np.log(a), np.log(b), point.problem.capped)
+    log_targets = with_feasible_totals(np.log(a), np.log(b), point.problem)
+    total = None
+    if point.problem.moved:
+        wanted = found[0] * np.exp(np.clip(point.sinkhorn_step(0) - x, -FAR, FAR))
+        total = float(debiased_target(model.marginals[0], found[0], wanted).sum())
     dual = SparseDual(
-        model, log_targets, soft, ill_conditioned=sketcher.ill_conditioned, slacks=slacks
+        model,
+        log_targets,
+        soft,
+        ill_conditioned=sketcher.ill_conditioned,
+        slacks=slacks,
+        total=total,
     )
     centre = np.minimum(near[1] / (1 + soft[1]), slacks[1])
     if point.marginals.fitted != 0:

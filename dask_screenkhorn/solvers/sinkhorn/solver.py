@@ -1,15 +1,18 @@
 """`sinkhorn`: entropic transport, solved to convergence."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Literal, Unpack
 
 from ...costs.opening import CostLike, as_cost
 from ...options import RunOptions, checks_keywords, complete
+from ...plans.report import Status
 from ...problem import AtMost, Penalties, PerPoint, Problem, Weights, make_problem
 from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
 from ..solution import Solution
 from .dual import Iterate, with_close_totals
+from .easing import candidates
 from .evaluate import Evaluator
 from .iteration import Sinkhorn
 from .sampling import Sketcher, sinkhorn_needs
@@ -53,11 +56,17 @@ def sinkhorn(
     at_most
         "target" or "source": that side's weights are capacities, which may total more than the
         other's. Its marginal is then at most its weights.
+    unmatched
+        The price of each unit of mass that a source keeps: a number, or one for each source. Both
+        sides' weights are then upper limits, and the objective gains ⟨unmatched, a - P1⟩. `inf`
+        moves as much as can be moved.
+    mass
+        The total to move. Both sides' weights are then upper limits.
     init
         The result of a similar problem at any reg, or potentials (log_u, log_v) for this reg.
     tol
-        The `marginal_error` at which to stop; with `unbalanced` or `at_most`, the optimality
-        residual.
+        The `marginal_error` at which to stop; if the weights need not be met exactly, the
+        optimality residual.
     max_iter
         The most iterations in this call.
     workdir
@@ -76,8 +85,8 @@ def sinkhorn(
     run = complete(run, M)
     cost = as_cost(M, run["storage_options"])
     problem = make_problem(a, b, cost, reg, unbalanced, at_most, unmatched=unmatched, mass=mass)
-    if problem.partial:
-        raise ValueError("unmatched and mass need an exact plan, so leave reg out")
+    if problem.prices is not None and 0 < problem.unpriced.sum() < len(problem.a):
+        raise ValueError("unmatched mixes inf with finite prices, which only emd and assign can do")
     if not isinstance(method, str) or method not in ("screened", "classic"):
         raise ValueError(f"method must be 'screened' or 'classic', not {method!r}")
     start = WarmStart.of(init, problem)
@@ -92,14 +101,22 @@ def sinkhorn(
 
 def converge(job: Job, init: WarmStart | None, *, sketching: bool = True) -> Solution:
     """Solve the job's problem, from its checkpoint or else from `init`."""
-    evaluate = Evaluator(job.cost, Sketcher.within(job.cost) if sketching else None, job.run["tol"])
-    solver = Sinkhorn(evaluate, with_close_totals(job.problem), partial(resume_or_begin, job, init))
-    loop = job.loop(solver)
-    best = solver.result(loop)
-    exact = job.problem.is_exact(0) and job.problem.is_exact(1)
-    measure = "marginal error" if exact else "optimality residual"
-    report = job.report(loop.status, measure=measure, error=best.error, deficit=solver.rule.deficit)
-    return Solution._of(job.problem, best.cost, best.marginals, report)
+    cost, start, problems = job.cost, partial(resume_or_begin, job, init), candidates(job.problem)
+    problem = next(problems)
+    while problem:
+        evaluate = Evaluator(cost, Sketcher.within(cost) if sketching else None, job.run["tol"])
+        solver = Sinkhorn(evaluate, with_close_totals(solved := problem), start)
+        loop, problem = job.loop(solver, max(job.iterations_left, 1)), None
+        if loop.status is Status.INFEASIBLE and (cut := solver.rule.cut):
+            problem, last = problems.send(cut), loop.last.state
+            start = partial(begin, init=solved.rescaled(*last.true_potentials, last.problem.reg))
+    best, problem = solver.result(loop), replace(job.problem, b=solved.b)
+    exact = problem.is_exact(0) and problem.is_exact(1)
+    report = job.report(
+        loop.status, measure="marginal error" if exact else "optimality residual", error=best.error,
+        deficit=solver.rule.deficit, blockers=solver.rule.cut and problem.blockers(solver.rule.cut),
+    )  # fmt: skip
+    return Solution._of(problem, best.cost, best.marginals, report)
 
 
 def resume_or_begin(

@@ -144,6 +144,9 @@ def from_sample(sample: CostSample, evaluate: Evaluator, problem: Problem) -> It
     # Fitting the columns to these rows has made them look more diffuse than others, which errs
     # toward a small sketch.
     sketcher.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
+    if problem.partial:  # both sides have bounds, so the level of f matters too
+        level = (small.marginals.f - small.problem.log_weights[0]).max() * small.problem.reg / reg
+        log_a = log_a + level
     return evaluate.with_exact_side(problem, log_a, g)
 
 
