@@ -20,7 +20,7 @@ from ..costs.points.sphere import in_degrees
 from ..io.atomic import write_file
 from ..io.labels import Labels
 from ..io.location import Location
-from ..io.tables import require_tables
+from ..io.parquet import require_parquet
 from ..plans.sparse import SparseSolution
 from ..runtime.arrays import lazy_matrix
 from ..solvers.solution import Solution, load
@@ -80,7 +80,7 @@ def _check_output(location: Location, overwrite: bool) -> str:
     if suffix not in EXPORT_FORMATS:
         raise click.UsageError(f"--out must end in one of {', '.join(EXPORT_FORMATS)}")
     if suffix == ".parquet":
-        require_tables(parquet=True)
+        require_parquet()
     if location.is_local:
         if os.path.isdir(location.url):
             raise ValueError(f"{location} is a folder; choose another path")

@@ -9,27 +9,14 @@ import numpy as np
 
 from ..arrays import Array
 from .arrays import finite_array
+from .kinds import NUMPY, PARQUET, TEXT, format_of
 from .labels import UNLABELLED, Labels, Pair, stored_labels
-from .location import Location, PathLike
+from .location import Location
 from .npy import read_numpy
 from .opening import open_array
-from .tables import PARQUET, read_table
+from .tables import read_table
 
-TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
 _NAME_ARRAY = "Name an array as a column, or add its name to the path"
-
-
-def format_of(path: PathLike) -> str:
-    """One of "text", "parquet", "numpy" and "zarr": by the extension, or by what a folder holds."""
-    name = repr(location := Location.of(path)).lower()
-    formats = {"text": TEXT, "parquet": PARQUET, "numpy": NUMPY, "zarr": (".zarr", ".zip")}
-    if kind := next((kind for kind, ends in formats.items() if name.endswith(ends)), None):
-        return kind
-    inside = [] if ".zarr/" in name or name.startswith("http") else location.names()
-    if {"zarr.json", ".zarray", ".zgroup"} & set(inside):
-        return "zarr"
-    parts = any(own.lower().endswith(PARQUET) or "=" in own for own in inside)
-    return "parquet" if parts or name.endswith("*") else "zarr"
 
 
 class Contents(NamedTuple):
@@ -37,7 +24,7 @@ class Contents(NamedTuple):
 
     values: Array
     columns: list[str]  # empty if the columns have no names
-    labels: Labels | None = None  # the coordinates of a store that xarray wrote
+    labels: Labels | None = None  # a store's coordinates, or a named index in Parquet
 
 
 @dataclass(frozen=True)
@@ -90,7 +77,8 @@ class FileReader:
             table = read_table(location, columns or (), self.decimal, self.encoding)
             if dimensions == (2,):  # for weights, a lost row shows in their count
                 table.check_no_gap()
-            return Contents(*table.numbers(columns or (), self.decimal))
+            labels = None if table.index is None else Labels.of_index(table.index)
+            return Contents(*table.numbers(columns or (), self.decimal), labels)
         arrays, (rows, cols) = self._arrays(location, kind, columns, dimensions)
         arrays = [np.atleast_1d(array) for array in arrays]
         if len(set(map(len, arrays))) > 1:

@@ -11,13 +11,14 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..arrays import Array
-from .files import format_of
-from .kinds import is_a, is_path
+from .kinds import format_of, is_a, is_path
 from .location import Location, PathLike
+from .numerals import is_number
 from .parquet import Dataset, open_parquet
-from .tables import read_table
+from .tables import Table, read_table
 
 if TYPE_CHECKING:
+    import pandas as pd
     from dask.delayed import Delayed
     from narwhals.stable.v2.typing import IntoFrame
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 TableLike: TypeAlias = "IntoFrame | PathLike"
 CHUNK_ROWS = 2**21  # about 50 MB for two ids and a number, and several times that for text
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_CODE = re.compile(r"0[0-9]|[0-9]{19,}$")
 
 
 def frame_chunks(
@@ -54,6 +56,60 @@ def frame_chunks(
         arrays = _arrays(selected(table, columns, name), columns, numbers, name)
     starts = range(0, max(len(arrays[0]), 1), CHUNK_ROWS)
     return [_literal(tuple(array[k : k + CHUNK_ROWS] for array in arrays)) for k in starts]
+
+
+def in_pandas(value: Any, name: str, columns: Sequence[Hashable] | None = None) -> tuple[Any, bool]:
+    """A table or a column as pandas on the driver, and whether its index labels its rows.
+
+    Polars has no index, and neither has a file or an Arrow table unless pandas stored a named one.
+    """
+    if is_a(value, "dask.dataframe", "DataFrame", "Series"):
+        value = (value if columns is None else selected(value, columns, name)).compute()
+        return _numbered_throughout(value), True
+    if not (indexed := is_a(value, "pandas", "DataFrame", "Series")):
+        value = _read_file(Location.of(value)) if is_path(value) else _converted(value)
+        indexed = all(value.index.names)
+    return value if columns is None else selected(value, columns, name), indexed
+
+
+def _numbered_throughout(frame: Any) -> Any:
+    """Without the index that results when each partition numbers its rows from 0."""
+    if frame.index.name is None and frame.index.dtype.kind == "i" and len(frame):
+        numbers = np.asarray(frame.index)
+        if numbers[0] == 0 and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
+            return frame.reset_index(drop=True)
+    return frame
+
+
+def _converted(value: Any) -> pd.DataFrame | pd.Series:
+    import pandas as pd
+
+    frame = nw.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.Series):
+        return pd.Series(frame.to_numpy(), name=frame.name or None)
+    known = isinstance(frame, nw.DataFrame | nw.LazyFrame)
+    frame = frame.lazy().collect() if known else nw.from_arrow(value, backend="pyarrow")
+    if frame.implementation.is_pyarrow():  # which restores an index that pandas stored
+        return frame.to_pandas()
+    return pd.DataFrame({column.name: column.to_numpy() for column in frame.iter_columns()})
+
+
+def _read_file(location: Location) -> pd.DataFrame:
+    """Every column of a table. In CSV, one holds numbers if no cell is a word or a code as 007."""
+    import pandas as pd
+
+    table = read_table(location, (), None, "utf-8-sig")
+    if table.delimiter is None:
+        return table.cells.set_axis(range(len(table.cells)) if table.index is None else table.index)
+    columns = {k: _column(table, k) for k in range(len(table.names))}
+    return pd.DataFrame(columns).set_axis([own or k for k, own in enumerate(table.names)], axis=1)
+
+
+def _column(table: Table, k: int) -> Array:
+    cells = _typed(table.ids(k))
+    if cells.dtype == object and all(is_number(cell) and not _CODE.match(cell) for cell in cells):
+        return table.numbers([k], None)[0][:, 0]
+    return cells
 
 
 def check_columns(wanted: Sequence[Hashable], present: Sequence[Hashable], name: str) -> None:

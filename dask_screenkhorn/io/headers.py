@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from .names import name_key
 from .numerals import is_number, is_value
 
 if TYPE_CHECKING:
@@ -37,11 +38,6 @@ class Row(NamedTuple):
     @property
     def is_remark(self) -> bool:
         return bool(_REMARK.match(self.cells[0]))
-
-
-def name_key(name: str) -> str:
-    """What is left of a column's name without its case, spacing and a leading '#'."""
-    return re.sub(r"[\s_-]+", " ", name.replace("\ufeff", "").lstrip("#").strip().casefold())
 
 
 def read_text(

@@ -4,16 +4,44 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
+from .location import Location, PathLike
+
 if TYPE_CHECKING:
     import zarr
     from numpy.typing import ArrayLike
 
 #: A matrix in memory or in a store. Dask, xarray, pandas, zarr and h5py arrays are `ArrayLike`.
 MatrixLike: TypeAlias = "ArrayLike | os.PathLike[str] | zarr.Group"
+TEXT, PARQUET, NUMPY = (".csv", ".tsv", ".txt"), (".parquet", ".pq"), (".npy", ".npz")
 
 
 def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(value, str | os.PathLike)
+
+
+def format_of(path: PathLike) -> str:
+    """One of "text", "parquet", "numpy" and "zarr": by the extension, or by what a folder holds."""
+    name = repr(location := Location.of(path)).lower()
+    formats = {"text": TEXT, "parquet": PARQUET, "numpy": NUMPY, "zarr": (".zarr", ".zip")}
+    if kind := next((kind for kind, ends in formats.items() if name.endswith(ends)), None):
+        return kind
+    inside = [] if ".zarr/" in name or name.startswith("http") else location.names()
+    if {"zarr.json", ".zarray", ".zgroup"} & set(inside):
+        return "zarr"
+    parts = any(own.lower().endswith(PARQUET) or "=" in own for own in inside)
+    return "parquet" if parts or name.endswith("*") else "zarr"
+
+
+def is_table(value: object) -> bool:
+    """Whether this is the path of a CSV file or of Parquet."""
+    return is_path(value) and format_of(value) in ("text", "parquet")
+
+
+def is_frame(value: object) -> bool:
+    """Whether this is a frame or a column of pandas, Dask, Polars or Arrow."""
+    indexed = (is_a(value, name, "DataFrame", "Series") for name in ("pandas", "dask.dataframe"))
+    arrow = is_a(value, "pyarrow", "Table", "RecordBatch", "ChunkedArray")
+    return arrow or any(indexed) or is_a(value, "polars", "DataFrame", "LazyFrame", "Series")
 
 
 def is_a(value: object, module: str, *names: str) -> bool:

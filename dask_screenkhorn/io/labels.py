@@ -19,7 +19,7 @@ import numpy as np
 from ..arrays import Array
 from .dimensions import stored_index
 from .formats import STAMP, read_stamp
-from .kinds import is_a, is_path
+from .kinds import is_a, is_frame, is_path, is_table
 from .opening import dimension_names, open_array
 
 if TYPE_CHECKING:
@@ -91,14 +91,13 @@ UNLABELLED: Pair = (None, None)
 
 
 def with_index(value: Any) -> Any:
-    """Load a Dask frame or a labelled store as pandas or xarray. Other values stay."""
-    if is_a(value, "dask.dataframe", "Series", "DataFrame"):
-        value = value.compute()
-        if value.index.name is None and value.index.dtype.kind == "i" and len(value):
-            numbers = np.asarray(value.index)
-            if numbers[0] == 0 and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
-                return value.reset_index(drop=True)  # each partition numbers its rows from 0
-    elif is_path(value) or is_a(value, "zarr", "Array", "Group"):
+    """Load a frame, a table or a labelled store as pandas or xarray. Other values stay.
+
+    A frame or a table with no index becomes a NumPy array, whose rows go by position.
+    """
+    if is_frame(value) or is_table(value):
+        return _keyed(value, None)
+    if is_path(value) or is_a(value, "zarr", "Array", "Group"):
         with suppress(FileNotFoundError):  # which is reported when the values are read
             stored = open_array(value, dimensions=(1, 2))
             labels = stored_labels(stored)
@@ -111,6 +110,28 @@ def with_index(value: Any) -> Any:
                 names = dimension_names(stored.zarr_array)
                 return sys.modules["xarray"].DataArray(stored.read_decoded(), coordinates, names)
     return value
+
+
+def _keyed(table: Any, labels: Labels | None, vector: str = "") -> Any:
+    """A frame or a table, indexed by the columns that are named as `labels` if it has them.
+
+    `vector` is the name of an argument for which only one other column may be left.
+    """
+    from .frames import in_pandas
+
+    frame, indexed = in_pandas(table, vector)
+    ids = list(labels.names) if labels and frame.ndim == 2 else []
+    if ids and set(ids) < set(frame.columns) and list(frame.index.names) != ids:
+        frame, indexed = frame.set_index(ids), True
+    if vector and frame.ndim == 2:
+        if frame.shape[1] != 1:
+            beside = f", alone or beside its ids as {ids}" if any(ids) else ""
+            raise ValueError(
+                f"{vector} must be a vector, but is a table of shape {frame.shape} with the "
+                f"columns {list(frame.columns)[:8]}; pass one column{beside}"
+            )
+        frame = frame.iloc[:, 0]
+    return frame if indexed else frame.to_numpy()
 
 
 def stored_labels(stored: CheckedArray) -> Pair:
@@ -214,7 +235,7 @@ def aligned(values: Any, labels: Labels | None, name: str, side: str) -> Any:
         return values
     if is_a(values, "anndata", "AnnData"):  # NumPy would take it apart cell by cell, without end
         raise ValueError(f"{name} is an AnnData; pass a column of its obs, or its to_df()")
-    values = with_index(values)
+    values = _keyed(values, labels) if is_frame(values) or is_table(values) else with_index(values)
     if labels is None:
         return values
     if is_a(values, "xarray", "DataArray") and labels.names and labels.names[0] in values.dims:
@@ -223,6 +244,13 @@ def aligned(values: Any, labels: Labels | None, name: str, side: str) -> Any:
     if given is None or (order := match(given, labels, name, side)) is None:
         return values
     return values[order] if is_a(values, "xarray", "DataArray") else values.iloc[order]
+
+
+def aligned_vector(values: Any, labels: Labels | None, name: str, side: str) -> Any:
+    """`aligned`, for one value a point. A frame or a table gives its one column besides the ids."""
+    if is_frame(values) or is_table(values):
+        values = _keyed(values, labels, name)
+    return aligned(values, labels, name, side)
 
 
 def match(given: Labels, wanted: Labels, name: str, side: str) -> Array | None:

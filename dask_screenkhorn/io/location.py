@@ -19,8 +19,6 @@ from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from dask.utils import format_bytes
-
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
     from zarr.abc.store import Store
@@ -180,6 +178,8 @@ class Location:
         if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
             raise ValueError(f"cannot write to {self}: {nearest} is not a writable folder")
         if size > (free := shutil.disk_usage(nearest).free):
+            from dask.utils import format_bytes
+
             raise ValueError(
                 f"{what} needs {format_bytes(size)} at {self}, which has {format_bytes(free)} "
                 "free; choose a place with more room"

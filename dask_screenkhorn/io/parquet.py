@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     import pyarrow
     import pyarrow.dataset
 
-PARQUET = (".parquet", ".pq")
-
 
 def require_parquet() -> None:
     if not find_spec("pyarrow"):

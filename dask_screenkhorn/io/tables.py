@@ -5,32 +5,28 @@ from __future__ import annotations
 import io
 import logging
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from .headers import name_key, read_text
+from .headers import read_text
+from .kinds import format_of
 from .limits import check_memory, check_rows
 from .location import Location
+from .names import find_column, name_key
 from .numerals import OTHER, as_text, is_value, shown_mark, spelling, to_floats
+from .parquet import open_parquet
 
 if TYPE_CHECKING:
     import pandas as pd
 
-PARQUET = (".parquet", ".pq")
 _TOTALS = {"total", "totals", "grand total", "sum"}
+_UNNAMED = "__null_dask_index__"  # what Dask calls an index with no name
 _ROUNDED = 0.02  # the share by which a total may differ from the sum of rounded numbers
 _TEXT_COPIES = 6  # of a file's size: as text, as cells, and at four bytes a letter in pandas
 
 log = logging.getLogger("dask_screenkhorn")
-
-
-def require_tables(parquet: bool = False) -> None:
-    """Refuse Parquet without pyarrow. pandas is always there, since xarray needs it."""
-    if parquet and not find_spec("pyarrow"):
-        raise ValueError("Parquet needs pyarrow: install dask-screenkhorn[tables]")
 
 
 class Table(NamedTuple):
@@ -40,8 +36,9 @@ class Table(NamedTuple):
     cells: pd.DataFrame  # indexed by line or row from 1
     names: list[str]  # empty strings if there is no header
     delimiter: str | None  # None for Parquet
+    index: pd.Index | None = None  # that pandas stored in Parquet under a name
 
-    def numbers(self, wanted: Sequence[str], decimal: str | None) -> tuple[Array, list[str]]:
+    def numbers(self, wanted: Sequence[str | int], decimal: str | None) -> tuple[Array, list[str]]:
         """The named columns, or all of them, as a matrix; and their names."""
         chosen = [self._find(name) for name in wanted] or list(range(len(self.names)))
         texts = self._texts(chosen)
@@ -57,7 +54,7 @@ class Table(NamedTuple):
                 raise ValueError(f"{self._place(k, row)}: {self._fault(k, row, mark)}. {advice}")
         return np.column_stack(columns), [self.names[k] for k in chosen]
 
-    def ids(self, name: str) -> Array:
+    def ids(self, name: str | int) -> Array:
         """One column as text."""
         cells = self.cells.iloc[:, k := self._find(name)]
         if (empty := cells.isna() | cells.isin([""])).any():
@@ -131,31 +128,22 @@ class Table(NamedTuple):
         unit = "line" if self.delimiter else "row"
         return f"{self.location}, column {self.names[k] or k + 1!r}, {unit} {row}"
 
-    def _find(self, wanted: str) -> int:
-        """The position of the column with exactly this name, or else with it in another case."""
-        found = [k for k, name in enumerate(self.names) if name == wanted]
-        found = found or [k for k, v in enumerate(self.names) if name_key(v) == name_key(wanted)]
-        if len(found) != 1:
-            raise ValueError(
-                f"{self.location} has {len(found) or 'no'} columns named {wanted!r}; its columns "
-                f"are {', '.join(filter(None, self.names))}"
-            )
-        return found[0]
+    def _find(self, wanted: str | int) -> int:
+        return wanted if isinstance(wanted, int) else find_column(wanted, self.names, self.location)
 
 
 def read_table(
     location: Location, wanted: Sequence[str], decimal: str | None, encoding: str
 ) -> Table:
     """A file's rows of data. The `wanted` names help to find its header."""
-    require_tables(parquet := repr(location).lower().endswith(PARQUET))
-    fs, path = location.existing().filesystem()
-    with location.discreetly():
-        size = fs.size(path) or 0
-        check_memory(size * (1 if parquet else _TEXT_COPIES), f"{location}, of {size:,} bytes,")
-        data = io.BytesIO(fs.cat_file(path))
-    if parquet:
-        table = _read_parquet(data, wanted, location)
+    if format_of(location.url) == "parquet":
+        table = _read_parquet(location, wanted)
     else:
+        fs, path = location.existing().filesystem()
+        with location.discreetly():
+            size = fs.size(path) or 0
+            check_memory(size * _TEXT_COPIES, f"{location}, of {size:,} bytes,")
+            data = io.BytesIO(fs.cat_file(path))
         try:
             text = io.TextIOWrapper(data, encoding).read()
         except (UnicodeError, LookupError) as error:
@@ -170,19 +158,13 @@ def read_table(
     return table
 
 
-def _read_parquet(data: io.BytesIO, wanted: Sequence[str], location: Location) -> Table:
-    import pandas as pd
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        footer = pyarrow.parquet.read_metadata(data)
-        check_rows(location, (footer.num_rows, footer.num_columns), 4)
-        frame = pd.read_parquet(data)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise ValueError(f"{location} is truncated or is no Parquet file: {error}") from None
+def _read_parquet(location: Location, wanted: Sequence[str]) -> Table:
+    dataset = open_parquet(location)
+    check_rows(location, (dataset.rows, len(dataset.schema)), 4)
+    frame = dataset.read().to_pandas()
+    index = frame.index if all(frame.index.names) and frame.index.name != _UNNAMED else None
     if wanted:  # an index that pandas stored is a column only to those who name it
         keys = set(map(name_key, wanted)) - {name_key(str(name)) for name in frame.columns}
         frame = frame.reset_index([n for n in frame.index.names if n and name_key(str(n)) in keys])
     frame.index = range(1, len(frame) + 1)
-    return Table(location, frame, [str(name) for name in frame.columns], None)
+    return Table(location, frame, [str(name) for name in frame.columns], None, index)

@@ -14,7 +14,7 @@ from ..costs.points.coordinates import paired
 from ..costs.points.metrics import POOLED, whitened, whitening
 from ..costs.points.pointcloud import PointCloud
 from ..costs.points.reading import PointSet, read_points
-from ..io.kinds import is_a, is_path
+from ..io.kinds import is_a, is_frame, is_path
 from ..io.labels import aligned
 from ..io.limits import check_rows
 from .averages import at_other_points
@@ -40,15 +40,15 @@ def as_dense(points: Any) -> Array:
 def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) -> Any:
     """`Solution.transform`. A DataFrame of points gives one with the same index."""
     given = points_of(coupling, "transform")
-    picked = given["picked"] and (is_path(new) or is_a(new, "pandas", "DataFrame"))
+    picked = given["picked"] and (is_path(new) or is_frame(new))
     read = read_points(new, "X_new", given["columns"] if picked else None, given["obsm"])
     if (width := given["X"].shape[1]) > 1 and read.values.shape == (width, 1):
         raise ValueError(
             f"X_new must hold points as rows; give a single one the shape (1, {width})"
         )
     fitted = PointSet(given["X"], "the fitted X", given["columns"])
-    columns = given["columns"] if values is None else getattr(values, "columns", None)
     values = aligned(values, coupling.problem.labels[1], "values", "target")
+    columns = given["columns"] if values is None else getattr(values, "columns", None)
     points = paired(fitted, read, given["metric"])[1].values
     average = partial(extended, coupling, points, axis=0, progress=progress)
     out = averaged(average, as_dense(given["Y"]) if values is None else values, 0, given)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.kinds import is_a
-from ..io.labels import SIDES, aligned, are_named
+from ..io.labels import SIDES, aligned_vector, are_named
 from ..problem import Problem
 
 MOST_CELLS = 2**24
@@ -28,7 +28,7 @@ class Groups(NamedTuple):
         own = problem.labels[axis]
         if own and are_named(own) and is_a(labels, "pandas", "Series") and len(labels) > size:
             labels = labels[labels.index.isin(own.index)]  # such as a column for all time points
-        labels = aligned(labels, own, f"{side}_labels", side)
+        labels = aligned_vector(labels, own, f"{side}_labels", side)
         if np.shape(labels) != (size,):
             raise ValueError(
                 f"{side}_labels must have one label for each of the {size} {side}s, but has shape "

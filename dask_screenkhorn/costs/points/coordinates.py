@@ -9,18 +9,11 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from scipy.sparse import issparse
 
-from ...io.headers import name_key
+from ...io.names import degree_kinds, name_key, words_of
 from .metrics import Metric
 from .reading import PointSet
 
-# A whole word, or the end of one, as in pickuplat.
-_LATITUDE = re.compile(r"latitud|\bbreite|\blat(s|deg|dd)?\b|\blatt?\w* (deg|dd)|(?<!\b[fps])lat$")
-_LONGITUDE = re.compile(
-    r"longt?itud|\bl(ä|ae)nge|\b(lon|long|lng)(s|deg|dd)?\b|(?<!\ba)(lon|long|lng)$"
-)
 _EASTWARD = re.compile(r"\b(x|xcoord\w*|east\w*)\b")
-# A wider table holds features, whose names can look like degrees by chance: LAT is a gene.
-MOST_COORDINATES = 100
 
 
 def paired(x: PointSet, y: PointSet, metric: Metric | None) -> tuple[PointSet, PointSet]:
@@ -68,21 +61,21 @@ def chosen_metric(metric: Metric | None, *sides: PointSet) -> Metric:
 
 def degree_columns(points: PointSet) -> list[int]:
     """The positions of a latitude and a longitude column, or nothing unless both are named."""
-    kinds = _kinds(points.columns or ())
+    kinds = degree_kinds(points.columns or ())
     found = [kinds.index(kind) for kind in ("latitude", "longitude") if kind in kinds]
     return found if len(found) == 2 else []
 
 
 def latitude_column(points: PointSet) -> int | None:
     """Which of two columns holds latitudes, if the name of either says."""
-    kinds = _kinds(points.columns or ())
+    kinds = degree_kinds(points.columns or ())
     votes = {k if kind == "latitude" else 1 - k for k, kind in enumerate(kinds) if kind}
     if len(votes) > 1:
         raise ValueError(
             f"haversine needs a latitude and a longitude, but the columns of {points.name} are "
             f"{' and '.join(map(str, points.columns or ()))}"
         )
-    if points.columns and not votes and _EASTWARD.search(_words(points.columns[0])):
+    if points.columns and not votes and _EASTWARD.search(words_of(points.columns[0])):
         raise ValueError(
             f"haversine takes latitude first, but {_describe(points)}, and on a map the first of "
             "these is the longitude. Name the columns lat and lon, or put them in the other order"
@@ -133,24 +126,8 @@ def _check_positions(x: PointSet, y: PointSet) -> None:
 def _spellings(names: Sequence[Hashable]) -> list[list[str]]:
     """The names as they are; without case and spacing; and with all latitudes spelt alike."""
     keys = [name_key(str(name)) for name in names]
-    degrees = [kind or key for kind, key in zip(_kinds(names), keys, strict=True)]
+    degrees = [kind or key for kind, key in zip(degree_kinds(names), keys, strict=True)]
     return [list(map(str, names)), keys, degrees]
-
-
-def _kinds(names: Sequence[Hashable]) -> list[str | None]:
-    """For each column, "latitude", "longitude" or None."""
-    if len(names) > MOST_COORDINATES:
-        return [None] * len(names)
-    kinds = {(True, False): "latitude", (False, True): "longitude"}
-    return [
-        kinds.get((bool(_LATITUDE.search(words)), bool(_LONGITUDE.search(words))))
-        for words in map(_words, names)
-    ]
-
-
-def _words(name: Hashable) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
-    return re.sub(r"[\W\d_]+", " ", spaced).casefold().strip()
 
 
 def _describe(points: PointSet) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
 from ...io.arrays import finite_array
-from ...io.kinds import is_a, is_path
+from ...io.kinds import is_a, is_frame, is_path
 from ...io.labels import Labels, labels_of, with_index
 from ...io.location import Location, PathLike
 
@@ -53,14 +53,17 @@ def read_points(value: Any, name: str, columns: Any = None, obsm: str | None = N
         return read_file(FileReader(), value, None if columns is None else list(columns))
     if is_a(value, "anndata", "AnnData"):
         return _from_anndata(value, name, columns, obsm)
-    value = with_index(value)
+    if is_frame(value):
+        from ...io.frames import in_pandas
+
+        frame, indexed = in_pandas(value, name, None if columns is None else list(columns))
+        names = _numeric_columns(frame, name) if frame.ndim == 2 else None
+        return PointSet(as_matrix(frame, name), name, names, labels_of(frame) if indexed else None)
     if columns is not None:
-        value = _select(value, name, list(columns))
-    if is_a(value, "pandas", "DataFrame"):
-        _check_numeric(value, name)
-    if type(value) is np.ndarray:
-        return PointSet(as_matrix(value, name), name)
-    return PointSet(as_matrix(value, name), name, _column_names(value), labels_of(value))
+        raise ValueError(f"columns is for files and DataFrames, and {name} is neither")
+    value = with_index(value)
+    across = labels_of(value, 1)
+    return PointSet(as_matrix(value, name), name, across and list(across.index), labels_of(value))
 
 
 def read_file(reader: "FileReader", path: Any, columns: Sequence[str] | None) -> PointSet:
@@ -69,31 +72,17 @@ def read_file(reader: "FileReader", path: Any, columns: Sequence[str] | None) ->
     return PointSet(as_matrix(values, name), name, names if names and all(names) else None, labels)
 
 
-def _select(table: Any, name: str, columns: list[Any]) -> Any:
-    if not is_a(table, "pandas", "DataFrame"):
-        raise ValueError(f"columns is for files and DataFrames, and {name} is neither")
-    if absent := [column for column in columns if column not in table.columns]:
-        raise ValueError(f"{name} has no column {absent[0]!r}; it has {list(table.columns)}")
-    return table[columns]
-
-
-def _check_numeric(table: Any, name: str) -> None:
-    """Name the column at fault, which is often one of ids."""
+def _numeric_columns(table: Any, name: str) -> list[Any]:
+    """The columns' names, or an error that names one at fault, which is often one of ids."""
     for label, column in table.select_dtypes(exclude=["number", "bool"]).items():
         try:
             np.asarray(column, object).astype(np.float64)
         except (ValueError, TypeError):
             raise ValueError(
                 f"the column {label!r} of {name} does not hold numbers; leave it out, or make it "
-                "the index if it holds ids"
+                "the index if it holds ids. columns= chooses those to use"
             ) from None
-
-
-def _column_names(value: Any) -> list[Any] | None:
-    if is_a(value, "xarray", "DataArray"):
-        return list(labels.index) if (labels := labels_of(value, 1)) else None
-    names = getattr(value, "column_names" if is_a(value, "pyarrow", "Table") else "columns", None)
-    return None if names is None else list(names)
+    return list(table.columns)
 
 
 def _from_anndata(data: Any, name: str, columns: Any, obsm: str | None) -> PointSet:
