@@ -9,7 +9,7 @@ import click
 import dask
 from dask.system import CPU_COUNT
 
-from .options import Options, refuse
+from .mending import Options
 
 LOOPBACK = "127.0.0.1:0"  # Dask's dashboards would otherwise serve every interface
 
@@ -17,12 +17,6 @@ LOOPBACK = "127.0.0.1:0"  # Dask's dashboards would otherwise serve every interf
 @contextmanager
 def cluster(given: Options) -> Iterator[None]:
     """The Dask scheduler that the options ask for: local threads if they ask for none."""
-    if sum(given[name] is not None for name in ("scheduler", "scheduler_file", "workers")) > 1:
-        raise click.UsageError("give only one of --scheduler, --scheduler-file and --workers")
-    if not given["workers"]:
-        refuse(given, "needs --workers", "memory_limit")
-    if given["scheduler"] is None and not given["scheduler_file"]:
-        refuse(given, "needs --scheduler or --scheduler-file", "wait_for_workers")
     with ExitStack() as stack:
         address, path = given["scheduler"], given["scheduler_file"]
         if path and not os.path.exists(path):  # Dask would wait for it in silence

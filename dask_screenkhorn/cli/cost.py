@@ -6,17 +6,16 @@ import numpy as np
 from ..costs.gibbs import gibbs_kernel
 from ..costs.points.metrics import OF_DIFFERENCES
 from ..costs.points.pointcloud import PointCloud
+from ..io.location import Location
 from ..runtime.arrays import check_target
 from . import files
 from .cluster import cluster
-from .options import SIDES, Options
+from .mending import Options
 
 
 def cost(given: Options) -> None:
-    if given["kernel"] != (given["reg"] is not None):
-        raise click.UsageError("--kernel and --reg go together")
-    location = files.zarr_output(given["out"])
-    cloud = files.point_cloud(given, files.file_reader(given, *SIDES))
+    location = Location.of(given["out"])
+    cloud = files.point_cloud(given, files.file_reader(given))
     if given["dtype"] not in (None, cloud.dtype.name):
         cloud = _converted(cloud, given["dtype"])
     check_target(location, cloud.shape, cloud.dtype, given["overwrite"])

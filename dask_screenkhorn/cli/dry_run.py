@@ -8,8 +8,9 @@ from ..costs.tiled import tiled
 from ..options import complete
 from ..runtime.runner import current_runner
 from ..solvers.job import with_workdir
+from .mending import Options
 from .methods import Call, has_budget
-from .options import Options, print_json
+from .options import print_json
 
 SCREENKHORN_PASSES, USUAL_PASSES = 3, 10
 

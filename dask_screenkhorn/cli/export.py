@@ -1,9 +1,10 @@
-"""`dask-screenkhorn export`."""
+"""`dask-screenkhorn export`, and the table that `solve` writes."""
 
 import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -20,20 +21,18 @@ from ..costs.points.sphere import in_degrees
 from ..io.atomic import write_file
 from ..io.labels import Labels
 from ..io.location import Location
-from ..io.parquet import require_parquet
 from ..plans.sparse import SparseSolution
 from ..runtime.arrays import lazy_matrix
 from ..solvers.solution import Solution, load
 from . import files, ids
 from .cluster import cluster
-from .options import EXPORT_FORMATS, SIDES, Options, refuse
+from .mending import Options, refuse
+from .options import SIDES
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 
 
 def export(given: Options) -> None:
-    suffix = _check_output(location := Location.of(given["out"]), given["overwrite"])
-    _check_options(given, suffix)
     M = files.stored_cost(given) if given["cost"] else None
     solution = load(given["result"], M, verify=False)  # the export's own pass verifies
     if isinstance(solution, SparseSolution):
@@ -44,6 +43,22 @@ def export(given: Options) -> None:
         raise click.UsageError("--pairs is for emd and assign; in this plan, use --top-k")
     elif isinstance(reason := solution._coupling.source, str):
         raise ValueError(f"exporting needs the cost, but {reason}; give it with --cost")
+    _write(solution, given, cluster(given))
+
+
+def write_matches(solution: Solution | SparseSolution, given: Options) -> None:
+    """The table that `solve` writes: the pairs with their costs, and the unmatched sources."""
+    wanted = {"pairs": not given["top_k"], "per": "source", "with_cost": True, "barycentric": False}
+    saved_ids = dict.fromkeys(f"{side}_id" for side in SIDES)
+    partial_plan = isinstance(solution, SparseSolution) or "unmatched" in solution.summary()
+    _write(solution, given | wanted | saved_ids | {"with_unmatched": partial_plan}, nullcontext())
+
+
+def _write(
+    solution: Solution | SparseSolution, given: Options, where: AbstractContextManager[None]
+) -> None:
+    """Look up the ids, make the table on the scheduler that `where` opens, and write it."""
+    suffix = os.path.splitext(repr(location := Location.of(given["out"])))[1].lower()
     names = {
         side: ids.id_columns(given, side, labels or Labels(size))
         for side, labels, size in zip(
@@ -51,43 +66,29 @@ def export(given: Options) -> None:
         )
         if suffix != ".npy" and (not given["barycentric"] or side == given["per"])
     }
-    with cluster(given):
+    with where:
         make = _pairs if given["pairs"] else _matches if given["top_k"] else _destinations
         table = make(solution, given)
     for side, columns in names.items():
         table |= {name: column[table.get(side, slice(None))] for name, column in columns.items()}
+    remark = ""
+    if given["with_unmatched"] and len(left := np.flatnonzero(kept := solution.unmatched)):
+        rest = {name: column[left] for name, column in names["source"].items()}
+        table = _appended(table, rest | {"source": left, "weight": kept[left]})
+        remark = f"; the last {len(left):,} have no target, and give the unmatched weight"
     write_file(location, _encode(table, suffix), given["overwrite"])
-    click.echo(f"wrote {len(next(iter(table.values()))):,} rows to {location}")
+    rows = len(next(iter(table.values())))
+    click.echo(f"wrote {rows:,} rows to {location}{remark}", err=given.get("as_json", False))
 
 
-def _check_options(given: Options, suffix: str) -> None:
-    if bool(given["top_k"]) + given["barycentric"] + given["pairs"] != 1:
-        raise click.UsageError("give either --top-k or --barycentric, or else --pairs")
-    if given["barycentric"]:
-        refuse(given, "is for --top-k", "with_cost", f"{SIDES[given['per'] == 'source']}_id")
-    if suffix == ".npy":
-        refuse(given, "needs another format: .npy holds only floats", "source_id", "target_id")
-    needs = {"values": "barycentric", "columns": "values", "component": "cost", "kernel": "cost"}
-    for name, needed in (needs | {side: f"{side}_id" for side in SIDES}).items():
-        if not given[needed]:
-            refuse(given, f"needs --{needed.replace('_', '-')}", name)
-    files.file_reader(given, "cost", "values", *SIDES)
-
-
-def _check_output(location: Location, overwrite: bool) -> str:
-    """The format to write, once it is clear that it can be written."""
-    suffix = os.path.splitext(repr(location))[1].lower()
-    if suffix not in EXPORT_FORMATS:
-        raise click.UsageError(f"--out must end in one of {', '.join(EXPORT_FORMATS)}")
-    if suffix == ".parquet":
-        require_parquet()
-    if location.is_local:
-        if os.path.isdir(location.url):
-            raise ValueError(f"{location} is a folder; choose another path")
-        Location(os.path.dirname(location.url)).check_room()
-    if location.exists() and not overwrite:
-        raise ValueError(f"{location} exists; replace it with --overwrite")
-    return suffix
+def _appended(table: dict[str, Array], rows: dict[str, Array]) -> dict[str, Array]:
+    """A table with more rows, which are empty in the columns that they lack."""
+    return {
+        name: np.ma.concatenate(
+            [own, rows.get(name, np.ma.array(np.zeros(len(rows["source"]), own.dtype), mask=True))]
+        )
+        for name, own in table.items()
+    }
 
 
 def _pairs(solution: Any, given: Options) -> dict[str, Array]:
@@ -149,15 +150,22 @@ def _encode(table: dict[str, Any], suffix: str) -> bytes:
         rows = zip(*map(_cells, table.values()), strict=True)
         buffer.writelines(f"{','.join(row)}\n".encode() for row in chain([table], rows))
     else:
-        import pandas as pd
+        import pyarrow.parquet
 
-        pd.DataFrame(table).to_parquet(buffer, index=False)
+        columns = {
+            name: pyarrow.array(np.asarray(own), mask=np.ma.getmaskarray(own))
+            for name, own in table.items()
+        }
+        pyarrow.parquet.write_table(pyarrow.table(columns), buffer)
     return buffer.getvalue()
 
 
 def _cells(column: Array) -> Iterator[str]:
     """Text is quoted, and an apostrophe keeps a spreadsheet from running it as a formula."""
-    if column.dtype.kind != "U":
-        return map("{:.17g}".format if column.dtype.kind == "f" else str, column)
-    marked = ("'" * bool(_FORMULA.match(cell)) + cell for cell in column)
-    return ('"' + cell.replace('"', '""') + '"' for cell in marked)
+    for cell, empty in zip(np.asarray(column), np.ma.getmaskarray(column), strict=True):
+        if empty:
+            yield ""
+        elif column.dtype.kind == "U":
+            yield '"' + "'" * bool(_FORMULA.match(cell)) + cell.replace('"', '""') + '"'
+        else:
+            yield repr(float(cell)).removesuffix(".0") if column.dtype.kind == "f" else str(cell)

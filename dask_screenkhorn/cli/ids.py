@@ -7,12 +7,14 @@ import click
 import numpy as np
 
 from ..arrays import Array
-from ..io.files import Contents, FileReader, format_of
+from ..io.files import Contents, FileReader
+from ..io.kinds import format_of
 from ..io.labels import Labels, are_named, match
 from ..io.location import Location
+from ..io.parquet import open_parquet
 from ..runtime.source import content_hash
 from .files import file_reader
-from .options import Options
+from .mending import Options
 
 
 def read_ids(reader: FileReader, path: str, *columns: Hashable) -> Labels:
@@ -20,10 +22,18 @@ def read_ids(reader: FileReader, path: str, *columns: Hashable) -> Labels:
     return Labels(len(levels[0]), levels, columns, (None,) * len(columns))
 
 
-def matched(reader: FileReader, path: str, rows: Contents, ids: Labels | None, side: str) -> Array:
+def matched(
+    reader: FileReader,
+    path: str,
+    rows: Contents,
+    ids: Labels | None,
+    side: str,
+    by_id: bool = False,
+) -> Array:
     """The rows of a file of weights or values, in the order of the points' `ids` if both have any.
 
     A file that has other columns, but not that of the ids, may be in any order and is refused.
+    With `by_id`, so is any file without them.
     """
     if not (ids and ids.levels):
         return rows.values
@@ -32,6 +42,11 @@ def matched(reader: FileReader, path: str, rows: Contents, ids: Labels | None, s
         if any(ids.names) and not (own and own.names == ids.names):
             own = read_ids(reader, path, *ids.names)
     except ValueError as error:
+        if not own and by_id:
+            raise ValueError(
+                f"a list of pairs puts its {side}s in no order, so rows are matched by id, but "
+                f"{error}. Name the column of ids with --{side}-id"
+            ) from None
         if not own and _holds_more(reader, path, rows.values):
             raise ValueError(
                 f"the {side}s have ids, by which a table's rows are matched to them, but {error}. "
@@ -92,10 +107,7 @@ def _as_text(labels: Labels) -> Labels:
 def _holds_more(reader: FileReader, path: str, values: Array) -> bool:
     """Whether a file may hold ids beside these values. Parquet can hide them in its index."""
     if format_of(path) == "parquet":
-        from pyarrow.parquet import read_schema
-
-        filesystem, name = Location.of(path).filesystem()
-        return len(read_schema(name, filesystem=filesystem).names) > values[0].size
+        return len(open_parquet(Location.of(path)).schema) > values[0].size
     with suppress(ValueError):  # from text, or from several arrays
         return reader.read(path, None, (1, values.ndim)).size > values.size
     return True

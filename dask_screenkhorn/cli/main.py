@@ -22,6 +22,7 @@ def commands() -> None:
 
     \b
     Examples:
+      dask-screenkhorn solve cities.csv airports.csv --capacity 25 --out pairs.csv
       dask-screenkhorn cost --source x.npy --target y.npy --scale max --out cost.zarr
       dask-screenkhorn solve cost.zarr --reg 0.01 --out result.zarr
       dask-screenkhorn info result.zarr

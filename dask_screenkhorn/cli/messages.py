@@ -17,6 +17,7 @@ from ..errors import AccuracyWarning, ConvergenceWarning
 
 LOG = logging.getLogger("dask_screenkhorn")
 _SAME_NAME = "reg tol max_iter ns_budget nt_budget unbalanced at_most metric scale chunks workdir"
+_SAME_NAME += " max_cost unmatched"
 _MEANINGS = {name: f"--{name.replace('_', '-')}" for name in _SAME_NAME.split()} | {
     "M": "the cost",
     "K": "the kernel",

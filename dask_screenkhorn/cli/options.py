@@ -14,9 +14,15 @@ from .messages import LOG
 FAILURE, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 EXPORT_FORMATS = (".csv", ".parquet", ".npy", ".npz")
 SIDES = ("source", "target")
+BUDGETS = ("budget", "ns_budget", "nt_budget")
+# Those of `costs.points.metrics`, which takes a second to import.
+METRICS = (
+    "sqeuclidean", "euclidean", "cosine", "cityblock", "haversine", "correlation", "seuclidean",
+    "mahalanobis", "braycurtis", "canberra", "chebyshev", "dice", "hamming", "jaccard",
+    "jensenshannon", "matching", "minkowski", "rogerstanimoto", "russellrao", "sokalsneath", "yule",
+)  # fmt: skip
 COUNT = click.IntRange(1)
 
-Options: TypeAlias = dict[str, Any]  # a command's options by name; None or False if left out
 Decorator: TypeAlias = Callable[[Any], Any]
 
 
@@ -68,8 +74,8 @@ points = together(
     option(
         "--metric",
         metavar="NAME",
-        help="haversine, or a metric of SciPy's cdist. [default: sqeuclidean, unless the columns "
-        "are named as latitude and longitude]",
+        help="haversine, or a metric of SciPy's cdist. [default: sqeuclidean; for solve, "
+        "haversine if the columns are named as latitude and longitude]",
     ),
     option("--scale", metavar="S", type=_scale, help="Divide by max, mean, median or a number."),
 )
@@ -85,20 +91,6 @@ cluster = together(
 ids = per_side("-id", "COLUMN", "The column that holds the {}s' ids.")
 overwrite = option("--overwrite", is_flag=True, help="Replace --out if it exists.")
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
-
-
-def nonempty(given: Options) -> Options:
-    """An unset shell variable gives an empty value, which must not pass for an absent option."""
-    if empty := [name.replace("_", "-") for name, value in given.items() if value == ""]:
-        raise click.UsageError(f"the value for {empty[0]} is empty")
-    return given
-
-
-def refuse(given: Options, reason: str, *options: str) -> None:
-    """Refuse any of these options that was given, so that none is accepted and then ignored."""
-    for name in options:
-        if given[name] is not None and given[name] is not False:
-            raise click.UsageError(f"--{name.replace('_', '-')} {reason}")
 
 
 def print_json(values: dict[str, Any]) -> None:

@@ -11,10 +11,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import islice
+from typing import IO, TYPE_CHECKING, NamedTuple
 
+from .kinds import format_of
+from .location import Location
 from .names import name_key
 from .numerals import is_number, is_value
+from .parquet import open_parquet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +42,51 @@ class Row(NamedTuple):
     @property
     def is_remark(self) -> bool:
         return bool(_REMARK.match(self.cells[0]))
+
+
+class Header(NamedTuple):
+    """The names of a table's columns, and of those whose first rows hold mostly numbers."""
+
+    names: list[str]
+    numeric: list[str]
+
+
+def read_header(
+    location: Location, wanted: Sequence[str], decimal: str | None, encoding: str
+) -> Header | None:
+    """A table's header, or None if it shows none. Only the start of a text file is read."""
+    if format_of(location.url) == "parquet":
+        return Header(*open_parquet(location).columns(wanted))
+    fs, path = location.existing().filesystem()
+    with location.discreetly(), fs.open(path, "rb") as file:
+        lines = decoded(file, encoding, location, HEAD).removeprefix("\ufeff").split("\n")
+    try:
+        delimiter = _find_delimiter(lines, wanted, decimal)
+        split = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
+        rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in split]
+    except csv.Error:  # reading the whole file names the fault
+        return None
+    rows = [row for row in rows if row.filled]
+    header = _named_header(rows, wanted, delimiter) if wanted else _unnamed_header(rows)[0]
+    if header is None or all(map(is_number, header.filled)):
+        return None
+    numeric, below = [], [row.cells for row in rows if row.line > header.line]
+    for k, name in enumerate(header.cells):
+        cells = [row[k] for row in below if k < len(row) and row[k]]
+        if name and 2 * sum(map(is_value, cells)) >= len(cells):
+            numeric.append(name)
+    return Header(header.filled, numeric)
+
+
+def decoded(file: IO[bytes], encoding: str, location: object, lines: int | None = None) -> str:
+    """A file's text, or its first lines."""
+    try:
+        return "".join(islice(io.TextIOWrapper(file, encoding), lines))
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"{location} is not {encoding.removesuffix('-sig')} text ({error}). Save it as "
+            "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        ) from None
 
 
 def read_text(

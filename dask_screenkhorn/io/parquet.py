@@ -31,6 +31,13 @@ class Dataset(NamedTuple):
     def rows(self) -> int:
         return sum(file.metadata.num_rows for file in self.files)
 
+    def columns(self, wanted: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The names of the columns, and of those with numbers. An index counts if it is wanted."""
+        empty = self.schema.empty_table().to_pandas()
+        indexes = [name for name in empty.index.names if name and wanted]
+        numeric = [str(name) for name, dtype in empty.dtypes.items() if dtype.kind in "biuf"]
+        return [*map(str, empty.columns), *indexes], numeric
+
     def parts(self, rows: int) -> Iterator[Dataset]:
         """The table in order, as runs of row groups that hold about so many rows."""
         for file in self.files:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from .headers import read_text
+from .headers import decoded, read_text
 from .kinds import format_of
 from .limits import check_memory, check_rows
 from .location import Location
@@ -144,13 +144,7 @@ def read_table(
             size = fs.size(path) or 0
             check_memory(size * _TEXT_COPIES, f"{location}, of {size:,} bytes,")
             data = io.BytesIO(fs.cat_file(path))
-        try:
-            text = io.TextIOWrapper(data, encoding).read()
-        except (UnicodeError, LookupError) as error:
-            raise ValueError(
-                f"{location} is not {encoding.removesuffix('-sig')} text ({error}). Save it as "
-                "UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16"
-            ) from None
+        text = decoded(data, encoding, location)
         table = Table(location, *read_text(text, wanted, decimal, location))
     if table.cells.empty:
         raise ValueError(f"{location} has no rows of data")

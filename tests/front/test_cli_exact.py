@@ -67,7 +67,7 @@ def test_sinkhorn_takes_capacities_and_has_no_list_of_pairs(cli):
 
 def test_an_infeasible_problem_exports_nothing(cli):
     np.save("cost.npy", [[1, np.inf, np.inf], [1, np.inf, np.inf], [1, 1, 1]])
-    assert "infeasible" in cli("solve cost.npy --method assign --out r.zarr", 3).out
+    assert "infeasible" in cli("solve cost.npy --out r.zarr", 3).out
     assert "has no plan" in cli("export r.zarr --pairs --out p.csv", 2).err
 
 
@@ -77,7 +77,7 @@ def test_an_infeasible_problem_exports_nothing(cli):
         ("--method sinkhorn", "Missing option '--reg'"),
         ("--method emd --reg 1", "--reg is for"),
         ("--method emd --unbalanced 1", "--unbalanced is for"),
-        ("--method emd --capacity 2", "--capacity is for"),
+        ("--reg 1 --budget 0.5 --capacity 2", "--capacity is for"),
         ("--reg 1 --budget 0.5 --at-most target", "--at-most is for"),
         (f"--method emd {WEIGHTS} --at-most target --normalize", "--normalize would"),
         (f"--method assign {WEIGHTS}", "--source-weight-column is for"),
