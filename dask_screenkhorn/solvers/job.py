@@ -54,7 +54,7 @@ class Job:
         the checkpoint's.
         """
         rows, cols = map(np.flatnonzero, (self.problem.a, self.problem.b))
-        part = cost.subset(rows, cols, any_order=any_order)
+        part, self._pairs = cost.subset(rows, cols, any_order=any_order), cost.size
         if self.history and hasattr(self, "cost"):  # a later phase, which can share cached tiles
             same = all(map(np.array_equal, part.positions, self.cost.positions))
             part = self.cost if same else part
@@ -81,7 +81,7 @@ class Job:
 
     @property
     def passes(self) -> float:
-        """The work done so far, in passes: entries read or computed, divided by n·m."""
+        """The work done so far, in passes: the entries visited, over the `size` of the cost."""
         return self.runner.entries / self._pairs
 
     @property
