@@ -106,7 +106,7 @@ class Problem:
             return None
         totals = self.a.sum(), self.b.sum()
         capped = None if math.isclose(*totals, rel_tol=2**-48) else int(totals[1] > totals[0])
-        return replace(self, prices=None, capped=capped)
+        return replace(self, prices=None, capped=capped, precision=0.0)
 
     def left(self, sent: Array) -> Array:
         """The mass that stays at each source, given the first marginal. Rounding is left out."""
@@ -381,7 +381,8 @@ def _matching_totals(
         raise ValueError(
             f"the {SIDES[capped]}s' capacities sum to {totals[capped]:.12g}, less than the "
             f"{totals[1 - capped]:.12g} that the {SIDES[1 - capped]}s' weights sum to. Add "
-            f"capacity, or use at_most={SIDES[1 - capped]!r} to move only as much as fits"
+            f"capacity, or use at_most={SIDES[1 - capped]!r} or unmatched=inf to move only as "
+            "much as fits"
         )
     side = SIDES[totals[1] > totals[0]]
     raise ValueError(

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -29,8 +30,17 @@ from ..sinkhorn.sampling import sinkhorn_needs
 from .bounds import least_costs
 from .flows import EPS
 from .iteration import Certified, ColumnGeneration
-from .network import driver_bytes
-from .partial import DEARER, dual_value, first_price, is_maximal, own_duals, padded
+from .network import Network, driver_bytes
+from .partial import (
+    DEARER,
+    dual_value,
+    first_price,
+    is_maximal,
+    own_duals,
+    padded,
+    padded_guess,
+    priced,
+)
 from .start import first_network
 
 TOL = 1e-9
@@ -135,64 +145,60 @@ def _solve(name: str, problem: Problem, cost: Cost, init: Init, run: RunOptions)
     with running(name, (name == "assign" and problem.complete()) or problem, run) as job:
         job.use(cost.prepared(0.0, job.runner).reproducible(), exact_needs(problem, cost))
         problem = problem.on(job.cost)
-        solution = _partial(job, problem, start) if problem.partial else _plain(job, start)
+        if problem.partial:
+            solution = _partial(job, problem, start)
+        else:
+            solution = _solution(job, *_run(job, first_network(job, start)), problem)
         job.cost.release()  # no use of a sparse plan reads the cost
     warn_unconverged(solution)
     return solution
 
 
-def _run(job: Job, start: WarmStart | None) -> tuple[Loop[Certified], float]:
-    """Solve the job's problem. Return the loop, and the temperature of its start."""
-    solver = ColumnGeneration(first_network(job, start), job.run["tol"])
-    return job.loop(solver, max(job.iterations_left, 1)), solver.network.temperature
-
-
-def _plain(job: Job, start: WarmStart | None) -> SparseSolution:
-    return _solution(job, *_run(job, start))
+def _run(job: Job, network: Network) -> tuple[Loop[Certified], float]:
+    """Solve from this network. Return the loop, and the temperature of its start."""
+    solver = ColumnGeneration(network, job.run["tol"])
+    return job.loop(solver, max(job.iterations_left, 1)), network.temperature
 
 
 def _partial(job: Job, problem: Problem, start: WarmStart | None) -> SparseSolution:
     """Solve with dummy points, unless the lighter side should and can move in full."""
-    saved = job.saved("price")
-    if not saved and (complete := problem.complete()):
+    saved, cost = job.saved("price"), job.cost
+    if not saved and (full := problem.complete()):
         with suppress(StrandedError):
-            loop, temperature = _run(job.posed(complete, job.cost), start)
+            loop, temperature = _run(job, first_network(job.posed(full, cost), start))
             if loop.status is not Status.INFEASIBLE:
-                return _solution(job, loop, temperature, complete)
-    job, endless = (
-        job.posed(problem, job.cost),
-        problem.prices is not None and problem.unpriced.any(),
-    )
-    price = saved[0] if saved else first_price(problem, job.cost) if endless else 0.0
-    while True:
-        if endless and saved != [price]:
+                return _solution(job, loop, temperature, full)
+    job, infinite = job.posed(problem, cost), problem.prices is not None and problem.unpriced.any()
+    price = saved[0] if saved else first_price(problem, cost) if infinite else 0.0
+    while price < np.inf:
+        if infinite and saved != [price]:
             job.restart(price=price)
-        stand_in = job.posed(*padded(problem, job.cost, price))
-        loop, temperature = _run(stand_in, start and start.padded(stand_in.problem.shape))
-        plan, duals, _ = loop.last.state
-        if not endless or loop.status in (Status.INFEASIBLE, Status.MAX_ITER):
-            return _solution(job, loop, temperature, stand_in.problem)
-        (n, m), (rows, cols, _) = job.cost.shape, plan.arcs
-        sent = np.bincount(rows, plan.masses * (cols < m), n)[:n]
-        if is_maximal(problem, job.cost, duals.alpha[:n], sent):
-            return _solution(job, loop, temperature, stand_in.problem)
+        finite = job.posed(priced(problem, price), cost)
+        balanced = job.posed(*padded(finite.problem, cost))
+        guess = partial(padded_guess, finite, start, balanced.cost.shape)
+        network = first_network(balanced, start and start.padded(balanced.problem.shape), guess)
+        loop, temperature = _run(balanced, network)
+        unsure = infinite and loop.status not in (Status.INFEASIBLE, Status.MAX_ITER)
+        if not unsure or is_maximal(problem, cost, loop.last.state):
+            return _solution(job, loop, temperature, balanced.problem)
         price *= DEARER
+    raise ValueError("the costs are too large to be added up; use inf for a forbidden pair")
 
 
 def _solution(
-    job: Job, loop: Loop[Certified], temperature: float, solved: Problem | None = None
+    job: Job, loop: Loop[Certified], temperature: float, solved: Problem
 ) -> SparseSolution:
     """The result of the job's problem, from a loop on it or on the stand-in that was `solved`."""
     (plan, duals, error), cost, problem = loop.last.state, job.cost, job.problem
-    (n, m), solved = cost.shape, solved or problem
+    n, m = cost.shape
     real = np.flatnonzero((plan.arcs.rows < n) & (plan.arcs.cols < m))
     arcs = plan.arcs.pick(real)
     arcs = arcs._replace(rows=cost.positions[0][arcs.rows], cols=cost.positions[1][arcs.cols])
     order, gap, lower = np.lexsort((arcs.cols, arcs.rows)), plan.gap(duals), duals.value
     arcs, masses = arcs.pick(order), plan.masses[real][order]
     value = math.inf if plan.deficit else math.fsum(masses * arcs.costs)
-    if solved.shape == problem.shape:
-        found = _at_all_points(job.posed(solved, cost), duals.alpha, duals.beta)
+    if not problem.partial:
+        found = _at_all_points(job, duals.alpha, duals.beta)
     else:
         found = _at_all_points(job, *own_duals(problem, duals.alpha, duals.beta))
         lower = dual_value(problem, found, sent := np.bincount(arcs.rows, masses, len(problem.a)))

@@ -1,10 +1,13 @@
 """The first arcs and duals: all pairs of a small problem, and otherwise an entropic solution."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
+from ...arrays import Array
 from ...costs.cost import Cost
 from ...costs.passes.pricing import Arcs
 from ...costs.passes.summing import check_entries
@@ -30,7 +33,13 @@ PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal 
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
 
 
-def first_network(job: Job, init: WarmStart | None) -> Network:
+#: Duals, and the temperature to within which they are right.
+Guess: TypeAlias = tuple[tuple[Array, Array], float]
+
+
+def first_network(
+    job: Job, init: WarmStart | None, guess: Callable[[], Guess] | None = None
+) -> Network:
     """The network that a solve starts from: a checkpoint's, or a new one."""
     cost, problem = job.cost, job.problem
     if saved := job.saved("alpha", "beta", "temperature", "rows", "cols", "costs"):
@@ -39,13 +48,17 @@ def first_network(job: Job, init: WarmStart | None) -> Network:
         return network
     if math.prod(cost.shape) <= ALL_PAIRS:
         return _complete(cost, problem, init)
-    point = _entropic(job, init)
+    return Network(cost, problem, *(guess() if guess else entropic_guess(job, init)))
+
+
+def entropic_guess(job: Job, init: WarmStart | None) -> Guess:
+    cost, problem, point = job.cost, job.problem, _entropic(job, init)
     (f, g), reg, logs = point.true_potentials, point.problem.reg, problem.log_weights
     # With the other side's total in it, a row's potential is no lower than its least reduced cost.
     longer = int(cost.shape[1] > cost.shape[0])
     duals = [reg * (f - logs[0]), reg * (g - logs[1])]
     duals[longer] += reg * np.log(problem.weights[1 - longer].sum())
-    return Network(cost, problem, (duals[0], duals[1]), reg)
+    return (duals[0], duals[1]), reg
 
 
 def _complete(cost: Cost, problem: Problem, init: WarmStart | None) -> Network:
