@@ -118,6 +118,11 @@ class Cost(ABC):
         """How many entries a pass visits: n × m, or fewer if the allowed pairs are listed."""
         return self.shape[0] * self.shape[1]
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether a pass visits only some pairs, so that dense `entries` would be mostly inf."""
+        return self.size < self.shape[0] * self.shape[1]
+
     def arcs(self) -> Arcs:
         """Return every allowed pair, on the driver. Ask only if there is room for `size` arcs."""
         costs = self.entries(*(np.ones(size, bool) for size in self.shape))

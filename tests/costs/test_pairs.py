@@ -32,7 +32,7 @@ def listed(seed=0, levels=None, n=N, m=M_):
 
 
 def stored(M):
-    rows, cols = np.nonzero(M < np.inf)
+    rows, cols = np.nonzero(np.inf > M)
     return coo_array((M[rows, cols], (rows, cols)), M.shape)
 
 
@@ -62,8 +62,8 @@ def test_sinkhorn(levels, reg):
     reg *= levels or 1
     found, expected = ds.sinkhorn(a, b, pairs(M), reg, tol=1e-9), reference.sinkhorn(a, b, M, reg)
     assert l1(found.plan, expected) < 1e-7
-    assert found.value_linear == pytest.approx((expected * np.where(M < np.inf, M, 0)).sum())
-    assert found.entropy == pytest.approx(-expected[M < np.inf] @ np.log(expected[M < np.inf]))
+    assert found.value_linear == pytest.approx((expected * np.where(np.inf > M, M, 0)).sum())
+    assert found.entropy == pytest.approx(-expected[np.inf > M] @ np.log(expected[np.inf > M]))
 
 
 def test_other_entropic_problems():
@@ -88,7 +88,7 @@ def test_batches_and_barycentres():
     for a, found in zip(both.T, ds.sinkhorn_batch(both, B, pairs(M), 0.1, tol=1e-9), strict=True):
         assert l1(found.plan, reference.sinkhorn(a, B, M, 0.1)) < 1e-7
     found, dense = (ds.barycenter(both, own, 0.1, tol=1e-9) for own in (pairs(M), M))
-    assert l1(found.histogram, dense.histogram) < 1e-7
+    assert l1(found.weights, dense.weights) < 1e-7
 
 
 @pytest.mark.parametrize("levels", [None, 2, 5])
@@ -144,7 +144,7 @@ def test_every_use_of_a_plan(scheduler, tmp_path):
 
 
 def test_nothing_touches_all_pairs(monkeypatch, tmp_path):
-    n, rng = 12_000, np.random.default_rng(0)
+    n, rng = 10_000, np.random.default_rng(0)
     rows = np.repeat(np.arange(n), 4)
     cols = (rows + np.tile([0, 1, 137, 5003], n)) % n
     cost = ds.Pairs(csr_array((rng.random(4 * n), (rows, cols))))

@@ -1,4 +1,4 @@
-"""Making a list from pairs that tasks find in any order: on the driver, or in zarr if it is long."""
+"""Sorting the pairs that tasks find into a list: on the driver, or in zarr if it is long."""
 
 import tempfile
 import uuid

@@ -42,7 +42,7 @@ class Chunk:
         return self
 
     def digest(self, top: int) -> int:
-        """A hash of the pairs, if the first row is `top`. A list's hash is the sum of its chunks'."""
+        """Hash the pairs, whose first row is `top`. A list's hash is the sum of its chunks'."""
         rows = np.arange(top, top + len(self.counts), dtype=np.uint64) << np.uint64(32)
         x = np.repeat(rows, self.counts) | self.cols.astype(np.uint64)
         for word in (np.uint64(1), self.costs.view(f"u{self.costs.itemsize}"), np.uint64(1)):

@@ -94,7 +94,7 @@ def neighbours(
 
 
 def _shared_out(groups: tuple[Array, Array], count: int) -> list[list[Block]]:
-    """About `count` lists of blocks with equal areas: large groups are cut, and small ones joined."""
+    """About `count` equal shares of the work: large groups are cut, and small ones joined."""
     number = max(int(own.max()) for own in groups) + 1
     down, across = (
         np.split(np.argsort(own, kind="stable"), np.cumsum(np.bincount(own, minlength=number))[:-1])

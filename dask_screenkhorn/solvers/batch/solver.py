@@ -109,8 +109,7 @@ class Batch(Solver[None]):
             log_a, log_b = map(np.log, self._weights)
             self._errors, self._swept = dense.solve(log_a, log_b, tol)
         left = np.flatnonzero(~(self._errors <= tol)).tolist()
-        listed = job.cost.size < math.prod(job.cost.shape)
-        if left and self._shared and not (dense or self._saved or listed):
+        if left and self._shared and not (dense or self._saved or job.cost.is_listed):
             self._sample = CostSample.of(job.cost, job.problem, costs)
         for k in left:
             sketcher = Sketcher.within(job.cost, min(len(left), MEMBERS))
@@ -179,7 +178,7 @@ class Batch(Solver[None]):
             return evaluate.at(problem.with_reg(reg), self._saved[1][k], self._saved[2][k])
         if self._swept:
             return evaluate.with_exact_side(problem, self._swept[k].f, self._swept[k].g)
-        if not self._shared or self._job.cost.size < math.prod(self._job.cost.shape):
+        if not self._shared or self._job.cost.is_listed:
             return begin(evaluate, problem)
         if self._sample:
             return from_sample(self._sample, evaluate, problem)

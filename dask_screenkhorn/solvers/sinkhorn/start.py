@@ -60,7 +60,7 @@ def begin(
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (math.prod(cost.shape) > VAST)
         return evaluate.at(*_from_coarse(coarse, problem))
-    if cost.size < math.prod(cost.shape):  # a sample of rows shares few of its columns
+    if cost.is_listed:  # a sample of rows shares few of its columns
         problem = problem.with_reg(max(problem.reg, sampled_spread(cost) / COLD_SPREAD))
         return evaluate.with_exact_side(problem, *problem.log_weights)
     copy = DriverCopy.of(cost, problem)
