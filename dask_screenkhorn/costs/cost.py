@@ -127,8 +127,8 @@ class Cost(ABC):
         """Return every allowed pair, on the driver. Ask only if there is room for `size` arcs."""
         costs = self.entries(*(np.ones(size, bool) for size in self.shape))
         check_entries(costs, *self.positions)
-        rows, cols = (index.astype(np.int32) for index in np.nonzero(costs < np.inf))
-        return Arcs(rows, cols, costs[rows, cols].astype(np.float64))
+        allowed, (rows, cols) = costs < np.inf, np.indices(self.shape, np.int32)
+        return Arcs(rows[allowed], cols[allowed], costs[allowed].astype(np.float64, copy=False))
 
     def sample(self) -> Array:
         """Return a small matrix whose rows are some typical costs of some of the sources."""

@@ -86,7 +86,9 @@ def distinct_by_row(rows: Array, cols: Array, n: int, m: int) -> Array:
 def least_by_row(rows: Array, cols: Array, costs: Array, beta: Array, n: int) -> Array:
     out = np.full(n, np.inf)
     for arc in range(rows.size):
-        out[rows[arc]] = min(out[rows[arc]], costs[arc] - beta[cols[arc]])
+        value = costs[arc] - beta[np.uint32(cols[arc])]
+        if value < out[np.uint32(rows[arc])]:
+            out[np.uint32(rows[arc])] = value
     return out
 
 
@@ -95,7 +97,7 @@ def reduced_costs(rows: Array, cols: Array, costs: Array, alpha: Array, beta: Ar
     """C_ij - β_j - α_i for each arc. The sums are apart, so that the compiler keeps their order."""
     out = np.empty(rows.size)
     for arc in range(rows.size):
-        out[arc] = costs[arc] - beta[cols[arc]]
+        out[arc] = costs[arc] - beta[np.uint32(cols[arc])]
     for arc in range(rows.size):
-        out[arc] -= alpha[rows[arc]]
+        out[arc] -= alpha[np.uint32(rows[arc])]
     return out

@@ -16,7 +16,9 @@ BRANCH = np.dtype(
     [("flow", "i8"), ("arc", "i4"), ("upward", "i4"), ("parent", "i4"), ("depth", "i4"),
      ("next", "i4"), ("previous", "i4")]
 )  # fmt: skip
-BLOCK, KEPT = 256, 24  # arcs that are priced at a time, and the best that wait for another pivot
+# Arcs are priced in blocks, which grow with the tree as a pivot's work does. A share of a block's
+# arcs, the best, wait for the next pivots.
+NODES_PER_ARC, SMALLEST_BLOCK, LARGEST_BLOCK, WAITING = 32, 64, 2048, 1 / 16
 
 
 @compiled
@@ -39,7 +41,8 @@ def pivot(
     tree: Array, potentials: Array, tails: Array, heads: Array, costs: Array, at: int, work: int
 ) -> int:
     """Pivot for about `work` steps, pricing from arc `at`. Return where to go on, or -1 if done."""
-    waiting, gains, count = np.empty(BLOCK + KEPT, np.int64), np.empty(BLOCK + KEPT), 0
+    block = min(max(tree.size // NODES_PER_ARC, SMALLEST_BLOCK), LARGEST_BLOCK)
+    waiting, gains, count = np.empty(2 * block, np.int64), np.empty(2 * block), 0
     while work > 0:
         kept = 0
         for arc in waiting[:count]:
@@ -47,8 +50,8 @@ def pivot(
             waiting[kept] = arc
             kept += gains[kept] > 0
         count, priced = kept, 0
-        while count == kept and priced < costs.size and (not priced or not kept):
-            end = min(at + BLOCK, costs.size)
+        while not (priced and count) and priced < costs.size:
+            end = min(at + block, costs.size)
             for k in range(np.uint64(at), np.uint64(end)):
                 gain = potentials[np.uint32(heads[k])] - potentials[np.uint32(tails[k])] - costs[k]
                 gains[np.uint64(count)], waiting[np.uint64(count)] = gain, k
@@ -56,21 +59,21 @@ def pivot(
             priced, at = priced + end - at, end % costs.size
         if not count:
             return -1
-        count = _best_first(gains, waiting, count)
+        count = _best_first(gains, waiting, count, int(WAITING * block))
         arc = waiting[0]
         work -= priced + _exchange(tree, potentials, arc, tails[arc], heads[arc], gains[0])
     return at
 
 
 @inner
-def _best_first(gains: Array, arcs: Array, count: int) -> int:
-    """Sort the `KEPT` highest gains to the front, and return how many there are."""
+def _best_first(gains: Array, arcs: Array, count: int, most: int) -> int:
+    """Sort the `most` highest gains to the front, and return how many there are."""
     for k in range(1, count):
-        gain, arc, at = gains[k], arcs[k], min(k, KEPT)
+        gain, arc, at = gains[k], arcs[k], min(k, most)
         while at and gains[at - 1] < gain:
             gains[at], arcs[at], at = gains[at - 1], arcs[at - 1], at - 1
         gains[at], arcs[at] = gain, arc
-    return min(count, KEPT)
+    return min(count, most)
 
 
 @inner

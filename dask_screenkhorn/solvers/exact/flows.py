@@ -1,11 +1,10 @@
-"""The cheapest flow on a sparse set of arcs, by LEMON's network simplex.
+"""The cheapest flow on a sparse set of arcs, by the network simplex in a trust region.
 
-The simplex needs whole numbers, and has no warm start. So it is used in a trust-region method: each
-*step* finds the best change to the columns' duals β in which each moves by at most half its
+Each *step* finds the best change to the columns' duals β in which each moves by at most half its
 *radius*. In the flow, that limit is an extra node, the *hub*, which takes mass from any column or
 gives it some at the price of half the radius. Only arcs that such a change could make tight take
 part, and a row with just one of those is left out. If the hub carries nothing, the flow is optimal
-on all the arcs, and the costs have been resolved to about 2**-40 of the largest radius.
+on all the arcs, and the costs have been resolved to about 2**-48 of the largest radius.
 """
 
 from typing import NamedTuple
@@ -14,13 +13,14 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.pricing import Arcs
+from ...kernels.arcs import distinct_by_row
 from ...kernels.simplex import BRANCH, hang, lower, pivot
 from .units import Units
 
 EPS = float(np.finfo(np.float64).eps)
 # A trust region admits about this many arcs for each column, and at least the second figure in all,
-# which keeps each run of the simplex short.
-CHOICES, FEWEST_CHOICES = 48, 2**13
+# which keeps each run of the simplex short. Up to the third, all arcs within the limit are admitted.
+CHOICES, FEWEST_CHOICES, FEW_ARCS = 48, 2**13, 2**17
 OCTAVES = 30  # A column's radius may be the limit halved up to this many times.
 # The limit grows by this factor while the hub is used. A step is slow if it leaves more than the
 # second figure's share of the hub's flow.
@@ -29,6 +29,7 @@ GROWTH, PROGRESS = 4.0, 0.8
 # with smaller radii that resolve the costs more finely.
 SLOW_STEPS, MOST_STEPS, REFINEMENTS = 16, 1000, 3
 LARGEST_COST = 2.0**48  # the whole number that the largest radius becomes
+MIXING = 37  # the simplex prices arcs this far apart, so that a block has those of many rows
 WORK = 2**25  # steps of the simplex before Python can hear Ctrl-C
 LARGEST_RADIUS = 1e305  # Sums of a few radii of this size are still finite in float64.
 
@@ -104,13 +105,15 @@ def rounding(arcs: Arcs, beta: Array) -> Array:
 def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
     """Each arc's cost above the best of its row, and the column of that best one."""
     reduced = arcs.reduced(beta, n)
-    homes, best = np.zeros(n, np.int32), reduced == 0
+    homes, best = np.zeros(n, np.int32), np.flatnonzero(reduced == 0)
     homes[arcs.rows[best]] = arcs.cols[best]
     return reduced, homes[arcs.rows]
 
 
 def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limit: float) -> Array:
     """The largest radii that admit about `choices` arcs at a column. Ties are not counted."""
+    if len(reduced) <= FEW_ARCS:
+        return np.full(m, limit)
     within = np.flatnonzero((reduced > 2.0**-OCTAVES * limit) & (reduced < limit))
     octaves = np.minimum(-np.frexp(reduced[within] / limit)[1], OCTAVES - 1)
     cells = (end[within].astype(np.int64) * OCTAVES + octaves for end in ends)
@@ -127,6 +130,7 @@ def _step(
     m, active = len(demand), np.flatnonzero(reduced < (radii[arcs.cols] + radii[homes]) / 2)
     choosing = np.bincount(arcs.rows[active], minlength=len(supply)) > 1
     lone, active = active[~choosing[arcs.rows[active]]], active[choosing[arcs.rows[active]]]
+    active = np.concatenate([active[k::MIXING] for k in range(MIXING)])
     amounts, balance = np.zeros(len(reduced), np.int64), -demand
     amounts[lone] = supply[arcs.rows[lone]]
     np.add.at(balance, arcs.cols[lone], amounts[lone])
@@ -140,7 +144,10 @@ def _step(
     tree, best = np.zeros(n + m + 1, BRANCH), np.flatnonzero(reduced[active] == 0)
     tree["arc"][tails[best]], tree["flow"][:n] = best, supply[choosing]
     np.add.at(balance, heads[tree["arc"][:n]] - n, supply[choosing])
-    tree["arc"][cols], tree["flow"][cols] = len(active) + cols - n + m * (balance >= 0), abs(balance)
+    tree["arc"][cols], tree["flow"][cols] = (
+        len(active) + cols - n + m * (balance >= 0),
+        abs(balance),
+    )
     flows, potentials = _simplex(tree, tails, heads, costs)
     amounts[active], taken, given = np.split(flows, [len(active), len(active) + m])
     return _Step(amounts, potentials[cols] / LARGEST_COST * top, given - taken)
@@ -154,9 +161,11 @@ def _simplex(tree: Array, tails: Array, heads: Array, costs: Array) -> tuple[Arr
         at = pivot(tree, potentials, tails, heads, costs, at, WORK)
     flows[tree["arc"][:-1]] = tree["flow"][:-1]
     used, slack = np.flatnonzero(flows), costs + potentials[tails] - potentials[heads]
-    tails, heads = np.append(tails, heads[used]), np.append(heads, tails[used])
-    order, starts = np.argsort(tails, kind="stable"), np.append(0, np.bincount(tails).cumsum())
-    return flows, lower(potentials, starts, heads[order], np.append(slack, slack[used])[order])
+    near = np.flatnonzero(slack < np.ptp(potentials))
+    tails, heads = np.append(heads[used], tails[near]), np.append(tails[used], heads[near])
+    order, slack = distinct_by_row(tails, heads, len(tree), len(tree)), slack[np.append(used, near)]
+    starts = np.append(0, np.bincount(tails[order], None, len(tree)).cumsum())
+    return flows, lower(potentials, starts, heads[order], slack[order])
 
 
 def _cut(arcs: Arcs, step: _Step, n: int, allowance: int) -> tuple[Array, Array] | None:

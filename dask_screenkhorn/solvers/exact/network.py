@@ -25,6 +25,7 @@ from .units import Units
 # this factor, down to the second figure's share of its first size.
 COOLING, COLDEST = 8.0, 1e-9
 STRIDE = 32.0  # The duals are expected to move by this many times the noise.
+DENSE = 64  # with more arcs for each point, the simplex is faster than shortest paths
 PASSES_HELD = 3  # the arcs of so many passes may be candidates at once
 ARC_BYTES = 160  # on the driver, while the simplex runs
 LEVEL = 1e4  # costs that are further apart than this factor are of different magnitudes
@@ -161,10 +162,11 @@ class Network:
             self._follow(np.zeros_like(self._beta))
         self._resolution = min(self._resolution, small_scale / STRIDE)
         self._noise = min(self._noise, self._resolution)
-        noise, limit, effort, shifts = self._resolution, 0.0, 1.0, 0
+        noise, effort, shifts = self._resolution, 1.0, 0
+        limit = STRIDE**2 * noise if self._complete else 0.0  # which started from no duals
         while True:
             arcs, limit = self._shifted(self._candidates), max(limit, STRIDE * noise)
-            if is_assignment(self._units):
+            if is_assignment(self._units) and len(arcs.rows) <= DENSE * sum(self._shape):
                 flow = shortest_paths(arcs, self._units, self._beta, self._amounts)
             else:
                 flow = cheapest_flow(arcs, self._units, self._beta, limit, int(effort))
@@ -256,10 +258,10 @@ class Network:
         """Add to the candidates, which stay in the order of their rows, and mark the new ones."""
         known, both = len(self._candidates.rows), Arcs.joined(self._candidates, arcs)
         firsts = distinct_by_row(both.rows, both.cols, self._shape[0] + 1, self._shape[1] + 1)
-        self._candidates, self._seed = both.pick(firsts), self._seed + 1
+        self._candidates, self._seed, new = both.pick(firsts), self._seed + 1, firsts >= known
         amounts, self._amounts = self._amounts, np.zeros(len(firsts), np.int64)
-        self._amounts[firsts < known] = amounts[firsts[firsts < known]]
-        return firsts >= known
+        self._amounts[~new] = amounts[firsts[~new]]
+        return new
 
     def _follow(self, beta: Array) -> None:
         """Take this β, and the α that is tight with it on the candidates."""
@@ -274,7 +276,8 @@ class Network:
         beta = self._beta[: self._shape[1]]
         if self._complete:
             return self._tight(np.append(beta, -np.inf))  # which leaves out a dummy column
-        alpha, arcs = self._c_transform(self._alpha, beta, self._resolution, self._noise)
+        reach = max(self._noise, self._resolution / STRIDE)
+        alpha, arcs = self._c_transform(self._alpha, beta, reach, self._noise)
         added = self._add(arcs)
         new = self._shifted(self._candidates.pick(added))
         self.cheaper = bool((new.costs - beta[new.cols] < self._alpha[new.rows]).any())

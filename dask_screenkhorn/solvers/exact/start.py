@@ -10,7 +10,6 @@ import numpy as np
 from ...arrays import Array
 from ...costs.cost import Cost
 from ...costs.passes.pricing import Arcs
-from ...costs.passes.summing import check_entries
 from ...costs.spread import sampled_spread, spread
 from ...plans.report import Status
 from ...problem import Problem
@@ -22,9 +21,12 @@ from ..sinkhorn.evaluate import Evaluator
 from ..sinkhorn.iteration import ROUGH_ERROR, Sinkhorn
 from ..sinkhorn.sampling import Sketcher
 from ..sinkhorn.solver import resume_or_begin
-from .network import Network
+from .network import ARC_BYTES, Network, driver_bytes
+from .paths import is_assignment
+from .units import Units
 
 ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate arcs
+SAMPLED_ROWS = 64  # of a cost that is held whole, which give its spread
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 ERROR = 3e-3  # the marginal error at which the entropic start is good enough
 PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
@@ -46,7 +48,9 @@ def first_network(
         network = Network(cost, problem, (saved[0], saved[1]), saved[2])
         network.include(Arcs(*saved[3:]))
         return network
-    if math.prod(cost.shape) <= ALL_PAIRS:
+    # Shortest paths need no guess, and a list this short is about what pricing would choose.
+    listed = cost.size < min(math.prod(cost.shape) / 2, 2 * driver_bytes(cost.shape) / ARC_BYTES)
+    if cost.size <= ALL_PAIRS or (listed and _assigns(problem)):
         return _complete(cost, problem, init)
     return Network(cost, problem, *(guess() if guess else entropic_guess(job, init)))
 
@@ -61,19 +65,22 @@ def entropic_guess(job: Job, init: WarmStart | None) -> Guess:
     return (duals[0], duals[1]), reg
 
 
+def _assigns(problem: Problem) -> bool:
+    return is_assignment(Units.of(*problem.weights, problem.capped, problem.precision))
+
+
 def _complete(cost: Cost, problem: Problem, init: WarmStart | None) -> Network:
     """A network with every allowed pair as a candidate."""
-    n, m = cost.shape
-    costs = cost.entries(np.ones(n, bool), np.ones(m, bool))
-    check_entries(costs, *cost.positions)
-    problem.check_reachable((-costs.min(axis=1), -costs.min(axis=0)))
-    guess, temperature = (np.zeros(n), np.zeros(m)), FIRST_SHARE * spread(costs)
+    (n, m), arcs = cost.shape, cost.arcs()
+    problem.check_reachable((-arcs.least(np.zeros(m), n), -arcs.transposed().least(np.zeros(n), m)))
+    sample = cost.sample()
+    temperature = FIRST_SHARE * spread(sample[:: len(sample) // SAMPLED_ROWS or 1])
+    guess = np.zeros(n), np.zeros(m)
     if init:
         (f, g), (log_a, log_b) = init.on(problem.with_reg(temperature)), problem.log_weights
         guess = temperature * (f - log_a), temperature * (g - log_b)
     network = Network(cost, problem, guess, temperature)
-    rows, cols = (index.astype(np.int32) for index in np.nonzero(costs < np.inf))
-    network.include(Arcs(rows, cols, costs[rows, cols].astype(np.float64)), complete=True)
+    network.include(arcs, complete=True)
     return network
 
 
