@@ -19,7 +19,7 @@ from .units import Units
 
 EPS = float(np.finfo(np.float64).eps)
 # A trust region admits about this many arcs for each column, and at least the second figure in all,
-# which keeps each run of the simplex short. Up to the third, all arcs within the limit are admitted.
+# which keeps each run of the simplex short. Up to the third, no radius is cut.
 CHOICES, FEWEST_CHOICES, FEW_ARCS = 48, 2**13, 2**17
 OCTAVES = 30  # A column's radius may be the limit halved up to this many times.
 # The limit grows by this factor while the hub is used. A step is slow if it leaves more than the

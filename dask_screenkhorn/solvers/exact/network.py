@@ -1,8 +1,8 @@
 """Unregularised transport by column generation.
 
-The driver holds a few candidate arcs. The simplex finds the cheapest plan on them, and its duals.
-A pricing pass then compares those duals with every pair, which gives a lower bound on the optimum
-and new candidates.
+The driver holds a few candidate arcs. Shortest paths or the simplex find the cheapest plan on them,
+and its duals. A pricing pass then compares those duals with every pair, which gives a lower bound
+on the optimum and new candidates.
 """
 
 import math

@@ -29,7 +29,7 @@ def is_assignment(units: Units) -> bool:
 
 
 def shortest_paths(arcs: Arcs, units: Units, start: Array, amounts: Array) -> Flow:
-    """Solve the transport problem on these arcs, from the duals β and the flow of an earlier one."""
+    """Solve the transport problem on these arcs, from an earlier one's duals β and flow."""
     n, beta, dummy = len(units.supply), start, _dummy(arcs, units)
     for count in range(REFINEMENTS + 2):
         reduced, used = arcs.reduced(beta, n), np.flatnonzero(amounts)

@@ -28,6 +28,8 @@ from .units import Units
 ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate arcs
 SAMPLED_ROWS = 64  # of a cost that is held whole, which give its spread
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
+# With so many points a side, it is at most the range of the costs to a point's nearest others.
+CROWDED, CROWDED_ROWS, NEAREST = 2**13, 4, 64
 ERROR = 3e-3  # the marginal error at which the entropic start is good enough
 PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
 # The entropic start settles for more partners after this many passes, and ends at the other two
@@ -88,8 +90,25 @@ def _entropic(job: Job, init: WarmStart | None) -> Iterate:
     """Solve roughly with a small reg, whose potentials are close to the exact duals."""
     saved = job.saved("reg", "f")
     reg = saved[0] if saved else init and init.temperature
-    solver = _Cooling(job, reg or FIRST_SHARE * sampled_spread(job.cost), init)
+    solver = _Cooling(job, reg or _first_reg(job.cost), init)
     return Loop(solver, -1.0, MOST_STEPS).run().last.state
+
+
+def _first_reg(cost: Cost) -> float:
+    """A share of the costs' spread, or less if each point would then have too many partners.
+
+    A pass that skips cells takes time in proportion to the partners, which must not grow with n.
+    """
+    reg, (n, m) = FIRST_SHARE * sampled_spread(cost), cost.shape
+    if min(n, m) < CROWDED:
+        return reg
+    lines = cost.entries(
+        np.arange(n) % (n // CROWDED_ROWS) == n // (2 * CROWDED_ROWS), np.ones(m, bool)
+    )
+    nearest = np.partition(lines, rank := NEAREST * max(m // n, 1))[:, : rank + 1]
+    with np.errstate(invalid="ignore"):
+        width = float(np.median(np.ptp(nearest, axis=1)))
+    return max(width, reg * CROWDED / (4 * min(n, m))) if width < reg else reg
 
 
 class _Cooling(Sinkhorn):
