@@ -11,7 +11,7 @@ from ...plans.report import Status
 from ...problem import BALANCED, Cut, Problem
 from ..loop import Iteration, Loop, Saved, Solver
 from .dual import Iterate
-from .evaluate import Evaluator
+from .evaluate import NO_MASS, Evaluator
 from .steps import Steps, classic_steps, screened_steps
 
 FACTOR = 3.0  # the most by which reg falls in one stage
@@ -146,7 +146,8 @@ class StoppingRule:
             self.deficit, evaluate.rank = point.problem.deficit(evaluate.rank, found.reach), None
         elif found.forbids and point.problem.rho == BALANCED and point.problem.prices is None:
             if due := self._seen % FEASIBILITY_PERIOD == 0:
-                evaluate.rank = found.f - self._earlier
+                stranded = found.log_rows == point.problem.log_weights[0] - NO_MASS
+                evaluate.rank = np.where(stranded, np.inf, found.f - self._earlier)
             if due or self._earlier is None:
                 self._earlier = found.f
         return self.deficit > max(evaluate.tol / 4, 1e-12)
