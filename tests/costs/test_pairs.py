@@ -110,6 +110,22 @@ def test_no_plan_is_said():
             assert solve(A, B, pairs(blocked)).reason is ds.Status.INFEASIBLE
 
 
+def test_chunks_may_be_empty():
+    nothing = ds.Pairs(csr_array((300, 400)))
+    assert (ds.assign(nothing).assignment == -1).all()
+    with pytest.raises(ValueError, match="every pair that it could use is forbidden"):
+        ds.sinkhorn(None, None, nothing, 0.1)
+    b = 1.0 * (np.arange(M_) == 0)
+    found = ds.sinkhorn(
+        A,
+        b,
+        pairs(np.where(np.arange(N)[:, None] < 9, M, M + np.where(b, np.inf, 0))),
+        0.1,
+        unbalanced=1.0,
+    )
+    assert found.marginal_a[0] > 0 == found.marginal_a[9:].sum()
+
+
 def test_every_use_of_a_plan(scheduler, tmp_path):
     a, _, M = listed(3, 4)
     a[5] = 0

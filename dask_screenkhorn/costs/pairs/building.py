@@ -37,12 +37,14 @@ class StoredRun(NamedTuple):
     location: Location
     size: int
     marks: Array  # the row of every `MARK`-th pair
+    bottom: int  # the last row
 
     def read(self, first: int = 0, last: int = 2**31) -> Arcs:
         """The pairs whose rows are from `first` to before `last`."""
         begin, end = (self.marks.searchsorted([first, last]) * MARK).tolist()
         span = slice(max(begin - MARK, 0), min(end, self.size))
-        table = open_own(self.location).read(span, slice(0, 3)) if end else np.empty((0, 3))
+        reached = end and first <= self.bottom
+        table = open_own(self.location).read(span, slice(0, 3)) if reached else np.empty((0, 3))
         rows, cols, costs = table[(table[:, 0] >= first) & (table[:, 0] < last)].T
         return Arcs(rows.astype(np.int32), cols.astype(np.int32), costs)
 
@@ -75,7 +77,7 @@ class Collector:
         for column, values in zip(table.T, (rows, cols, costs), strict=True):
             column[:] = values[order]
         write_array(location, table, min(BLOCK, len(table)))
-        return StoredRun(location, len(table), rows[order[::MARK]])
+        return StoredRun(location, len(table), rows[order[::MARK]], int(rows.max()))
 
     def finish(
         self, runner: Runner, runs: list[Run], shape: tuple[int, int], dtype: Any, labels: Pair

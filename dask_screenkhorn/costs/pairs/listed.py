@@ -77,8 +77,8 @@ class ListedCost(TiledCost):
         pairs, recipe = copy.copy(self.pairs), self.recipe
         pairs.shape = rows.size if rows else self.shape[0], cols.size if cols else self.shape[1]
         if recipe and "pairs" in recipe:
-            recipe = {"pairs": recipe["pairs"].copy()}
-            recipe["pairs"].resize(pairs.shape)
+            (matrix := recipe["pairs"].copy()).resize(pairs.shape)
+            recipe = {"pairs": matrix} if len(recipe) == 1 else None  # groups would not fit it
         return ListedCost(Matrix(pairs), recipe, (rows, cols))
 
     def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> "ListedCost":

@@ -36,8 +36,8 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, log_masses: Array, costs: Array, logs: Array) -> "Moments":
         """Combine the moments of disjoint parts of the plan."""
-        if (whole := log_sum(log_masses)) == -np.inf:
-            return cls(whole, 0.0, 0.0)
+        if not len(log_masses) or (whole := log_sum(log_masses)) == -np.inf:
+            return cls(-np.inf, 0.0, 0.0)
         log_shares = np.maximum(log_masses - whole, -1e4)
         shares = np.exp(log_shares)
         total = shares.sum()  # not quite 1 if the logs are large
