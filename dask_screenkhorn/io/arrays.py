@@ -34,14 +34,18 @@ def as_array(value: object, name: str) -> Array:
     return array
 
 
-def finite_array(value: object, name: str) -> Array:
-    """A real NumPy array, or an error that names the first entry that is NaN or infinite."""
+def finite_array(value: object, name: str, first: int = 0) -> Array:
+    """A real NumPy array, or an error that names the first entry that is NaN or infinite.
+
+    If it is a block of a larger array, `first` is the number of its first row.
+    """
     array = as_array(value, name)
     check_rows(name, array.shape, 0)  # a mapped or broadcast array may be of any size
     if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
         at = np.unravel_index(np.argmin(np.isfinite(array)), array.shape)
         what = "NaN" if np.isnan(array[at]) else array[at]
-        raise ValueError(f"{name}[{', '.join(map(str, at))}] is {what}; it must be finite")
+        place = [k + first for k in at[:1]] + list(at[1:])
+        raise ValueError(f"{name}[{', '.join(map(str, place))}] is {what}; it must be finite")
     return array
 
 

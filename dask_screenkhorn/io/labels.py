@@ -23,6 +23,7 @@ from .kinds import is_a, is_path
 from .opening import dimension_names, open_array
 
 if TYPE_CHECKING:
+    import dask.array as da
     import pandas as pd
     import xarray as xr
     from numpy.typing import ArrayLike
@@ -85,7 +86,7 @@ class Labels:
 #: A vector or a matrix with a row for each point: an array of any kind, or the path of one.
 Values: TypeAlias = "ArrayLike | PathLike"
 #: A result that has the type of the labelled values it was computed from.
-Carried: TypeAlias = "Array | pd.Series | pd.DataFrame | xr.DataArray"
+Carried: TypeAlias = "Array | da.Array | pd.Series | pd.DataFrame | xr.DataArray"
 Pair: TypeAlias = tuple[Labels | None, Labels | None]
 UNLABELLED: Pair = (None, None)
 

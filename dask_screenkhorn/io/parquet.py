@@ -31,7 +31,7 @@ class Dataset(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return sum(file.metadata.num_rows for file in self.files)
+        return sum(group.num_rows for file in self.files for group in file.row_groups)
 
     def parts(self, rows: int) -> Iterator[Dataset]:
         """The table in order, as runs of row groups that hold about so many rows."""

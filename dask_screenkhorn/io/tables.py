@@ -43,7 +43,7 @@ class Table(NamedTuple):
 
     def numbers(self, wanted: Sequence[str], decimal: str | None) -> tuple[Array, list[str]]:
         """The named columns, or all of them, as a matrix; and their names."""
-        chosen = [self._find(name) for name in wanted] or list(range(len(self.names)))
+        chosen = [self.find(name) for name in wanted] or list(range(len(self.names)))
         texts = self._texts(chosen)
         mark = self._decimal_mark(texts, decimal) if texts else "."
         columns = []
@@ -59,7 +59,7 @@ class Table(NamedTuple):
 
     def ids(self, name: str) -> Array:
         """One column as text."""
-        cells = self.cells.iloc[:, k := self._find(name)]
+        cells = self.cells.iloc[:, k := self.find(name)]
         if (empty := cells.isna() | cells.isin([""])).any():
             raise ValueError(f"{self._place(k, empty.idxmax())}: the id is empty")
         return cells.astype(str).to_numpy(str)
@@ -131,7 +131,7 @@ class Table(NamedTuple):
         unit = "line" if self.delimiter else "row"
         return f"{self.location}, column {self.names[k] or k + 1!r}, {unit} {row}"
 
-    def _find(self, wanted: str) -> int:
+    def find(self, wanted: str) -> int:
         """The position of the column with exactly this name, or else with it in another case."""
         found = [k for k, name in enumerate(self.names) if name == wanted]
         found = found or [k for k, v in enumerate(self.names) if name_key(v) == name_key(wanted)]

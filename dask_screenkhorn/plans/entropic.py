@@ -100,7 +100,8 @@ class EntropicPlan(Result[Coupling]):
         """The barycentric map of any points: the mean of the targets that each would be sent to.
 
         With `values`, which has a row for each target, it is the mean of those. On the problem's
-        own sources it is `pull(Y, normalize=True)`. The cost must be a `PointCloud`.
+        own sources it is `pull(Y, normalize=True)`. The cost must be a `PointCloud`. If either
+        argument is a Dask array, the result is a lazy one.
         """
         self._need_own_cost("transform")
         return extension.transform(self._coupling, X_new, values, progress)

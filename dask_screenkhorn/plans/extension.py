@@ -4,22 +4,30 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from ..arrays import Array
+from ..costs.points.clouds import Cloud
 from ..costs.points.coordinates import paired
+from ..costs.points.lazy import as_dask_or_numpy
 from ..costs.points.metrics import POOLED, whitened, whitening
 from ..costs.points.pointcloud import PointCloud
 from ..costs.points.reading import PointSet, read_points
-from ..io.kinds import is_a, is_path
+from ..io.arrays import finite_array
+from ..io.kinds import is_a, is_path, is_sparse
 from ..io.labels import aligned
 from ..io.limits import check_rows
+from ..runtime.source import working_dtype
+from . import blockwise
 from .averages import at_other_points
 from .coupling import Coupling
-from .mapping import averaged, features
+from .mapping import averaged, features, is_lazy, lazy_features
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 def points_of(coupling: Coupling, purpose: str) -> Mapping[str, Any]:
@@ -40,8 +48,16 @@ def as_dense(points: Any) -> Array:
 def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) -> Any:
     """`Solution.transform`. A DataFrame of points gives one with the same index."""
     given = points_of(coupling, "transform")
-    picked = given["picked"] and (is_path(new) or is_a(new, "pandas", "DataFrame"))
-    read = read_points(new, "X_new", given["columns"] if picked else None, given["obsm"])
+    source, lazy = coupling.tiles.matrix.source, is_lazy(new) or is_lazy(values)
+    # Blocks of points are compared directly, which an adjusted or a sparse cost does not allow.
+    blocks = isinstance(source, Cloud) and not coupling.tiles.matrix.adjustments
+    blocks = blocks and given["metric"] != "haversine"
+    if blocks and is_lazy(new) and new.ndim == 2 and not is_sparse(new):
+        new = new.copy().compute_chunk_sizes() if np.isnan(new.shape).any() else new
+        read = PointSet(blockwise.checked_rows(new, "X_new"), "X_new")
+    else:
+        picked = given["picked"] and (is_path(new) or is_a(new, "pandas", "DataFrame"))
+        read = read_points(new, "X_new", given["columns"] if picked else None, given["obsm"])
     if (width := given["X"].shape[1]) > 1 and read.values.shape == (width, 1):
         raise ValueError(
             f"X_new must hold points as rows; give a single one the shape (1, {width})"
@@ -50,12 +66,36 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
     columns = given["columns"] if values is None else getattr(values, "columns", None)
     values = aligned(values, coupling.problem.labels[1], "values", "target")
     points = paired(fitted, read, given["metric"])[1].values
-    average = partial(extended, coupling, points, axis=0, progress=progress)
-    out = averaged(average, as_dense(given["Y"]) if values is None else values, 0, given)
+    if blocks and (lazy or source.bands) and not issparse(points):
+        out: Any = _blockwise(coupling, points, given["Y"] if values is None else values)
+        out = out if lazy else out.compute()
+    else:
+        average = partial(extended, coupling, points, axis=0, progress=progress)
+        out = np.asarray(
+            averaged(average, as_dense(given["Y"]) if values is None else values, 0, given)
+        )
+        out = sys.modules["dask.array"].from_array(out) if lazy else out
     if not is_a(new, "pandas", "DataFrame"):
         return out
     pd = sys.modules["pandas"]
     return pd.DataFrame(out, new.index, columns) if out.ndim == 2 else pd.Series(out, new.index)
+
+
+def _blockwise(coupling: Coupling, new: Any, values: Any) -> "da.Array":
+    """As `extended` for new sources, in a Dask array whose blocks each read a block of them."""
+    import dask.array as da
+
+    problem, cloud = coupling.problem, coupling.tiles.matrix.source
+    assert isinstance(cloud, Cloud)
+    values = as_dask_or_numpy(values)
+    values = values if is_lazy(values) else da.from_array(finite_array(values, "values"))
+    matrix = lazy_features(problem, values, 0, "values")
+    cloud = cloud if working_dtype(new.dtype, "X_new") == np.float32 else cloud.in_float64()
+    embed = partial(cloud.embedding.for_new_points, "X_new")
+    points = blockwise.by_blocks(embed, da.asarray(new).rechunk({1: -1}), np.float64)
+    potential = problem.spread(1, coupling.true_potentials[1], -np.inf)
+    out = blockwise.means(cloud.compare, points, cloud.y, potential, problem.reg, matrix)
+    return out[:, 0] if values.ndim == 1 else out
 
 
 def extended(

@@ -1,20 +1,29 @@
 """Carrying vectors and features through a plan."""
 
+import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..arrays import Array
 from ..costs.passes.products import plan_tile
 from ..costs.points.sphere import in_degrees, unit_vectors
 from ..io.arrays import finite_array
+from ..io.kinds import is_a
 from ..kernels.tiles import Tile
 from ..problem import Problem
+from ..runtime.layout import block_edges
 from ..runtime.memory import Needs
 from ..runtime.passes import WHOLE, Pass, Results, Side, summed
-from .coupling import Coupling
+from . import blockwise
+from .coupling import Coupling, SparseCoupling
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 def features(
@@ -24,16 +33,32 @@ def features(
 
     Returns them as a matrix, without the points of zero weight, and the shape of one row.
     """
-    name, size = name or "yx"[axis], len((problem.b, problem.a)[axis])
-    array = finite_array(values, name)
-    if array.ndim not in (1, 2) or len(array) != size:
-        raise ValueError(
-            f"{name} must have one row for each of the {size} {('targets', 'sources')[axis]}, but "
-            f"has shape {array.shape}"
-        )
+    array = finite_array(values, name or "yx"[axis])
+    _check_shape(problem, array.shape, axis, name)
     support = problem.support[1 - axis]
     matrix = array[:, None] if array.ndim == 1 else array
     return matrix[support], array.shape[1:]
+
+
+def lazy_features(
+    problem: Problem, values: "da.Array", axis: int, name: str | None = None
+) -> "da.Array":
+    """As `features`, but the matrix has all the points, and its entries are checked when read."""
+    values = values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+    _check_shape(problem, values.shape, axis, name)
+    return blockwise.checked_rows(values, name or "yx"[axis])
+
+
+def _check_shape(problem: Problem, shape: tuple[int, ...], axis: int, name: str | None) -> None:
+    if len(shape) not in (1, 2) or shape[0] != problem.shape[1 - axis]:
+        raise ValueError(
+            f"{name or 'yx'[axis]} must have one row for each of the {problem.shape[1 - axis]} "
+            f"{('targets', 'sources')[axis]}, but has shape {shape}"
+        )
+
+
+def is_lazy(values: object) -> bool:
+    return is_a(values, "dask.array", "Array")
 
 
 def averaged(
@@ -56,13 +81,16 @@ def averaged(
     means = average(np.column_stack([matrix, unit_vectors(places)]))
     out, centres = means[:, :-3].copy(), in_degrees(means[:, -3:], places)
     out[:, latitudes], out[:, longitudes] = centres[:, :1], centres[:, 1:]
-    return out.reshape(len(out), *array.shape[1:])
+    out = out.reshape(len(out), *array.shape[1:])
+    return sys.modules["dask.array"].from_array(out) if is_lazy(values) else out
 
 
 def carry(
     coupling: Coupling, values: Any, axis: int, normalize: bool, progress: bool | None
 ) -> Array:
     """Compute P y for axis 0 or Pᵀx for axis 1, divided by the marginal if `normalize`."""
+    if is_lazy(values):
+        return carry_lazily(coupling, values, axis, normalize)
     matrix, shape = features(coupling.problem, values, axis)
     with coupling.cost.open(Needs(width=matrix.shape[1]), progress) as cost:
         out, sums = cost.apply(coupling.conditional(axis), matrix, axis)
@@ -70,6 +98,28 @@ def carry(
     out *= scale[:, None]
     out = coupling.problem.spread(axis, out)
     return out.reshape(len(out), *shape)
+
+
+def carry_lazily(
+    coupling: Coupling | SparseCoupling, values: "da.Array", axis: int, normalize: bool
+) -> Any:
+    """As `carry`, from one Dask array to another, and with no work until that is computed."""
+    import dask.array as da
+
+    problem = coupling.problem
+    matrix = lazy_features(problem, values, axis)
+    height = blockwise.block_height(matrix.shape[1])
+    if isinstance(coupling, SparseCoupling):
+        entries = csr_array((coupling.masses, coupling.arcs[:2]), problem.shape)
+        plan = da.from_array(entries, height, name=False, asarray=False)
+        scale = np.ones(problem.shape[axis])
+    else:
+        edges, conditional = block_edges(coupling.tiles.matrix.source), coupling.conditional(axis)
+        rows, cols = (min(int(np.diff(own).max()), height) for own in edges)
+        plan = replace(coupling, potentials=(conditional.f, conditional.g)).lazy((rows, cols))
+        scale = coupling.marginal(axis)
+    out = blockwise.product(plan.T if axis else plan, matrix, None if normalize else scale)
+    return out[:, 0] if values.ndim == 1 else out
 
 
 def between(coupling: Coupling, bins: tuple[Array, Array], progress: bool | None) -> Array:
@@ -88,8 +138,6 @@ def between(coupling: Coupling, bins: tuple[Array, Array], progress: bool | None
 
 
 def _bin(reg: float, shape: tuple[int, int], tile: Tile, rows: Side, cols: Side) -> Results:
-    from scipy.sparse import csr_array
-
     n, m = tile.shape
     down = csr_array((rows["mass"], (rows["group"], np.arange(n))), (shape[0], n))
     across = csr_array((np.ones(m), (np.arange(m), cols["group"])), (m, shape[1]))

@@ -93,7 +93,8 @@ class Result(ABC, Generic[C]):
 
         `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
         class. A target with no mass gets zeros. Labelled rows are matched to the sources by
-        label, and give a result of the same type with the targets' labels.
+        label, and give a result of the same type with the targets' labels. A Dask array gives a
+        lazy Dask array.
         """
         carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
         if normalize:
@@ -105,7 +106,7 @@ class Result(ABC, Generic[C]):
 
         `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
         Under haversine the targets' own places are averaged on the sphere. A source with no mass
-        gets zeros. Labels are treated as by `push`.
+        gets zeros. Labels and Dask arrays are treated as by `push`.
         """
         carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
         if normalize:

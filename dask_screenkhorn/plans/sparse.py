@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array
 from ..io.labels import SIDES
 from .coupling import SparseCoupling
-from .mapping import features
+from .mapping import carry_lazily, features, is_lazy
 from .matches import checked_k
 from .report import Report
 from .result import Result
@@ -94,6 +94,8 @@ class SparseSolution(Result[SparseCoupling]):
         return super().summary() | {"gap": self.gap, "cost_bounds": self.cost_bounds()}
 
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
+        if is_lazy(values):
+            return carry_lazily(self._coupling, values, axis, normalize)
         problem = self._coupling.problem
         matrix, shape = features(problem, values, axis)
         out = (self.plan.T if axis else self.plan) @ problem.spread(1 - axis, matrix, 0)

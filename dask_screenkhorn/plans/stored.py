@@ -13,6 +13,8 @@ from ..costs.gibbs import Kernel
 from ..costs.linearised import Linear
 from ..costs.opening import CostLike, as_cost, open_cost
 from ..costs.passes.pricing import Arcs
+from ..costs.points.lazy import LazyPoints
+from ..costs.points.leaving import place_of, reopened
 from ..costs.points.pointcloud import PointCloud
 from ..costs.tiled import tiled
 from ..io.labels import SIDES, decode_labels, encode_labels
@@ -38,7 +40,7 @@ def write_result(
     overwrite: bool,
 ) -> None:
     check_writable(location, "result", overwrite)
-    problem = coupling.problem
+    problem, recipe = coupling.problem, _with_places(coupling.recipe)
     arrays = {"a": problem.a, "b": problem.b}
     header: dict[str, Any] = {
         "reg": problem.reg,
@@ -47,7 +49,7 @@ def write_result(
         "fingerprint": coupling.fingerprint,
         "report": asdict(report),
         "screening": screening and _split("screening", vars(screening), arrays),
-        "cost": coupling.recipe and _split("cost", coupling.recipe, arrays),
+        "cost": recipe and _split("cost", recipe, arrays),
     }
     if isinstance(coupling, SparseCoupling):
         vectors = (*coupling.arcs, coupling.masses, *coupling.duals)
@@ -83,7 +85,12 @@ def read_result(
             *(arrays[name][own] for name, own in zip(_OFFSETS, problem.support, strict=True))
         )
     linear = header.get("linear") and Linear(**_join("linear", header["linear"], arrays))
-    source = _reopen(recipe, location.options) if M is None else as_cost(M, location.options)
+    if M is not None:
+        source: Cost | str = as_cost(M, location.options)
+    elif "sparse" in header and any(isinstance((recipe or {}).get(side), dict) for side in "XY"):
+        source = "a sparse plan does not open the store of its points"
+    else:
+        source = _reopen(recipe, location.options)
     if not isinstance(source, str):
         if source.shape != problem.shape:
             raise ValueError(
@@ -113,12 +120,25 @@ def _checksum(cost: Cost, expected: Array | None) -> Array:
         return checksum(tiles, expected)
 
 
+def _with_places(recipe: Any) -> Any:
+    """The recipe with a path for any points that were left in place, or None if they have none."""
+    lazy = {key: own for key, own in (recipe or {}).items() if isinstance(own, LazyPoints)}
+    places = {key: place_of(own) for key, own in lazy.items()}
+    return recipe and {**recipe, **places} if all(places.values()) else None
+
+
 def _reopen(recipe: Any, options: Options) -> Cost | str:
     """The cost that a recipe describes, or why there is none."""
     if not recipe:
         return "the cost was an object in memory, which a result does not hold"
     if "metric" in recipe:
-        cloud = PointCloud(recipe["X"], recipe["Y"], recipe["metric"], scale=recipe["scale"])
+        try:
+            X, Y = (
+                reopened(p, options) if isinstance(p, dict) else p for p in map(recipe.get, "XY")
+            )
+        except (OSError, ImportError) as error:
+            return f"its points cannot be opened ({error})"
+        cloud = PointCloud(X, Y, recipe["metric"], scale=recipe["scale"])
         cloud._reading |= {key: recipe[key] for key in cloud._reading if key in recipe}
         return cloud
     recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
@@ -148,7 +168,7 @@ def _join(prefix: str, values: dict[str, Any], arrays: dict[str, Array]) -> dict
         k.removeprefix(f"{prefix}_"): v for k, v in arrays.items() if k.startswith(f"{prefix}_")
     }
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and "shape" in value:
             parts = tuple(own.pop(f"{key}_{part}") for part in _CSR)
             own[key] = csr_array(parts, tuple(value["shape"]))
         else:

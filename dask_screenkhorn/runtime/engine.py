@@ -104,7 +104,8 @@ class Engine:
     def entries(self, rows: Array, cols: Array) -> Array:
         """The entries at two masks, on the driver. Later passes may read them: change none."""
         in_driver = self.budget.resources.in_driver
-        if self.matrix.source.held_bytes and not (in_driver or self.cache.slots):
+        source = self.matrix.source
+        if source.held_bytes and not (in_driver or self.cache.slots or source.bands):
             needs = replace(self.needs, revisits=False, gathered=0, workdir=None)
             runner = self.runner.on_driver()  # which has the source, and need ask no worker
             local = Engine(runner, self.matrix, self.chosen, needs, self.fingerprint)

@@ -45,5 +45,7 @@ class Fingerprint:
     def take(self, digests: Counter[tuple[int, int]]) -> None:
         value = self._matrix.fingerprint(sum(digests.values()))
         if self.expected not in (None, value):
-            raise CostChangedError
+            value = self._matrix.fingerprint(sum(digests.values()), self._matrix.source.alias())
+            if value != self.expected:
+                raise CostChangedError
         self.value, self.digests = value, digests

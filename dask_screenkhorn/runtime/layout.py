@@ -120,10 +120,11 @@ class _Blocks(NamedTuple):
         return chosen if self.edges is None else self.edges[chosen]
 
 
-def _blocks_by_axis(source: Source) -> list[_Blocks]:
-    if source.edges is None:
-        return [_Blocks(size) for size in source.shape]
-    return [_Blocks(int(edges[-1]), edges, int(np.diff(edges).max())) for edges in source.edges]
+def _blocks_by_axis(source: Source, edges: Iterable[Array | None] | None = None) -> list[_Blocks]:
+    return [
+        _Blocks(size) if own is None else _Blocks(size, own, int(np.diff(own).max()))
+        for size, own in zip(source.shape, edges or source.edges or (None, None), strict=True)
+    ]
 
 
 def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layout:
@@ -147,7 +148,7 @@ def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layo
     longest = [min(side, limits.side) if loads else limits.side for side in tile]
     if whole is not None:
         longest[1 - whole] = limits.side
-    edges = [down.grouped(longest[0], grid[0]), across.grouped(longest[1], grid[1])]
+    edges = list(map(_Blocks.grouped, _blocks_by_axis(source, source.bands), longest, grid))
     if limits.breaks:
         edges = [np.union1d(*pair) for pair in zip(edges, limits.breaks, strict=True)]
     region = [int(np.diff(own).max()) for own in edges]
@@ -157,6 +158,8 @@ def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layo
     rows, tall = _bands(edges[0], down, tile[0], chosen[0])
     cols, wide = _bands(edges[1], across, tile[1], chosen[1])
     layout = Layout(rows, cols, tasks, tall * wide, tall * wide, loads, weightless and whole == 0)
+    if source.bands:
+        layout = replace(layout, tasks=len(rows) * len(cols))
     if loads:
         layout = replace(layout, tasks=len(rows) * len(cols), block_entries=math.prod(region))
     return replace(layout, whole=_whole_in(layout, whole, weightless or limits.cached == 1))
@@ -242,6 +245,13 @@ def block_edges(source: Source, shape: tuple[int, int] | None = None) -> tuple[A
         side = 2 ** math.ceil(math.log2(math.sqrt(n * m / 2**15)))
         side = max(math.isqrt(TILE), min(2**13, side))
         shape = (max(side, side * side // m), max(side, side * side // n))
+    if source.bands:  # a task then loads about one block of points
+        blocks = _blocks_by_axis(source, source.bands)
+        rows, cols = (
+            min(k, b.block) if b.edges is not None else k
+            for k, b in zip(shape, blocks, strict=True)
+        )
+        shape = rows, cols
     down, across = (
         np.append(np.arange(0, own.size, side), own.size)
         if own.edges is None

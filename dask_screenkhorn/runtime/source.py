@@ -2,8 +2,9 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -29,9 +30,9 @@ def working_dtype(dtype: Any, name: str = "M") -> np.dtype[Any]:
 
 
 def content_hash(*parts: object) -> str:
-    """A short hash of arrays and of plain values."""
+    """A short hash of arrays and of plain values. An iterator stands for what it yields."""
     digest = hashlib.sha256()
-    for part in parts:
+    for part in chain(*(own if isinstance(own, Iterator) else [own] for own in parts)):
         is_array = isinstance(part, np.ndarray)
         digest.update(np.ascontiguousarray(part).data if is_array else repr(part).encode())
     return digest.hexdigest()[:32]
@@ -45,6 +46,9 @@ class Source(ABC):
 
     #: Boundaries of the blocks that are read whole, by axis; None if any entry can be had alone.
     edges: tuple[Array, Array] | None = None
+    #: Set if a region's reader loads points, and so needs a task to itself. By axis, it has the
+    #: boundaries of the blocks that points are loaded in, or None where they are in memory.
+    bands: tuple[Array | None, Array | None] | None = None
     #: Whether all of a region is in memory before its task starts.
     preloaded = False
     #: Whether a tile of whole rows takes no memory of its own.
@@ -67,6 +71,10 @@ class Source(ABC):
     @abstractmethod
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         """A Dask task, or a plain value, that evaluates to a `Reader` of this region."""
+
+    def alias(self) -> str | None:
+        """The `identity` that the same entries have in another form. It may be slow to find."""
+        return None
 
     def revision(self) -> Hashable:
         """A value that changes when the entries do, without reading them; None if there is none."""
@@ -130,8 +138,8 @@ class Matrix:
     def adjusted(self, adjustment: Adjustment) -> Self:
         return replace(self, adjustments=(*self.adjustments, adjustment))
 
-    def fingerprint(self, digest: int) -> str:
-        """Identify this matrix, given the digest of its source's entries."""
+    def fingerprint(self, digest: int, identity: str | None = None) -> str:
+        """Identify this matrix, given the digest of its source's entries or another `identity`."""
         data = [(a.label, a.row_data, a.col_data) for a in self.adjustments]
-        entries = self.source.identity or digest % 2**64
+        entries = identity or self.source.identity or digest % 2**64
         return content_hash(self.shape, self.dtype.name, entries, *sum(data, ()))

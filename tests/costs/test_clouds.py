@@ -59,7 +59,7 @@ def test_no_accuracy_is_lost(dimensions, metric):
 
 @pytest.mark.parametrize(
     ("scale", "divisor", "passes"),
-    [("max", COST.max(), 1), ("mean", COST.mean(), 1), ("median", np.median(COST), 4), (7, 7, 0)],
+    [("max", COST.max(), 1), ("mean", COST.mean(), 1), ("median", np.median(COST), 1), (7, 7, 0)],
 )
 def test_scale(scale, divisor, passes):
     cloud = ds.PointCloud(X, Y, scale=scale)

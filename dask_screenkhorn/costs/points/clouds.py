@@ -1,58 +1,99 @@
 """The source that computes distances between two sets of points, tile by tile."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 from dask.task_spec import Task
 
 from ...arrays import Array, Pick
 from ...kernels.tiles import ABSOLUTE, ARC, ROOT, PointTile, finish_distances, subtile
-from ...runtime.source import Hold, Source, content_hash, working_dtype
-from .metrics import METRICS, Metric, embed
+from ...runtime.source import Hold, Reader, Source, content_hash, working_dtype
+from .lazy import LazyPoints, as_dask_or_numpy, digest_of
+from .metrics import METRICS, Embedding, Metric
 
 FUSED_DIMENSIONS = 12  # above this, a matrix product is faster than differences
+LAZY_COPIES = (
+    5  # of a block of points that a task reads: stored, decoded, embedded, joined, centred
+)
+
+Points: TypeAlias = Array | LazyPoints
 
 
 class Cloud(Source):
-    """Distances from the rows of X to the rows of Y."""
+    """Distances from the rows of X to the rows of Y. `x` and `y` are those points, embedded."""
 
     narrows = True
 
-    def __init__(self, X: Array, Y: Array, metric: Metric) -> None:
+    def __init__(self, X: Points, Y: Points, metric: Metric) -> None:
         self.shape, self.metric, self.factor = (len(X), len(Y)), metric, 1.0
         self.dtype = np.result_type(working_dtype(X.dtype, "X"), working_dtype(Y.dtype, "Y"))
-        self.bytes_per_point = 3 * X.shape[1] * self.dtype.itemsize
-        self.expensive = True
-        if callable(metric):
-            self.x, self.y = X.astype(self.dtype, copy=False), Y.astype(self.dtype, copy=False)
-            # Not a digest of all its values, whose last bits may depend on the blocks' shapes.
-            corner = _Called(self.x, self.y, metric, 1.0)(slice(0, 3), slice(-3, None))
-            self.identity = content_hash(X, Y, [f"{value:.4e}" for value in corner.ravel()])
-            return
-        self.distance, self.factor = METRICS[metric]
-        if metric == "haversine":
-            self.dtype = np.dtype(np.float64)
-        x, y = embed(X, Y, metric)
-        # Embedded points stay in float64. Rounding them would lose the distances of close pairs.
-        self.x, self.y = (np.ascontiguousarray(p, np.result_type(p, self.dtype)) for p in (x, y))
-        self.weightless = self.distance == ABSOLUTE or x.shape[1] <= FUSED_DIMENSIONS
-        self.expensive = x.shape[1] > FUSED_DIMENSIONS or self.distance == ARC
-        self.identity = content_hash(metric, X, Y)
-        self.centre = ((x.mean(0, np.float64) + y.mean(0, np.float64)) / 2).astype(self.dtype)
+        self.dtype = np.dtype(np.float64) if metric == "haversine" else self.dtype
+        self.embedding = Embedding("euclidean") if callable(metric) else Embedding.of(X, Y, metric)
+        self.x, self.y = self.embedded(X, "X"), self.embedded(Y, "Y")
+        self._given, self._divisors, self._hashes = (X, Y), tuple[str, ...](), dict[bool, str]()
+        self._lazy = [own for own in (X, Y) if isinstance(own, LazyPoints)]
+        if self._lazy:
+            self.bands = getattr(X, "edges", None), getattr(Y, "edges", None)
+        copies = LAZY_COPIES * self.x.dtype.itemsize if self._lazy else 3 * self.dtype.itemsize
+        self.bytes_per_point, self.expensive = copies * X.shape[1], True
+        if not callable(metric):
+            self.distance, self.factor = METRICS[metric]
+            few = self.x.shape[1] <= FUSED_DIMENSIONS
+            self.weightless = self.distance == ABSOLUTE or few
+            self.expensive = not few or self.distance == ARC
+            self.centre = ((_mean(self.x) + _mean(self.y)) / 2).astype(self.dtype)
+        self.identity = self._hash(by_digests=bool(self._lazy))
+
+    def embedded(self, points: Points, name: str) -> Any:
+        """Points that the embedding moves stay in float64, or close pairs would be blurred."""
+        embed, moves = partial(self.embedding, name), self.embedding.moves_points
+        dtype = np.dtype(np.float64) if moves else self.dtype
+        if not isinstance(points, LazyPoints):
+            return np.ascontiguousarray(embed(points), dtype)
+        return points.mapped(embed, dtype) if moves else replace(points, dtype=dtype)
 
     @property
     def held_bytes(self) -> int:  # type: ignore[override]
-        return self.x.nbytes + self.y.nbytes
+        return sum(own.nbytes for own in (self.x, self.y) if isinstance(own, np.ndarray))
+
+    def alias(self) -> str:
+        return self._hash(by_digests=not self._lazy)
+
+    def _hash(self, by_digests: bool) -> str:
+        """Copied points are known by a hash of their bytes, which workers could not share out."""
+        if by_digests not in self._hashes:
+            parts: list[Any] = [
+                (own.shape, digest_of(own)) if by_digests
+                else own.each_block() if isinstance(own, LazyPoints) else own
+                for own in self._given
+            ]  # fmt: skip
+            if callable(self.metric):
+                # Not a digest of all its values, whose last bits may depend on the blocks' shapes.
+                corner = _Called(self.x[:3], self.y[-3:], self.metric, 1.0)(
+                    slice(None), slice(None)
+                )
+                parts.append([f"{value:.4e}" for value in corner.ravel()])
+            else:
+                parts.insert(0, self.metric)
+            self._hashes[by_digests] = content_hash(*parts)
+        return reduce(content_hash, self._divisors, self._hashes[by_digests])
+
+    def revision(self) -> Hashable:
+        revisions = (self.identity, *(own.revision() for own in self._lazy))
+        return revisions if all(revisions) else None
+
+    def graph(self) -> Mapping[Any, Any]:
+        return {key: task for own in self._lazy for key, task in own.graph.items()}
 
     def divided(self, divisor: float) -> "Cloud":
         """Return the same distances divided by a positive number."""
         other = copy.copy(self)
-        other.factor = self.factor / divisor
-        other.identity = content_hash(self.identity, f"{divisor:.5e}")
+        other.factor, other._divisors = self.factor / divisor, (*self._divisors, f"{divisor:.5e}")
+        other.identity = other._hash(by_digests=bool(self._lazy))
         return other
 
     def reproducible(self) -> "Cloud":
@@ -63,6 +104,17 @@ class Cloud(Source):
         other.centre = self.centre.astype(np.float64)
         return other
 
+    def in_float64(self) -> "Cloud":
+        """The same metric in double precision, for comparing new points that have it."""
+        other = copy.copy(self.reproducible())
+        other.dtype = np.dtype(np.float64)
+        other.x, other.y = (
+            map(other.embedded, self._given, "XY")
+            if self.dtype != other.dtype
+            else (self.x, self.y)
+        )
+        return other
+
     def moved(self, x: Array, y: Array) -> "Cloud":
         """The same metric between other points, which are already embedded."""
         other = copy.copy(self)
@@ -70,15 +122,29 @@ class Cloud(Source):
         other.shape, other.expensive = (len(x), len(y)), False
         return other
 
-    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
-        x = hold(("x", rows.start, rows.stop), self.x[rows])
-        y = hold(("y", cols.start, cols.stop), self.y[cols])
+    @property
+    def compare(self) -> Callable[[Array, Array], Reader]:
+        """The function from two blocks of embedded points to a `Reader` of their distances."""
         if callable(self.metric):
-            return Task(None, _Called, x, y, self.metric, self.factor)
+            return partial(_Called, metric=self.metric, factor=self.factor)
+        options: dict[str, Any] = {"factor": self.factor, "dtype": self.dtype}
         if self.weightless:
-            return Task(None, _Fused, x, y, self.distance, self.factor, self.dtype)
-        root = self.distance == ROOT
-        return Task(None, _Products, x, y, self.centre, root, self.factor, self.dtype)
+            return partial(_Fused, distance=self.distance, **options)
+        return partial(_Products, centre=self.centre, root=self.distance == ROOT, **options)
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        x, y = (
+            own.task(span, hold((name, "embed"), own.embed)) if isinstance(own, LazyPoints)
+            else hold((name, span.start, span.stop), own[span])
+            for name, own, span in (("x", self.x, rows), ("y", self.y, cols))
+        )  # fmt: skip
+        return Task(None, self.compare, x, y)
+
+
+def _mean(points: Points) -> Array:
+    if isinstance(points, LazyPoints) and points.mean is not None:
+        return points.mean
+    return np.asarray(as_dask_or_numpy(points).mean(0, np.float64))
 
 
 class _SinglePoints(PointTile):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ...io.headers import name_key
+from .lazy import LazyPoints
 from .metrics import Metric
 from .reading import PointSet
 
@@ -109,8 +110,11 @@ def order_by_name(points: PointSet, wanted: Sequence[Hashable]) -> list[int] | N
 def reordered(points: PointSet, order: Sequence[int] | None) -> PointSet:
     if order is None or list(order) == sorted(order):
         return points
-    values = points.values[:, order]
-    values = values.sorted_indices() if issparse(values) else np.ascontiguousarray(values)
+    if isinstance(values := points.values, LazyPoints):
+        values = values.reordered(order)
+    else:
+        values = values[:, order]
+        values = values.sorted_indices() if issparse(values) else np.ascontiguousarray(values)
     return points._replace(
         values=values, columns=points.columns and [points.columns[k] for k in order]
     )

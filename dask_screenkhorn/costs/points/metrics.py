@@ -1,14 +1,17 @@
 """The metrics that points can be compared by, and the check of a user's own."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+import dask
 import numpy as np
 from scipy.sparse import issparse
 
 from ...arrays import Array
 from ...kernels.tiles import ABSOLUTE, ARC, ROOT, SQUARED
+from .lazy import as_dask_or_numpy
 from .sphere import unit_vectors
 
 Metric: TypeAlias = str | Callable[[Array, Array], Any]
@@ -87,32 +90,67 @@ def _check_pairwise(metric: Callable[[Array, Array], Any], X: Any, Y: Any) -> No
             )
 
 
+@dataclass(frozen=True)
+class Embedding:
+    """The map of each point, after which a named metric is a multiple of a plain distance."""
+
+    metric: str
+    origin: Array | None = None
+    scaling: Array | None = None
+
+    @classmethod
+    def of(cls, X: Any, Y: Any, metric: str) -> "Embedding":
+        if metric in POOLED:
+            return cls(metric, *whitening(X, Y, metric))
+        if metric in OF_DIFFERENCES and X.dtype.kind in "iu" and X.dtype == Y.dtype:
+            # Beyond 2**53 integers do not fit a float, but their distances from the least one may.
+            least = dask.compute(*(as_dask_or_numpy(points).min(0) for points in (X, Y)))
+            return cls(metric, np.minimum(*least))
+        return cls(metric)
+
+    @property
+    def moves_points(self) -> bool:
+        return self.origin is not None or self.metric not in OF_DIFFERENCES
+
+    def __call__(self, name: str, points: Array, first: int = 0) -> Array:
+        """Embed some points. Messages call them `name`, and number their rows from `first`."""
+        if self.origin is not None and self.scaling is not None:
+            return whitened(points, self.origin, self.scaling)
+        if self.origin is not None:
+            return np.asarray((points - self.origin).view(f"u{points.itemsize}"))
+        if self.metric in ("cosine", "correlation"):
+            return (_directions if self.metric == "cosine" else _deviations)(points, name, first)
+        return on_sphere(points, name) if self.metric == "haversine" else points
+
+    def for_new_points(self, name: str, points: Array, first: int) -> Array:
+        """The same map for points of any type, which may lie below the origin."""
+        if self.origin is None or self.scaling is not None:
+            return self(name, points, first)
+        if points.dtype != self.origin.dtype:
+            return np.asarray(points - self.origin.astype(np.float64))
+        above = np.maximum(points, self.origin) - np.minimum(points, self.origin)
+        return np.asarray(
+            np.where(points < self.origin, -1.0, 1.0) * above.view(f"u{points.itemsize}")
+        )
+
+
 def embed(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
-    if metric in POOLED:
-        centre, scaling = whitening(X, Y, metric)
-        return whitened(X, centre, scaling), whitened(Y, centre, scaling)
-    if metric == "correlation":
-        return _deviations(X, "X"), _deviations(Y, "Y")
-    if metric == "cosine":
-        return _directions(X, "X"), _directions(Y, "Y")
-    if metric == "haversine":
-        return on_sphere(X, "X"), on_sphere(Y, "Y")
-    if X.dtype.kind in "iu" and X.dtype == Y.dtype:
-        # Beyond 2**53 integers do not fit a float, but their distances from the least one may.
-        least = np.minimum(X.min(0), Y.min(0))
-        return (X - least).view(f"u{X.itemsize}"), (Y - least).view(f"u{X.itemsize}")
-    return X, Y
+    embedding = Embedding.of(X, Y, metric)
+    return embedding("X", X), embedding("Y", Y)
 
 
-def whitening(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+def whitening(X: Any, Y: Any, metric: str) -> tuple[Array, Array]:
     """The centre of all the points, and the factors or the matrix that give them unit variances."""
-    points = np.concatenate([X, Y], dtype=np.float64)
-    check_varying(np.ptp(points, axis=0), metric)
-    centre, scaling = points.mean(axis=0), 1 / points.std(axis=0, ddof=1)
+    points = np.concatenate([as_dask_or_numpy(own).astype(np.float64) for own in (X, Y)])
+    ranges, centre, deviations = dask.compute(
+        np.ptp(points, 0), points.mean(0), points.std(0, ddof=1)
+    )
+    check_varying(ranges, metric)
+    scaling = 1 / deviations
     if metric == "seuclidean":
         return centre, scaling
     points = whitened(points, centre, scaling)
-    variances, axes = np.linalg.eigh(points.T @ points / (len(points) - 1))
+    variances, axes = np.linalg.eigh(np.asarray(points.T @ points) / (len(points) - 1))
     if variances[0] < 1e-13 * variances[-1]:
         raise ValueError(
             "mahalanobis needs a covariance that can be inverted, but some column is a linear "
@@ -133,23 +171,23 @@ def check_varying(ranges: Array, metric: str) -> None:
         )
 
 
-def check_nonzero(lengths: Array, name: str) -> None:
+def check_nonzero(lengths: Array, name: str, first: int = 0) -> None:
     if not lengths.all():
-        row = int(np.argmin(lengths))
+        row = first + int(np.argmin(lengths))
         raise ValueError(f"{name}[{row}] is zero, so its cosine distance is undefined; remove it")
 
 
-def _deviations(points: Array, name: str) -> Array:
+def _deviations(points: Array, name: str, first: int) -> Array:
     if (flat := points.min(axis=1) == points.max(axis=1)).any():
-        row = int(np.argmax(flat))
+        row = first + int(np.argmax(flat))
         raise ValueError(f"{name}[{row}] is constant, so its correlation is undefined; remove it")
-    return _directions(points - points.mean(axis=1, dtype=np.float64, keepdims=True), name)
+    return _directions(points - points.mean(axis=1, dtype=np.float64, keepdims=True), name, first)
 
 
-def _directions(points: Array, name: str) -> Array:
+def _directions(points: Array, name: str, first: int) -> Array:
     points = points.astype(np.float64)
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
-    check_nonzero(lengths, name)
+    check_nonzero(lengths, name, first)
     return points / lengths
 
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from ...arrays import Array
@@ -18,6 +19,7 @@ from ...runtime.source import Matrix
 from ..tiled import TiledCost
 from .clouds import Cloud
 from .coordinates import chosen_metric, paired
+from .lazy import LazyPoints
 from .metrics import METRICS, POOLED, Metric, resolve
 from .nearby import CloudCost
 from .reading import PointsLike, are_text, read_both
@@ -39,16 +41,18 @@ class PointCloud(TiledCost):
     X, Y
         Points as rows, shaped (n, d) and (m, d), or vectors of points on a line: arrays of any
         kind, `scipy.sparse` matrices, DataFrames, AnnData, or paths of zarr, `.npy`, `.npz`, CSV
-        or Parquet files. They are copied into the driver's memory. Columns with the same names
-        are paired by name, and the rows' labels stay with a solution.
+        or Parquet files. Large points in many dimensions stay in their zarr store, Parquet files
+        or Dask collection, where the workers read them. Others are copied into the driver's
+        memory. Columns with the same names are paired by name, and the rows' labels stay with a
+        solution.
     metric
         A name that `scipy.spatial.distance.cdist` knows, or "haversine", which takes latitude and
         longitude in degrees and gives kilometres. Or a function from two blocks of points to
         their distances, each of which must depend on its own pair alone. The default is
         "sqeuclidean", but columns named as latitude and longitude have no default.
     scale
-        Divide the cost by a number, or by its "max", "mean" or "median". The first two take one
-        pass to find and the last takes four, when the cost is first used.
+        Divide the cost by a number, or by its "max", "mean" or "median". Each takes one pass to
+        find, when the cost is first used.
     columns
         The columns to take from files and DataFrames: a list of names, or one for each side.
     obsm
@@ -72,24 +76,25 @@ class PointCloud(TiledCost):
             raise ValueError(f"scale must be 'max', 'mean', 'median' or above 0, not {scale!r}")
         x, y = paired(*read_both(X, Y, columns, obsm), metric)
         metric = chosen_metric(metric)
-        self._x, self._y, self.labels = x.values, y.values, (x.labels, y.labels)
+        source = SparseCloud if issparse(x.values) or issparse(y.values) else Cloud
+        self._x, self._y = (_ready(own.values, source is Cloud) for own in (x, y))
+        self.labels = x.labels, y.labels
         self._metric, self._scale = metric, scale
         names = list(x.columns) if x.columns and are_text(x.columns) else None
         #: How to read more points like these: their columns' names, and whether those were picked.
         self._reading = {"columns": names, "picked": columns is not None, "obsm": obsm}
-        source = SparseCloud if issparse(x.values) or issparse(y.values) else Cloud
         self._source = source(self._x, self._y, resolve(metric, self._x, self._y))
         self.shape, self.dtype = self._source.shape, self._source.dtype
         self._divisor = None if isinstance(scale, str) else float(scale or 1)
 
     # A solution shares these with its cloud, so a change would spoil it unnoticed.
     @property
-    def X(self) -> Array | csr_array:
-        """The source points, read-only."""
+    def X(self) -> "Array | csr_array | da.Array":
+        """The source points, read-only. They are a Dask array if they were not copied."""
         return _read_only(self._x)
 
     @property
-    def Y(self) -> Array | csr_array:
+    def Y(self) -> "Array | csr_array | da.Array":
         """The target points, read-only, with their columns in the order of `X`'s."""
         return _read_only(self._y)
 
@@ -184,12 +189,20 @@ class PointCloud(TiledCost):
     def __repr__(self) -> str:
         metric = getattr(self.metric, "__name__", self.metric)
         return (
-            f"PointCloud({self.shape[0]} × {self.shape[1]}, {self.X.shape[1]} dimensions, "
+            f"PointCloud({self.shape[0]} × {self.shape[1]}, {self._x.shape[1]} dimensions, "
             f"metric={metric!r}, scale={self.scale!r})"
         )
 
 
+def _ready(points: Any, may_stay: bool) -> Any:
+    if not isinstance(points, LazyPoints):
+        return points
+    return points.surveyed() if may_stay else np.asarray(points)
+
+
 def _read_only(points: Any) -> Any:
+    if isinstance(points, LazyPoints):
+        return points.to_dask()
     if issparse(points):
         parts = map(readonly, (points.data, points.indices, points.indptr))
         return csr_array(tuple(parts), points.shape)

@@ -11,6 +11,8 @@ from ...io.arrays import finite_array
 from ...io.kinds import is_a, is_path
 from ...io.labels import Labels, labels_of, with_index
 from ...io.location import Location, PathLike
+from .lazy import LazyPoints
+from .leaving import left_in_place
 
 if TYPE_CHECKING:
     from ...io.files import FileReader
@@ -20,7 +22,7 @@ PointsLike: TypeAlias = Union[ArrayLike, PathLike, "PointSet"]
 
 
 class PointSet(NamedTuple):
-    values: Any  # a matrix of our own, in NumPy or CSR form
+    values: Any  # a matrix of our own, in NumPy or CSR form, or `LazyPoints`
     name: str  # what messages call them
     columns: Sequence[Any] | None = None
     labels: Labels | None = None
@@ -34,7 +36,16 @@ def read_both(X: Any, Y: Any, columns: Any, obsm: str | None) -> tuple[PointSet,
     if obsm is not None and not (is_a(X, "anndata", "AnnData") or is_a(Y, "anndata", "AnnData")):
         raise ValueError("obsm is for AnnData, and neither X nor Y is one")
     first, second = (None, None) if columns is None else _for_each_side(columns)
-    return read_points(X, "X", first, obsm), read_points(Y, "Y", second, obsm)
+    return open_points(X, "X", first, obsm), open_points(Y, "Y", second, obsm)
+
+
+def open_points(value: Any, name: str, columns: Any = None, obsm: str | None = None) -> PointSet:
+    """As `read_points`, but large points in a store or a Dask collection are left there."""
+    if isinstance(value, LazyPoints):
+        return PointSet(value, name)
+    if left := left_in_place(value, name, None if columns is None else list(columns)):
+        return PointSet(left.values, left.values.name, left.columns, left.labels)
+    return read_points(value, name, columns, obsm)
 
 
 def _for_each_side(columns: Any) -> tuple[Any, Any]:

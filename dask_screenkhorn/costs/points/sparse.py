@@ -11,7 +11,7 @@ from dask.task_spec import Task
 from scipy.sparse import csr_array, diags_array, vstack
 
 from ...arrays import Array, Pick
-from ...runtime.source import Hold, Source, content_hash, working_dtype
+from ...runtime.source import Hold, Reader, Source, content_hash, working_dtype
 from .metrics import Metric, by_scipy, check_nonzero, check_varying
 
 SCRATCH = 2**20  # entries in any dense array but the tile
@@ -47,10 +47,16 @@ class SparseCloud(Source):
         other.identity = content_hash(self.identity, f"{divisor:.5e}")
         return other
 
+    @property
+    def compare(self) -> Callable[[csr_array, csr_array], Reader]:
+        """The function from two blocks of embedded points to a `Reader` of their distances."""
+        options: dict[str, Any] = {"side": self.side, "factor": self.factor, "dtype": self.dtype}
+        return partial(_Blocks, distances=self.distances, **options)
+
     def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
         x = hold(("x", rows.start, rows.stop), self.x[rows])
         y = hold(("y", cols.start, cols.stop), self.y[cols])
-        return Task(None, _Blocks, x, y, self.distances, self.side, self.factor, self.dtype)
+        return Task(None, self.compare, x, y)
 
 
 def embed_sparse(x: Any, y: Any, metric: Metric) -> tuple[csr_array, csr_array]:
