@@ -206,6 +206,8 @@ class Coarse(ABC):
 
     weights: tuple[Array, Array]  # each group's total weight
     groups: tuple[Array, Array]  # each point's group
+    #: Whether the points lie in separate clusters. A plain pass then skips most of the cost.
+    separate = False
 
     @abstractmethod
     def between_groups(self, needs: Needs) -> Cost:

@@ -214,7 +214,7 @@ class TiledCost(Cost):
 
     def _new_bounds(self) -> Bounds | None:
         large = math.prod(self.shape) > LEAST_SKIPPING
-        return Peaks(self.matrix.source, self.positions) if large else None
+        return Peaks.of(self.matrix.source, self.positions) if large else None
 
     def _less_offsets(self) -> Matrix:
         if not self.offsets:

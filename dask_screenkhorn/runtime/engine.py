@@ -24,6 +24,8 @@ from .runner import Runner
 from .source import Matrix
 from .tasks import READS, Reading, Reads, join
 
+CACHED_SHARE = 0.3  # a pass that visits less of the cost than this does not fill the tile cache
+
 
 class RunsPasses(Protocol):
     """Anything that passes can be made over."""
@@ -152,7 +154,8 @@ class Engine:
 
     def _regions(self, how: Reading, graph: Graph, pairs: list[tuple[Band, Band]]) -> list[Region]:
         """How to read these regions: from the cache if they are in it, and else from the source."""
-        if not self.cache.slots:
+        sparse = how.tile_mask and how.tile_mask.entries < CACHED_SHARE * math.prod(self.shape)
+        if not self.cache.slots or (sparse and not self.cache.handles):
             return self._from_source(how, graph, pairs)
         grid = None if self.matrix.source.identity else self.fingerprint.grid
         read = partial(self._from_source, Reading(grid=grid))

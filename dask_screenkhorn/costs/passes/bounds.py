@@ -44,11 +44,14 @@ class Peaks(Bounds):
     old maxima still bound the new plan.
     """
 
-    def __init__(self, source: Source, chosen: tuple[Array, Array]) -> None:
-        down, across = (_cell_edges(source, axis, chosen[axis]) for axis in (0, 1))
-        self.edges = down, across
+    def __init__(self, edges: tuple[Array, Array]) -> None:
+        self.edges = edges
         self._known: tuple[Array, Array, float, Array] | None = None
         self.cell_of = [np.repeat(np.arange(len(own) - 1), np.diff(own)) for own in self.edges]
+
+    @classmethod
+    def of(cls, source: Source, chosen: tuple[Array, Array]) -> "Peaks":
+        return Peaks((_cell_edges(source, 0, chosen[0]), _cell_edges(source, 1, chosen[1])))
 
     def record(self, f: Array, g: Array, reg: float, peaks: Array, visited: Array | None) -> None:
         """Keep a pass's maxima. A cell that it skipped keeps its bound, for the new potentials."""

@@ -83,19 +83,7 @@ class Boxes(Bounds):
 
     @cached_property
     def _tangents(self) -> tuple[Array, Array]:
-        """For each cell, the cost between its centres, and that cost's gradient in x."""
-        gaps, kind = self._gaps(), self.cloud.distance
-        if kind == ABSOLUTE:
-            value, gradient = np.abs(gaps).sum(axis=0), np.sign(gaps)
-        else:
-            length = np.sqrt((gaps * gaps).sum(axis=0))
-            touch = np.minimum(length, 1.99) if kind == ARC else length
-            slope = {SQUARED: 2 * touch, ROOT: 1.0}.get(kind)
-            slope = 1 / np.sqrt(1 - touch**2 / 4) if slope is None else slope
-            value = _profile(kind, touch) + slope * (length - touch)
-            gradient = gaps * (slope / np.maximum(length, 1e-300))
-        factor = self.cloud.factor * (1 - ROUNDING * (self.cloud.dtype == np.float32) - 1e-7)
-        return factor * value, factor * gradient
+        return tangents(self.cloud, self._gaps())
 
     def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling:
         (rows, cols), (value, gradient) = self._sides, self._tangents
@@ -117,6 +105,22 @@ class Boxes(Bounds):
         )
         reached = np.linalg.norm(firsts, norm, axis=0).max()
         return np.asarray(np.linalg.norm(spans, norm, axis=0) >= reached * (1 - ROUNDING))
+
+
+def tangents(cloud: Cloud, gaps: Array) -> tuple[Array, Array]:
+    """The cost and its gradient in x at differences x - y, whose first axis is the coordinate."""
+    kind = cloud.distance
+    if kind == ABSOLUTE:
+        value, gradient = np.abs(gaps).sum(axis=0), np.sign(gaps)
+    else:
+        length = np.sqrt((gaps * gaps).sum(axis=0))
+        touch = np.minimum(length, 1.99) if kind == ARC else length
+        slope = {SQUARED: 2 * touch, ROOT: 1.0}.get(kind)
+        slope = 1 / np.sqrt(1 - touch**2 / 4) if slope is None else slope
+        value = _profile(kind, touch) + slope * (length - touch)
+        gradient = gaps * (slope / np.maximum(length, 1e-300))
+    factor = cloud.factor * (1 - ROUNDING * (cloud.dtype == np.float32) - 1e-7)
+    return factor * value, factor * gradient
 
 
 def _profile(kind: int, length: Array) -> Array:

@@ -1,8 +1,9 @@
-"""Points in few dimensions, sorted so that neighbours in space are neighbours in the cost."""
+"""Points that are sorted so that neighbours in space are neighbours in the cost."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ...runtime.runner import Runner
 from ...runtime.source import Matrix, Source
 from ..cost import Coarse, Cost, Offsets
 from ..tiled import TiledCost
+from .balls import Balls, ball_order, find_centres
 from .boxes import Boxes, box_order, can_be_boxed
 from .clouds import Cloud
 
@@ -32,50 +34,63 @@ class CloudCost(TiledCost):
 
 
 class SortedCloud(CloudCost):
-    """A subset of a cloud in the order of a k-d tree, so that passes can skip distant cells."""
+    """A subset of a cloud in which neighbours are runs, so that passes can skip distant cells.
 
-    def __init__(self, cost: TiledCost, cloud: Cloud, rows: Array, cols: Array) -> None:
+    Given each side's `centres`, it is sorted into balls around them, and else into boxes.
+    """
+
+    def __init__(self, cost: TiledCost, centres: tuple[Array, Array] | None = None) -> None:
         TiledCost.__init__(self, cost.matrix, cost.recipe, cost.labels)
-        self.points, self.shape, self._cloud = cost.points, (len(rows), len(cols)), cloud
-        self.positions = rows[box_order(cloud.x[rows])], cols[box_order(cloud.y[cols])]
+        self.points, self.shape, (rows, cols) = cost.points, cost.shape, cost.positions
+        points = self._cloud.x[rows], self._cloud.y[cols]
+        if centres:
+            orders, self._balls = zip(*map(ball_order, points, centres), strict=True)
+        else:
+            orders, self._balls = tuple(map(box_order, points)), ()
+        self.positions = rows[orders[0]], cols[orders[1]]
 
     def less(self, offsets: Offsets) -> None:
-        """Decline the offsets, since the boxes bound the metric itself."""
+        """Decline the offsets, since the bounds are on the metric itself."""
 
     def coarse(self, weights: tuple[Array, Array]) -> Coarse:
         assert self._runner
-        return _Centres(self._boxes.cloud, weights, self._runner)
+        return _Centres(self._new_bounds(), weights, self._runner)
 
     @property
-    def _boxes(self) -> Boxes:
+    def _cloud(self) -> Cloud:
+        return cast(Cloud, self.matrix.source)
+
+    def _new_bounds(self) -> Boxes | Balls:
         known = self._knowledge()
-        if not isinstance(known.bounds, Boxes):
+        if not isinstance(known.bounds, Boxes | Balls):
             rows, cols = self.positions
-            known.bounds = Boxes(self._cloud.moved(self._cloud.x[rows], self._cloud.y[cols]))
+            cloud = self._cloud.moved(self._cloud.x[rows], self._cloud.y[cols])
+            cloud.expensive = bool(self._balls) and self._cloud.expensive
+            known.bounds = Balls(cloud, self._balls) if self._balls else Boxes(cloud)
         return known.bounds
 
-    def _new_bounds(self) -> Boxes:
-        return self._boxes
-
     def _tiles(self) -> tuple[Matrix, tuple[Array, Array]]:
-        return Matrix(self._boxes.cloud), (np.arange(self.shape[0]), np.arange(self.shape[1]))
+        everything = np.arange(self.shape[0]), np.arange(self.shape[1])
+        return Matrix(self._new_bounds().cloud), everything
 
 
-def in_best_order(part: TiledCost, wanted: bool = True) -> TiledCost:
+def in_best_order(part: TiledCost, wanted: bool = True, balls: bool = True) -> TiledCost:
     """Sort a subset of a cloud, if that is wanted and would let passes skip cells."""
-    source = part.matrix.source
-    plain = wanted and not part.matrix.adjustments
-    if plain and isinstance(source, Cloud) and can_be_boxed(source, part.shape):
-        return SortedCloud(part, source, *part.positions)
-    return part
+    cloud = part.matrix.source
+    if not (wanted and isinstance(cloud, Cloud)) or part.matrix.adjustments:
+        return part
+    if can_be_boxed(cloud, part.shape):
+        return SortedCloud(part)
+    centres = balls and find_centres(cloud, *part.positions)
+    return SortedCloud(part, centres) if centres else part
 
 
 class _Centres(Coarse):
-    """Each group is a run of sorted points, and stands at their centre of mass."""
+    """Each group is a run of sorted points within one cell, and stands at their centre of mass."""
 
-    def __init__(self, cloud: Cloud, weights: tuple[Array, Array], runner: Runner) -> None:
-        self._cloud, self._runner = cloud, runner
-        sides = [_grouped(*side) for side in zip((cloud.x, cloud.y), weights, strict=True)]
+    def __init__(self, cells: Boxes | Balls, weights: tuple[Array, Array], runner: Runner) -> None:
+        self._cloud, self._runner, self.separate = cells.cloud, runner, isinstance(cells, Balls)
+        sides = map(_grouped, (cells.cloud.x, cells.cloud.y), weights, cells.edges)
         self._centres, self.weights, self.groups = zip(*sides, strict=True)
 
     def between_groups(self, needs: Needs) -> Cost:
@@ -85,14 +100,15 @@ class _Centres(Coarse):
         return self._between((self._cloud.x, self._cloud.y)[axis], self._centres[1 - axis], needs)
 
     def _between(self, x: Array, y: Array, needs: Needs) -> Cost:
-        cost = in_best_order(TiledCost(Matrix(self._cloud.moved(x, y))))
+        cost = in_best_order(TiledCost(Matrix(self._cloud.moved(x, y))), balls=False)
         small = math.prod(cost.shape) <= NEAR
         return cost.on(self._runner.on_driver() if small else self._runner, needs)
 
 
-def _grouped(points: Array, weights: Array) -> tuple[Array, Array, Array]:
+def _grouped(points: Array, weights: Array, edges: Array) -> tuple[Array, Array, Array]:
     """Return the groups' centres and weights, and each point's group."""
     size = min(GROUP, 1 << ((len(points) // FEWEST_GROUPS).bit_length() - 1))
-    starts, groups = np.arange(0, len(points), size), np.arange(len(points)) // size
+    starts = np.concatenate([np.arange(*cell, size) for cell in pairwise(edges.tolist())])
+    groups = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(points)))
     masses = np.add.reduceat(weights, starts)
     return np.add.reduceat(points * (weights / masses[groups])[:, None], starts), masses, groups

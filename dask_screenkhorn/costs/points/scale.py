@@ -32,7 +32,7 @@ STRIP = 2**17  # entries
 
 def statistic(cost: TiledCost, name: str, runner: Runner) -> float:
     """Compute one of `STATISTICS` over all the finite entries of a cost."""
-    cost = in_best_order(cost, name == "max").on(runner, Needs())
+    cost = in_best_order(cost, name == "max", balls=False).on(runner, Needs())
     return median(cost, runner) if name == "median" else (maximum if name == "max" else mean)(cost)
 
 

@@ -26,8 +26,8 @@ POOR_INIT = 0.5  # an error above which a sample gives a better start than `init
 # The problem between groups only gives a start, so it is solved roughly.
 COARSE_ERROR, COARSE_STEPS = 3e-3, 30
 ROUGH = 1e-3  # Skipping may lose this share of a point's mass while it is fitted to the groups.
-# A deep pass can skip little. On a cost with more entries than this it takes longer than several
-# plain passes, so that many requests for one are ignored.
+# A deep pass can skip little. On separate clusters, or a cost with more entries than this, it takes
+# longer than several plain passes, so that many requests for one are ignored.
 VAST, SKIPPED_LEAPS = 2**32, 6
 
 SAMPLE = 500  # The sample has at most this many rows, so that solving it is quick beside a pass.
@@ -57,7 +57,7 @@ def begin(
     if not evaluate.sketcher:
         return evaluate.with_exact_side(problem, *problem.log_weights)
     if coarse := cost.coarse(problem.weights):
-        evaluate.leaps_to_skip = SKIPPED_LEAPS * (math.prod(cost.shape) > VAST)
+        evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
         return evaluate.at(*_from_coarse(coarse, problem))
     copy = DriverCopy.of(cost, problem)
     if copy and copy.is_easy(problem.reg):
