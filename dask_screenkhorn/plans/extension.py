@@ -17,7 +17,7 @@ from ..costs.points.metrics import POOLED, whitened, whitening
 from ..costs.points.pointcloud import PointCloud
 from ..costs.points.reading import PointSet, read_points
 from ..io.arrays import finite_array
-from ..io.kinds import is_a, is_path, is_sparse
+from ..io.kinds import is_a, is_frame, is_path, is_sparse
 from ..io.labels import aligned
 from ..io.limits import check_rows
 from ..runtime.source import working_dtype
@@ -37,6 +37,8 @@ def points_of(coupling: Coupling, purpose: str) -> Mapping[str, Any]:
             f"{purpose} needs a cost that is computed from points, and this one is a matrix. "
             "Solve with PointCloud(X, Y) as the cost"
         )
+    if "X" not in points:
+        raise ValueError(f"{purpose} needs a PointCloud as the cost, with no restriction")
     return points
 
 
@@ -56,15 +58,15 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
         new = new.copy().compute_chunk_sizes() if np.isnan(new.shape).any() else new
         read = PointSet(blockwise.checked_rows(new, "X_new"), "X_new")
     else:
-        picked = given["picked"] and (is_path(new) or is_a(new, "pandas", "DataFrame"))
+        picked = given["picked"] and (is_path(new) or is_frame(new))
         read = read_points(new, "X_new", given["columns"] if picked else None, given["obsm"])
     if (width := given["X"].shape[1]) > 1 and read.values.shape == (width, 1):
         raise ValueError(
             f"X_new must hold points as rows; give a single one the shape (1, {width})"
         )
     fitted = PointSet(given["X"], "the fitted X", given["columns"])
-    columns = given["columns"] if values is None else getattr(values, "columns", None)
     values = aligned(values, coupling.problem.labels[1], "values", "target")
+    columns = given["columns"] if values is None else getattr(values, "columns", None)
     points = paired(fitted, read, given["metric"])[1].values
     if blocks and (lazy or source.bands) and not issparse(points):
         out: Any = _blockwise(coupling, points, given["Y"] if values is None else values)

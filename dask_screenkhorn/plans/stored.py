@@ -12,6 +12,8 @@ from ..costs.cost import Cost, Offsets
 from ..costs.gibbs import Kernel
 from ..costs.linearised import Linear
 from ..costs.opening import CostLike, as_cost, open_cost
+from ..costs.pairs.pairs import Pairs
+from ..costs.pairs.restriction import restrict
 from ..costs.passes.pricing import Arcs
 from ..costs.points.lazy import LazyPoints
 from ..costs.points.leaving import place_of, reopened
@@ -42,10 +44,12 @@ def write_result(
     check_writable(location, "result", overwrite)
     problem, recipe = coupling.problem, _with_places(coupling.recipe)
     arrays = {"a": problem.a, "b": problem.b}
+    partial = _split("partial", problem.partial, arrays)
     header: dict[str, Any] = {
         "reg": problem.reg,
         "unbalanced": [_number(rho) for rho in problem.rho],
         "at_most": None if problem.capped is None else SIDES[problem.capped],
+        "partial": partial,
         "fingerprint": coupling.fingerprint,
         "report": asdict(report),
         "screening": screening and _split("screening", vars(screening), arrays),
@@ -77,7 +81,11 @@ def read_result(
     first, second = map(float, header["unbalanced"])
     labels = decode_labels(header.get("labels", {}), arrays)
     capped = SIDES.index(header["at_most"]) if header.get("at_most") else None
-    problem = Problem(arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped)
+    partial = _join("partial", header.get("partial", {}), arrays)
+    problem = Problem(
+        arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped,
+        prices=partial.get("unmatched"), moved=partial.get("mass"), minimum=partial.get("minimum"),
+    )  # fmt: skip
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     offsets, fingerprint = None, header["fingerprint"]
     if _OFFSETS[0] in arrays:
@@ -92,6 +100,7 @@ def read_result(
     else:
         source = _reopen(recipe, location.options)
     if not isinstance(source, str):
+        source = source.including(*labels)
         if source.shape != problem.shape:
             raise ValueError(
                 f"{location} is for a cost of shape {problem.shape}, not {source.shape}"
@@ -131,6 +140,15 @@ def _reopen(recipe: Any, options: Options) -> Cost | str:
     """The cost that a recipe describes, or why there is none."""
     if not recipe:
         return "the cost was an object in memory, which a result does not hold"
+    if "max_cost" in recipe:
+        rest = dict(recipe)
+        limit, *groups = map(rest.pop, ("max_cost", "source_groups", "target_groups"))
+        base = _reopen(rest, options)
+        return (
+            base if isinstance(base, str) else restrict(base, max_cost=float(limit), groups=groups)
+        )
+    if "pairs" in recipe:
+        return Pairs(recipe["pairs"])
     if "metric" in recipe:
         try:
             X, Y = (
@@ -144,6 +162,8 @@ def _reopen(recipe: Any, options: Options) -> Cost | str:
     recipe = {**recipe, "storage_options": options if is_url(recipe["path"]) else None}
     path, opener = recipe.pop("path"), Kernel if recipe.pop("kernel", False) else open_cost
     try:
+        if "table" in recipe:
+            return Pairs.from_table(path, *recipe["table"])
         return opener(path, **recipe)
     except (OSError, ImportError) as error:
         return f"it cannot be opened at {path} ({error})"
