@@ -1,4 +1,4 @@
-"""Give each city one airport, within the airports' capacity and at the least total distance.
+"""Give each city one airport within reach and within its capacity, at the least total distance.
 
 CITIES is a CSV file with the columns name, pop, lat and lon, and AIRPORTS one with iata, lat and
 long. plotly/datasets has both, as 2014_us_cities.csv and 2011_february_us_airport_traffic.csv.
@@ -21,31 +21,34 @@ def main(argv=None):
     parser.add_argument(
         "--capacity", type=int, default=25, help="the cities that one airport takes"
     )
+    parser.add_argument("--max-km", type=float, default=150, help="the farthest that a city goes")
     parser.add_argument("--out", default="airports.png", help="the map to write")
     args = parser.parse_args(argv)
     cities = pd.read_csv(args.cities, index_col="name", keep_default_na=False).rename(str.strip)
     airports = pd.read_csv(args.airports, index_col="iata", keep_default_na=False)
-    if args.capacity * len(airports) < len(cities):
-        parser.error(f"{len(airports)} airports of that capacity cannot take {len(cities)} cities")
 
     cost = ds.PointCloud(cities[["lat", "lon"]], airports[["lat", "long"]], "haversine")
-    solution = ds.assign(cost, args.capacity)
+    solution = ds.assign(ds.restrict(cost, max_cost=args.max_km), args.capacity)
     pairs = solution.pairs()  # source, target, weight and cost, in the order of the cities
+    placed = solution.assignment >= 0
 
     print("| City | Airport | km |\n|---|---|---|")
-    for pair in pairs.iloc[np.argsort(-cities["pop"].to_numpy())[:5]].itertuples():
+    for pair in pairs.iloc[np.argsort(-cities["pop"].to_numpy()[placed])[:5]].itertuples():
         print(f"| {pair.source} | {pair.target} | {pair.cost:.0f} |")
 
-    starts, ends = cost.X[:, ::-1], cost.Y[solution.assignment, ::-1]
+    places, chosen = cost.X[:, ::-1], solution.assignment[placed]
     figure, ax = plt.subplots(figsize=(10, 5.5), layout="constrained")
-    lines = LineCollection(np.stack([starts, ends], axis=1), linewidths=0.6)
-    lines.set(array=solution.assignment % 20, cmap="tab20")
+    lines = LineCollection(np.stack([places[placed], cost.Y[chosen, ::-1]], axis=1), linewidths=0.6)
+    lines.set(array=chosen % 20, cmap="tab20")
     ax.add_collection(lines)
     ax.plot(*cost.Y[:, ::-1].T, "k.", markersize=4)
-    low, high = np.quantile(starts, [0.005, 0.995], axis=0) + np.array([[-3], [3]])
+    ax.plot(*places[~placed].T, "x", color="0.5", markersize=3, label="a city with no airport")
+    ax.legend(loc="lower left")
+    low, high = np.quantile(places, [0.005, 0.995], axis=0) + np.array([[-3], [3]])
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="longitude", ylabel="latitude")
     ax.set_title(
-        f"Mean distance {pairs.cost.mean():.1f} km, optimal to a gap of {solution.gap:.0e}"
+        f"{len(pairs):,} of {len(cities):,} cities have an airport within {args.max_km:g} km, "
+        f"at a mean of {pairs.cost.mean():.1f} km"
     )
     figure.savefig(args.out, dpi=80)
     plt.close(figure)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
 from ..costs.opening import open_cost
+from ..costs.pairs.pairs import Pairs
 from ..costs.points.pointcloud import PointCloud
 from ..costs.points.reading import read_file
 from ..io.files import FileReader
@@ -39,27 +38,28 @@ def point_cloud(given: Options, reader: FileReader) -> PointCloud:
 
 
 def is_read_by_workers(given: Options) -> bool:
-    """Whether the cost is a list of pairs in Parquet that need not be joined to other tables."""
-    joined = any(given[side] for side in SIDES)
-    return bool(given["cost"]) and format_of(given["cost"]) == "parquet" and not joined
+    """Whether the cost is a list of pairs in Parquet."""
+    return bool(given["cost"]) and format_of(given["cost"]) == "parquet"
 
 
 def _pairs(given: Options, reader: FileReader) -> Cost:
-    """A long table. The points of a side are those that it lists, and those of --source."""
+    """A long table. The points of a side are those that it lists, and those of its own table."""
     import pandas as pd
 
-    from ..costs.pairs.pairs import Pairs
-
-    if is_read_by_workers(given):
-        return Pairs.from_table(given["cost"], *given["columns"])
-    *ends, cost = columns = given["columns"]
-    table = read_table(Location.of(given["cost"]), columns, reader.decimal, reader.encoding)
-    ids = [table.ids(name) for name in ends]
-    parts = [[*ids, table.numbers([cost], reader.decimal)[0][:, 0]]]
-    for axis, side in enumerate(SIDES):
-        if given[side]:  # a forbidden pair brings in a point that has no allowed one
-            own = pd.Index(reader.ids(given[side], given[f"{side}_id"])).difference(ids[axis])
-            parts.append([np.repeat(column[:1], len(own)) for column in parts[0]])
-            parts[-1][axis], parts[-1][2][:] = own.to_numpy(str), np.inf
-    listed = dict(zip(columns, map(np.concatenate, zip(*parts, strict=True)), strict=True))
-    return Pairs.from_table(pd.DataFrame(listed), *columns)
+    table, (*ends, cost) = given["cost"], given["columns"]
+    if not is_read_by_workers(given):
+        text = read_table(Location.of(table), given["columns"], reader.decimal, reader.encoding)
+        costs = text.numbers([cost], reader.decimal)[0][:, 0]
+        table = pd.DataFrame({name: text.ids(name) for name in ends} | {cost: costs})
+    run = {name: given[name] for name in ("workdir", "progress")}
+    pairs = Pairs.from_table(table, *given["columns"], **run)
+    everyone = [None, None]
+    for axis, (side, labels) in enumerate(zip(SIDES, pairs.labels, strict=True)):
+        if labels and (column := given[f"{side}_id"]):
+            ids = pd.Index(reader.ids(path := given[side] or given[f"{side}_weights"], column))
+            try:  # Parquet keeps the type of its ids
+                everyone[axis] = pd.Series(1, ids.astype(labels.index.dtype))
+            except (ValueError, TypeError) as error:
+                kinds = f"are {labels.index.dtype}, and those of {Location.of(path)} are not"
+                raise ValueError(f"the pairs' {side} ids {kinds}: {error}") from None
+    return pairs.including(*everyone)

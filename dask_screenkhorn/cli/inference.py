@@ -44,7 +44,7 @@ def complete(given: Options) -> list[str]:
     headers = [_side_header(given, side) for side in SIDES]
     before = dict(given)
     if is_table(given["cost"]):
-        _infer_pairs(given, headers)
+        _infer_pairs(given)
     elif not given["cost"]:
         _infer_points(given, headers)
     found = [
@@ -104,7 +104,7 @@ def _keys(given: Options, *options: str) -> set[str]:
     return {name_key(name) for option in options for name in named(given, option)}
 
 
-def _infer_pairs(given: Options, sides: Sequence[Header | None]) -> None:
+def _infer_pairs(given: Options) -> None:
     """Find a long table's three columns, and the ids of the tables that go with it."""
     header = checked_header(given, given["cost"], "columns")
     if not given["columns"]:
@@ -117,20 +117,26 @@ def _infer_pairs(given: Options, sides: Sequence[Header | None]) -> None:
             given["columns"] = names
         else:
             likely = [*names[:2], *[name for name in numeric if name not in names[:2]][:1]]
+            points = _degrees(names) or {"x", "y"} <= set(map(name_key, names))
             raise WrongLine(
                 f"one table is a list of pairs, and its columns ({', '.join(names) or 'unnamed'}) "
                 "do not show which are the source, the target and the cost; name those with "
                 "--columns. For points, give two tables, or --source and --target",
-                **{"columns": likely} if len(likely) == 3 else {},
+                **{"columns": likely} if len(likely) == 3 and not points else {},
             )
     if len(set(given["columns"])) != 3 or len(given["columns"]) != 3:
         raise WrongLine("--columns takes three: the source, the target and the cost", columns=None)
-    for side, column, own in zip(SIDES, given["columns"], sides, strict=False):
+    if header:  # as the table spells them
+        given["columns"] = [
+            header.names[find_column(n, header.names, "")] for n in given["columns"]
+        ]
+    for side, column in zip(SIDES, given["columns"], strict=False):
+        own = checked_header(given, path := given[side] or given[f"{side}_weights"])
         if own and not given[f"{side}_id"]:
             same = [name for name in own.names if name_key(name) == name_key(column)]
             if not (found_id := same[0] if same else _id_column(own)):
-                message = f"name the column of --{side} that holds the ids with --{side}-id"
-                raise WrongLine(message, **{f"{side}_id": own.names[0]})
+                message = f"--{side}-id must name the column of {Location.of(path)} with the ids"
+                raise WrongLine(message, **{f"{side}_id": own.names[0]} if own.names[1:] else {})
             given[f"{side}_id"] = found_id
 
 

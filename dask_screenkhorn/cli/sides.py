@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..costs.pairs.restriction import restrict
 from ..io.files import Contents, FileReader
 from ..io.kinds import is_table
 from ..io.labels import Labels, are_named
@@ -85,10 +86,8 @@ def restricted(given: Options, M: Any, source: Side, target: Side) -> Any:
     M.labels = source.labels, target.labels
     if given["max_cost"] is None and source.groups is None:
         return M
-    from ..costs.pairs.restriction import restrict
-
     groups = None if source.groups is None else (source.groups, target.groups)
-    return restrict(M, max_cost=given["max_cost"], groups=groups)
+    return restrict(M, max_cost=given["max_cost"], groups=groups, workdir=given["workdir"])
 
 
 def _ids(given: Options, reader: FileReader, M: Any, axis: int) -> Labels | None:

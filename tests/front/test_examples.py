@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
@@ -111,3 +112,16 @@ def test_airports_are_assigned_by_name(run, tmp_path):
         ("=Cy", "WWW"),
     ]
     assert [row["km"] for row in rows] == ["85", "0", "85"]
+    (rows,) = run("airports.py", cities, airports, "--max-km", 50)
+    assert [(row["City"], row["Airport"]) for row in rows] == [("Ada", "EEE")]
+
+
+def test_matching_balances_the_covariates(run, tmp_path):
+    rng, names = np.random.default_rng(0), ["age", "educ", "married", "nodegree", "re74", "re75"]
+    treated = pd.DataFrame(rng.normal(size=(20, 6)), columns=names).assign(race=["a", "b"] * 10)
+    others = treated.assign(age=treated.age + 5, race="a")
+    people = pd.concat([treated.assign(treat=1), others.assign(treat=0), treated.assign(treat=0)])
+    people.reset_index(drop=True).to_csv(tmp_path / "people.csv", index_label="id")
+    (rows,) = run("matching.py", tmp_path / "people.csv")
+    assert float(rows[0]["Before"]) == pytest.approx(-2.5 / treated.age.std(), abs=0.01)
+    assert [float(row["After"]) for row in rows] == [0] * 8

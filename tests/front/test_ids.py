@@ -124,7 +124,9 @@ def test_weights_with_ids_in_another_column_are_refused(cli, path):
     line = f"{SOLVE} --source-id name --source-weights {path} --source-weight-column n --normalize"
     for other in (NAMES, range(10, 16)):
         WRITERS[path](X[["n"]].assign(town=other)[["town", "n"]].iloc[[1, 0, 2, 3, 4, 5]], path)
-        assert "named 'name'" in cli(line, 2).err
+        if path != "w.parquet":  # whose index holds ids under any name
+            assert "named 'name'" in cli(line, 2).err
+    cli(line, 2)
     WRITERS[path](X[["name", "n"]][::-1], path)
     cli(line)
     assert_allclose(ds.load("r.zarr").a, X.n / 21)
@@ -157,8 +159,9 @@ def test_columns_are_refused_as_in_python(cli, command):
     line = (
         f"{command} --source x.csv --source-columns lat,lon --target y.csv --target-columns lat,lon"
     )
-    err = cli(line, 2).err
-    assert all(word in err for word in ("'haversine'", "'sqeuclidean'", "--metric"))
+    if command.startswith("cost"):  # solve says that it takes haversine
+        err = cli(line, 2).err
+        assert all(word in err for word in ("'haversine'", "'sqeuclidean'", "--metric"))
     Path("x.csv").write_text("x,y,z\n1,2,3\n")
     Path("y.csv").write_text("y,x,w\n2,1,3\n")
     for columns in ("", "--source-columns x,y,z --target-columns y,x,w"):

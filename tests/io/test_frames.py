@@ -9,6 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import dask_screenkhorn as ds
+from dask_screenkhorn.adaptation import SinkhornTransport
 from dask_screenkhorn.io import frames
 from dask_screenkhorn.io.frames import frame_chunks
 
@@ -92,3 +94,48 @@ def test_the_driver_reads_no_rows(tmp_path):
     (tmp_path / "parts" / "part.3.parquet").write_bytes(b"lost")
     with pytest.raises(ValueError, match="truncated"):
         dask.compute(*chunks)
+
+
+POINTS = pd.DataFrame({"x": np.arange(24) ** 2 / 8, "y": np.arange(24) % 5})
+TARGETS = pd.DataFrame({"y": [0, 4.0], "x": [3.0, 40.0]})
+
+
+def test_points_in_every_form(form):
+    cloud = ds.PointCloud(form(POINTS.assign(who=TABLE.who)), TARGETS, columns=["x", "y"])
+    np.testing.assert_array_equal(cloud.X, POINTS)
+
+
+def test_weights_groups_and_values_go_by_their_column_of_ids(form):
+    cloud = ds.PointCloud(POINTS.set_index(TABLE.who), TARGETS)
+    weights = np.arange(24) % 3 + 0.5
+    table = form(TABLE[["who"]].assign(n=weights)[::-1].reset_index(drop=True))
+    solution = ds.emd(table, [30, 6], cloud)
+    np.testing.assert_array_equal(solution.a, weights)
+    plan = solution.plan.toarray()
+    np.testing.assert_allclose(np.ravel(solution.push(table)), weights @ plan)
+    masses = solution.transitions(table, [0, 1], None)
+    np.testing.assert_allclose(masses, [plan[k::3].sum(0) for k in range(3)])
+
+
+def test_capacities_and_prices_in_every_form(form):
+    table, cost = form(pd.DataFrame({"n": [0, 2] * 12})), np.arange(24.0) + np.zeros((24, 1))
+    assert sorted(ds.assign(cost, table).assignment) == sorted([*range(1, 24, 2)] * 2)
+    assert ds.assign(cost + 1, 24, unmatched=table).assignment.tolist() == [-1, 0] * 12
+
+
+def test_a_table_with_no_index_goes_by_position():
+    cloud = ds.PointCloud(pd.DataFrame({"x": [0, 1, 2]}, [2, 0, 1]), [0])
+    for weights in (
+        pl.Series([1, 2, 3]),
+        pl.DataFrame({"n": [1, 2, 3]}),
+        pa.table({"n": [1, 2, 3]}),
+    ):
+        assert ds.emd(weights, [6], cloud).a.tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match=r"columns \['id', 'n'\]; pass one column"):
+        ds.emd(pl.DataFrame({"id": [2, 0, 1], "n": [1, 2, 3]}), [6], cloud)
+
+
+def test_an_estimator_takes_polars_and_parquet(tmp_path):
+    folder = written(TARGETS, tmp_path / "parts", in_parts)
+    moved = SinkhornTransport(100).fit_transform(pl.from_pandas(POINTS).lazy(), Xt=folder)
+    np.testing.assert_allclose(moved, SinkhornTransport(100).fit_transform(POINTS, Xt=TARGETS))
