@@ -33,7 +33,8 @@ def _converted(cloud: PointCloud, dtype: str) -> PointCloud:
     if cloud.metric == "haversine":
         raise click.UsageError(f"a haversine cost is always {cloud.dtype}")
     # Rounding points that are far from the origin would blur the distances between them.
-    centre = cloud.X.mean(axis=0, dtype=np.float64) if cloud.metric in OF_DIFFERENCES else 0
+    shifts = cloud.metric in OF_DIFFERENCES
+    centre = np.asarray(cloud.X.mean(axis=0, dtype=np.float64)) if shifts else 0
     X, Y = ((points - centre).astype(dtype) for points in (cloud.X, cloud.Y))
     converted = PointCloud(X, Y, cloud.metric, scale=cloud.scale)
     converted.labels = cloud.labels

@@ -6,8 +6,9 @@ from ..costs.cost import Cost
 from ..costs.gibbs import Kernel
 from ..costs.opening import open_cost
 from ..costs.pairs.pairs import Pairs
+from ..costs.points.leaving import left_in_place
 from ..costs.points.pointcloud import PointCloud
-from ..costs.points.reading import read_file
+from ..costs.points.reading import PointSet, read_file
 from ..io.files import FileReader
 from ..io.kinds import format_of, is_table
 from ..io.location import Location
@@ -33,8 +34,15 @@ def stored_cost(given: Options) -> Cost | Kernel:
 
 
 def point_cloud(given: Options, reader: FileReader) -> PointCloud:
-    x, y = (read_file(reader, given[side], given[f"{side}_columns"]) for side in SIDES)
+    x, y = (_points(reader, given[side], given[f"{side}_columns"]) for side in SIDES)
     return PointCloud(x, y, given["metric"], scale=given["scale"])
+
+
+def _points(reader: FileReader, path: str, columns: list[str] | None) -> PointSet:
+    """A table is read whole, since its ids and weights are too."""
+    if not is_table(path) and (left := left_in_place(path, path, columns, reader.allow_missing)):
+        return PointSet(left.values, left.values.name, left.columns, left.labels)
+    return read_file(reader, path, columns)
 
 
 def is_read_by_workers(given: Options) -> bool:

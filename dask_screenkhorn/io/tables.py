@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
-_UNNAMED = "__null_dask_index__"  # what Dask calls an index with no name
+UNNAMED_INDEX = "__null_dask_index__"  # what Dask calls an index with no name
 _ROUNDED = 0.02  # the share by which a total may differ from the sum of rounded numbers
 _TEXT_COPIES = 6  # of a file's size: as text, as cells, and at four bytes a letter in pandas
 
@@ -156,7 +156,7 @@ def _read_parquet(location: Location, wanted: Sequence[str]) -> Table:
     dataset = open_parquet(location)
     check_rows(location, (dataset.rows, len(dataset.schema)), 4)
     frame = dataset.read().to_pandas()
-    index = frame.index if all(frame.index.names) and frame.index.name != _UNNAMED else None
+    index = frame.index if all(frame.index.names) and frame.index.name != UNNAMED_INDEX else None
     if wanted:  # an index that pandas stored is a column only to those who name it
         keys = set(map(name_key, wanted)) - {name_key(str(name)) for name in frame.columns}
         frame = frame.reset_index([n for n in frame.index.names if n and name_key(str(n)) in keys])

@@ -24,7 +24,7 @@ from ..runtime.source import working_dtype
 from . import blockwise
 from .averages import at_other_points
 from .coupling import Coupling
-from .mapping import averaged, features, is_lazy, lazy_features
+from .mapping import averaged, features, in_kind, is_lazy, lazy_features
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -73,10 +73,8 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
         out = out if lazy else out.compute()
     else:
         average = partial(extended, coupling, points, axis=0, progress=progress)
-        out = np.asarray(
-            averaged(average, as_dense(given["Y"]) if values is None else values, 0, given)
-        )
-        out = sys.modules["dask.array"].from_array(out) if lazy else out
+        out = averaged(average, as_dense(given["Y"]) if values is None else values, 0, given)
+        out = in_kind(out, new, values)
     if not is_a(new, "pandas", "DataFrame"):
         return out
     pd = sys.modules["pandas"]

@@ -1,5 +1,6 @@
 """Carrying vectors and features through a plan."""
 
+import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,6 +13,7 @@ from scipy.sparse import csr_array
 from ..arrays import Array
 from ..costs.passes.products import plan_tile
 from ..costs.points.sphere import in_degrees, unit_vectors
+from ..costs.tiled import TiledCost
 from ..io.arrays import finite_array
 from ..io.kinds import is_a
 from ..kernels.pairs import PairTile
@@ -62,6 +64,11 @@ def is_lazy(values: object) -> bool:
     return is_a(values, "dask.array", "Array")
 
 
+def in_kind(out: Array, *given: object) -> Any:
+    """A result that had to be computed at once, as a Dask array if an argument was one."""
+    return sys.modules["dask.array"].asarray(out) if any(map(is_lazy, given)) else out
+
+
 def averaged(
     average: Callable[[Any], Array], values: Any, axis: int, recipe: Mapping[str, Any] | None
 ) -> Array:
@@ -82,15 +89,16 @@ def averaged(
     means = average(np.column_stack([matrix, unit_vectors(places)]))
     out, centres = means[:, :-3].copy(), in_degrees(means[:, -3:], places)
     out[:, latitudes], out[:, longitudes] = centres[:, :1], centres[:, 1:]
-    out = out.reshape(len(out), *array.shape[1:])
-    return sys.modules["dask.array"].from_array(out) if is_lazy(values) else out
+    return in_kind(out.reshape(len(out), *array.shape[1:]), values)
 
 
 def carry(
     coupling: Coupling, values: Any, axis: int, normalize: bool, progress: bool | None
 ) -> Array:
     """Compute P y for axis 0 or Pᵀx for axis 1, divided by the marginal if `normalize`."""
-    if is_lazy(values):
+    # The blocks of a lazy plan are dense, which would waste the structure of other kinds of cost.
+    cost = coupling.cost
+    if is_lazy(values) and isinstance(cost, TiledCost) and cost.size == math.prod(cost.shape):
         return carry_lazily(coupling, values, axis, normalize)
     matrix, shape = features(coupling.problem, values, axis)
     with coupling.cost.open(Needs(width=matrix.shape[1]), progress) as cost:
@@ -98,7 +106,7 @@ def carry(
     scale = 1 / np.where(sums > 0, sums, 1) if normalize else np.exp(coupling.log_marginals[axis])
     out *= scale[:, None]
     out = coupling.problem.spread(axis, out)
-    return out.reshape(len(out), *shape)
+    return in_kind(out.reshape(len(out), *shape), values)
 
 
 def carry_lazily(

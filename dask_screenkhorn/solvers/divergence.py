@@ -196,7 +196,7 @@ def _rows(points: Any) -> Any:
     """Each point as an array, which has the same bytes for equal points."""
     points = points.astype(np.float64) if points.dtype.kind == "f" else points
     if not issparse(points):
-        return points
+        return np.asarray(points)
     entries = np.column_stack([points.indices, points.data])
     return np.split(entries, points.indptr[1:-1])
 

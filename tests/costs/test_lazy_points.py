@@ -7,6 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -179,6 +180,38 @@ def test_transform_is_lazy(dtype, tmp_path, scheduler):
     expected = softmax(found.potentials[1] - cdist(X + 0.1, y, "sqeuclidean") / 3, 1) @ y
     np.testing.assert_allclose(mapped[0].compute(), expected)
     np.testing.assert_allclose(mapped[1].compute(), expected[:, 0])
+
+
+def test_labels_stay(tmp_path):
+    frame = pd.DataFrame(X, pd.Index([f"cell {k}" for k in range(150)], name="id"), NAMES)
+    frame.assign(note="text").to_parquet(tmp_path / "x.parquet", row_group_size=40)
+    xr.DataArray(frame, dims=("id", "gene"), name="x").to_zarr(
+        tmp_path / "x", consolidated=False, zarr_format=2
+    )
+    y = pd.DataFrame(Y, columns=NAMES)[NAMES[::-1]]
+    for x in (tmp_path / "x.parquet", dd.from_pandas(frame, 3, sort=False), tmp_path / "x"):
+        cloud = lazy_cloud(x, y, columns=None if str(x).endswith("/x") else (NAMES, None))
+        np.testing.assert_allclose(cloud.to_dask(), COST)
+        assert list(ds.emd(None, None, cloud).labels[0]) == list(frame.index)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_restriction(listed, tmp_path, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.costs.pairs.restriction.FEW_PAIRS", 2**24 * listed)
+    cost = ds.restrict(lazy_cloud(kept("zarr", X, tmp_path / "x"), Y), max_cost=40)
+    found = ds.sinkhorn(None, None, cost, 3.0)
+    plan = plan_of(found, np.where(COST > 40, np.inf, COST))
+    assert marginal_error(plan, found.a, found.b) < 1.01e-4
+    found.save(tmp_path / "r")
+    np.testing.assert_allclose(ds.load(tmp_path / "r").pull(da.from_array(Y)).compute(), plan @ Y)
+
+
+def test_gradients_and_the_divergence():
+    x = da.from_array(X, 50)
+    lazy, copied = (ds.sinkhorn(None, None, ds.PointCloud(p, Y), 3.0, tol=1e-9) for p in (x, X))
+    np.testing.assert_allclose(lazy.gradient("X"), copied.gradient("X"), atol=1e-8)
+    values = [ds.sinkhorn_divergence(p, Y, 3.0, metric="seuclidean") for p in (x, X)]
+    assert values[0] == pytest.approx(values[1], 1e-3)
 
 
 def test_the_median_from_some_of_the_points(monkeypatch):

@@ -11,16 +11,16 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from ...arrays import Array
-from ...io.files import format_of
 from ...io.graphs import checked_graph, zarr_inputs
-from ...io.kinds import is_a, is_path, is_sparse
+from ...io.kinds import format_of, is_a, is_path, is_sparse
 from ...io.labels import Labels, labels_of, stored_labels
 from ...io.location import Location, Options, is_url
+from ...io.names import find_column
 from ...io.opening import open_array
 from ...io.packing import Packing, read_packing, zarr_attributes
 from ...io.parquet import Dataset, open_parquet
 from ...io.revisions import store_revision
-from ...io.tables import Table
+from ...io.tables import UNNAMED_INDEX, Table
 from .lazy import LazyPoints, digest_of
 
 if TYPE_CHECKING:
@@ -154,10 +154,11 @@ def _from_parquet(
     dataset: Dataset, wanted: Sequence[str] | None, any_size: bool = False
 ) -> Left | None:
     location, header = dataset.location, dataset.schema.empty_table()
-    cells = header.to_pandas(ignore_metadata=bool(wanted))  # a stored index counts only if named
-    table = Table(location, cells, list(map(str, cells.columns)), None)
-    chosen = [table.find(name) for name in wanted or table.names]
-    names, kinds = [table.names[k] for k in chosen], [cells.dtypes.iloc[k] for k in chosen]
+    index = header.to_pandas().index.names
+    kinds = header.to_pandas(ignore_metadata=bool(wanted)).dtypes  # the index counts only if named
+    stored = list(map(str, kinds.index))
+    chosen = [find_column(name, stored, location) for name in wanted or ()] or range(len(stored))
+    names, kinds = [stored[k] for k in chosen], [kinds.iloc[k] for k in chosen]
     dtype = np.dtype(np.float32 if all(kind == np.float32 for kind in kinds) else np.float64)
     shape, row = (dataset.rows, len(names)), len(names) * dtype.itemsize
     if any(kind.kind not in "biuf" for kind in kinds) or not (any_size or _is_large(shape, dtype)):
@@ -171,7 +172,11 @@ def _from_parquet(
         for part, first in zip(parts, edges.tolist(), strict=False)
     ]
     place, revision = {"path": repr(location), "columns": names}, partial(_revision, None, ())
-    return Left(LazyPoints(str(location), shape, dtype, edges, blocks, revision, place), names)
+    labels = None
+    if all(index) and set(index) <= set(header.column_names) - {UNNAMED_INDEX}:
+        labels = Labels.of_index(dataset.read(index).to_pandas().index)
+    points = LazyPoints(str(location), shape, dtype, edges, blocks, revision, place)
+    return Left(points, names, labels)
 
 
 def _read_parquet(part: Dataset, names: list[str], first: int) -> Array:

@@ -23,6 +23,7 @@ CROWD = 32
 # matrices of two iterates.
 ENTRY_BYTES = 64
 MODEST_BYTES = 2**29  # This is the most that the sketch of a `modest` solve should take.
+LOPSIDED = 256  # a side is short if the other has this many times its points
 LIGHTEST = 1e-4  # of the mean weight: lighter points are sketched as if they were this heavy
 OVERSHOOT = 2.5  # the most that a sketch may exceed its planned size
 FULL = 1.5  # times that size, from which some of its rows may have been cut off
@@ -33,7 +34,11 @@ SLOTS, FEWEST_SLOTS = 17, 4
 
 
 def sinkhorn_needs(problem: Problem, sketching: bool = True, *, modest: bool = False) -> Needs:
-    """Declare a solve's memory. A `modest` one takes a thinner sketch if a dense one is large."""
+    """Declare a solve's memory. A `modest` one takes a thinner sketch if a dense one is large.
+
+    So does one with a short side, since the sketch has only that side's potentials to steer.
+    """
+    modest = modest or max(problem.shape) > LOPSIDED * min(problem.shape)
     size = ENTRY_BYTES * sum(map(len, problem.support)) * sketching
     least, most = LEAST_DENSITY * size, 2 * DENSITY * size
     most = max(least, min(most, MODEST_BYTES)) if modest else most
