@@ -29,7 +29,7 @@ class Dataset(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return sum(file.metadata.num_rows for file in self.files)
+        return sum(group.num_rows for file in self.files for group in file.row_groups)
 
     def columns(self, wanted: Sequence[str]) -> tuple[list[str], list[str]]:
         """The names of the columns, and of those with numbers. An index counts if it is wanted."""

@@ -24,6 +24,8 @@ from .runner import Runner
 from .source import Matrix
 from .tasks import READS, Reading, Reads, join
 
+CACHED_SHARE = 0.3  # a pass that visits less of the cost than this does not fill the tile cache
+
 
 class RunsPasses(Protocol):
     """Anything that passes can be made over."""
@@ -104,7 +106,8 @@ class Engine:
     def entries(self, rows: Array, cols: Array) -> Array:
         """The entries at two masks, on the driver. Later passes may read them: change none."""
         in_driver = self.budget.resources.in_driver
-        if self.matrix.source.held_bytes and not (in_driver or self.cache.slots):
+        source = self.matrix.source
+        if source.held_bytes and not (in_driver or self.cache.slots or source.bands):
             needs = replace(self.needs, revisits=False, gathered=0, workdir=None)
             runner = self.runner.on_driver()  # which has the source, and need ask no worker
             local = Engine(runner, self.matrix, self.chosen, needs, self.fingerprint)
@@ -152,7 +155,8 @@ class Engine:
 
     def _regions(self, how: Reading, graph: Graph, pairs: list[tuple[Band, Band]]) -> list[Region]:
         """How to read these regions: from the cache if they are in it, and else from the source."""
-        if not self.cache.slots:
+        sparse = how.tile_mask and how.tile_mask.entries < CACHED_SHARE * math.prod(self.shape)
+        if not self.cache.slots or (sparse and not self.cache.handles):
             return self._from_source(how, graph, pairs)
         grid = None if self.matrix.source.identity else self.fingerprint.grid
         read = partial(self._from_source, Reading(grid=grid))
