@@ -12,7 +12,7 @@ from .arrays import Array
 from .costs.cost import Cost
 from .io.arguments import positive
 from .io.arrays import as_array, finite_array
-from .io.labels import SIDES, UNLABELLED, Labels, Pair, aligned, are_named, labels_of
+from .io.labels import SIDES, UNLABELLED, Labels, Pair, aligned_vector, are_named, labels_of
 from .logs import log_sum
 from .runtime.memory import check_size
 
@@ -275,7 +275,7 @@ def _checked(
     shape, capped = M.shape, 1 if partial else SIDES.index(at_most) if at_most else None
     check_size(shape)
     rows, cols = M.labels
-    a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
+    a, b = aligned_vector(a, rows, "a", "source"), aligned_vector(b, cols, "b", "target")
     labels = _best_labels(rows, a), _best_labels(cols, b)
     uniform = capped is not None and (a, b)[1 - capped] is None
     (a, of_a), (b, of_b) = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
@@ -340,7 +340,7 @@ def _per_point(value: PerPoint, name: str, problem: Problem, axis: int) -> Array
     if value is None:
         return None
     size, side = problem.shape[axis], SIDES[axis]
-    values = as_array(aligned(value, problem.labels[axis], name, side), name)
+    values = as_array(aligned_vector(value, problem.labels[axis], name, side), name)
     if values.shape not in ((), (size,)):
         raise ValueError(
             f"{name} must be a number, or one for each of the {size} {side}s, but has shape "

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..io.labels import aligned
+from ..io.labels import aligned_vector
 from .domains import Domain
 
 
@@ -48,7 +48,7 @@ class Classes(NamedTuple):
 
 def _cells(labels: Any, domain: Domain, name: str) -> list[Any]:
     """A label for each point, in the points' order, with None for one that is missing."""
-    labels, size = aligned(labels, domain.labels, name, domain.side), len(domain.points)
+    labels, size = aligned_vector(labels, domain.labels, name, domain.side), len(domain.points)
     # NumPy would spell a NaN in a list of strings as the class "nan".
     cells = np.asanyarray(labels, object if isinstance(labels, list | tuple) else None)
     if cells.shape not in ((size,), (size, 1)):

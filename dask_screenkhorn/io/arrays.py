@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array
 from .graphs import checked_graph
 from .hdf5 import Hdf5Array
-from .kinds import comes_from, is_a, is_frame, is_path, is_sparse, is_table
+from .kinds import comes_from, is_a, is_path, is_sparse, is_tabular
 from .labels import with_index
 from .limits import check_rows
 from .opening import open_array
@@ -61,7 +61,7 @@ def _loaded(value: Any, name: str, declared: Packing | None = None) -> Any:
     if is_sparse(value):
         advice = f"pass {name}.toarray()" if hasattr(value, "toarray") else "make it dense"
         raise ValueError(f"{name} is sparse; {advice}")
-    if is_frame(value) or is_table(value):
+    if is_tabular(value):
         return with_index(value)
     if is_a(value, "zarr", "Array", "Group") or is_path(value):
         return open_array(value, dimensions=(1, 2)).read_decoded()

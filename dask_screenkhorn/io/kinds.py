@@ -44,6 +44,10 @@ def is_frame(value: object) -> bool:
     return arrow or any(indexed) or is_a(value, "polars", "DataFrame", "LazyFrame", "Series")
 
 
+def is_tabular(value: object) -> bool:
+    return is_frame(value) or is_table(value)
+
+
 def is_a(value: object, module: str, *names: str) -> bool:
     """`isinstance` without the import: nothing has a type from a module that is not loaded."""
     return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in names)

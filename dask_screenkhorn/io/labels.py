@@ -19,7 +19,7 @@ import numpy as np
 from ..arrays import Array
 from .dimensions import stored_index
 from .formats import STAMP, read_stamp
-from .kinds import is_a, is_frame, is_path, is_table
+from .kinds import is_a, is_path, is_tabular
 from .opening import dimension_names, open_array
 
 if TYPE_CHECKING:
@@ -95,8 +95,8 @@ def with_index(value: Any) -> Any:
 
     A frame or a table with no index becomes a NumPy array, whose rows go by position.
     """
-    if is_frame(value) or is_table(value):
-        return _keyed(value, None)
+    if is_tabular(value):
+        return _rows_of(value, None)
     if is_path(value) or is_a(value, "zarr", "Array", "Group"):
         with suppress(FileNotFoundError):  # which is reported when the values are read
             stored = open_array(value, dimensions=(1, 2))
@@ -112,19 +112,26 @@ def with_index(value: Any) -> Any:
     return value
 
 
-def _keyed(table: Any, labels: Labels | None, vector: str = "") -> Any:
-    """A frame or a table, indexed by the columns that are named as `labels` if it has them.
+def keyed(table: Any, labels: Labels | None) -> tuple[Any, bool]:
+    """A frame or a table as pandas, and whether its index labels its rows.
 
-    `vector` is the name of an argument for which only one other column may be left.
+    Columns that are named as `labels` become that index.
     """
     from .frames import in_pandas
 
-    frame, indexed = in_pandas(table, vector)
+    frame, indexed = in_pandas(table, "the table")
     ids = list(labels.names) if labels and frame.ndim == 2 else []
     if ids and set(ids) < set(frame.columns) and list(frame.index.names) != ids:
-        frame, indexed = frame.set_index(ids), True
+        return frame.set_index(ids), True
+    return frame, indexed
+
+
+def _rows_of(table: Any, labels: Labels | None, vector: str = "") -> Any:
+    """`keyed`, or NumPy if it has no index. `vector` names an argument that takes one column."""
+    frame, indexed = keyed(table, labels)
     if vector and frame.ndim == 2:
         if frame.shape[1] != 1:
+            ids = list(labels.names) if labels else []
             beside = f", alone or beside its ids as {ids}" if any(ids) else ""
             raise ValueError(
                 f"{vector} must be a vector, but is a table of shape {frame.shape} with the "
@@ -213,9 +220,12 @@ def _matrix_labels(stored: CheckedArray) -> Pair:
     return labels
 
 
-def labels_of(labelled: object, axis: int = 0) -> Labels | None:
-    """The labels along an axis of a Series, a DataFrame, an xarray array or its store."""
-    value = with_index(labelled)
+def labels_of(labelled: object, axis: int = 0, like: Labels | None = None) -> Labels | None:
+    """The labels along an axis of a Series, a DataFrame, an xarray array or its store.
+
+    A table's rows may also be labelled by columns with the names that the labels `like` have.
+    """
+    value = _rows_of(labelled, like) if is_tabular(labelled) else with_index(labelled)
     if is_a(value, "pandas", "Series", "DataFrame") and axis < value.ndim:
         return Labels.of_index(value.axes[axis])
     if is_a(value, "xarray", "DataArray") and axis < value.ndim:
@@ -235,7 +245,7 @@ def aligned(values: Any, labels: Labels | None, name: str, side: str) -> Any:
         return values
     if is_a(values, "anndata", "AnnData"):  # NumPy would take it apart cell by cell, without end
         raise ValueError(f"{name} is an AnnData; pass a column of its obs, or its to_df()")
-    values = _keyed(values, labels) if is_frame(values) or is_table(values) else with_index(values)
+    values = _rows_of(values, labels) if is_tabular(values) else with_index(values)
     if labels is None:
         return values
     if is_a(values, "xarray", "DataArray") and labels.names and labels.names[0] in values.dims:
@@ -248,8 +258,8 @@ def aligned(values: Any, labels: Labels | None, name: str, side: str) -> Any:
 
 def aligned_vector(values: Any, labels: Labels | None, name: str, side: str) -> Any:
     """`aligned`, for one value a point. A frame or a table gives its one column besides the ids."""
-    if is_frame(values) or is_table(values):
-        values = _keyed(values, labels, name)
+    if is_tabular(values):
+        values = _rows_of(values, labels, name)
     return aligned(values, labels, name, side)
 
 

@@ -139,3 +139,13 @@ def test_an_estimator_takes_polars_and_parquet(tmp_path):
     folder = written(TARGETS, tmp_path / "parts", in_parts)
     moved = SinkhornTransport(100).fit_transform(pl.from_pandas(POINTS).lazy(), Xt=folder)
     np.testing.assert_allclose(moved, SinkhornTransport(100).fit_transform(POINTS, Xt=TARGETS))
+
+
+def test_groups_are_paired_by_name_and_a_table_may_add_points(form):
+    groups = pd.DataFrame({"u": np.arange(24) % 2, "v": np.arange(24) // 12})
+    others = pl.DataFrame({"v": [0, 0, 1, 1], "u": [0, 1, 0, 1]})
+    cost = ds.restrict(np.ones((24, 4)), groups=(form(groups), others))
+    assert ds.assign(cost, 6).assignment.tolist() == (groups.u + 2 * groups.v).tolist()
+    pairs = ds.Pairs.from_table(TABLE[:3], "site", "who", "km")
+    room = form(TABLE[["who"]].assign(room=(TABLE.km > 0.25).astype(int)))
+    assert ds.assign(pairs, room).pairs().target.tolist() == ["002"]

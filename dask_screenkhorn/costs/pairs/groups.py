@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from ...arrays import Array
-from ...io.kinds import is_a
-from ...io.labels import SIDES, Labels, aligned, are_named, with_index
+from ...io.kinds import is_a, is_tabular
+from ...io.labels import SIDES, Labels, aligned, are_named, keyed
 from ..cost import Cost
 
 
@@ -46,13 +45,12 @@ def _as_frame(groups: Any, labels: Labels | None, size: int, side: str) -> Any:
     """One side's groups as a pandas frame, in the order of its points."""
     import pandas as pd
 
-    name, groups = f"the {side}s' groups", with_index(groups)
-    if is_a(groups, "pandas", "Series", "DataFrame"):
-        if labels and are_named(labels) and len(groups) > size:  # such as a table of everyone
+    name, indexed = f"the {side}s' groups", True
+    if is_tabular(groups):
+        groups, indexed = keyed(groups, labels)
+        if indexed and labels and are_named(labels) and len(groups) > size:  # such as of everyone
             groups = groups[groups.index.isin(labels.index)]
-    elif isinstance(own := nw.from_native(groups, pass_through=True), nw.DataFrame | nw.LazyFrame):
-        groups = pd.DataFrame({c.name: c.to_numpy() for c in own.lazy().collect().iter_columns()})
-    groups = aligned(groups, labels, name, side)
+    groups = aligned(groups, labels, name, side) if indexed else groups
     if np.ndim(groups) not in (1, 2) or len(groups) != size or not np.size(groups):
         raise ValueError(
             f"{name} must have a row for each of the {size} {side}s, but have shape "

@@ -115,7 +115,11 @@ class ListedCost(TiledCost):
 
 def _joined(own: Labels | None, weights: object) -> Labels | None:
     """A side's ids, and after them the further ones of weights that have all of those."""
-    given = weights if isinstance(weights, Labels) else own and own.levels and labels_of(weights)
+    given = (
+        weights
+        if isinstance(weights, Labels)
+        else own and own.levels and labels_of(weights, like=own)
+    )
     if not (own and own.levels and given) or given.size <= own.size or len(given.levels) > 1:
         return own
     if not (given.index.is_unique and own.index.isin(given.index).all()):

@@ -7,9 +7,8 @@ import numpy as np
 from dask.task_spec import TaskRef
 
 from ...arrays import Array
-from ...io.files import format_of
 from ...io.frames import TableLike, frame_chunks
-from ...io.kinds import is_a, is_path
+from ...io.kinds import format_of, is_a, is_path
 from ...io.labels import Labels, Pair
 from ...runtime.graph import Graph
 from ...runtime.runner import current_runner

@@ -14,7 +14,7 @@ from ...costs.opening import CostLike, as_cost
 from ...costs.passes.pricing import width
 from ...costs.tiled import tiled
 from ...io.arrays import as_array
-from ...io.labels import aligned
+from ...io.labels import aligned_vector
 from ...logs import finite_or_zero
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.coupling import SparseCoupling
@@ -99,7 +99,7 @@ def assignment_problem(
 ) -> Problem:
     """Each source weighs 1. With no price, as many move as can."""
     (n, m), labels = M.shape, M.labels[1]
-    capacities = aligned(capacities, labels, "capacities", "target")
+    capacities = aligned_vector(capacities, labels, "capacities", "target")
     counts = as_array(capacities, "capacities").astype(np.float64)
     if capacities is None:
         raise ValueError("capacities must be whole numbers, not None; leave them out for 1 each")
