@@ -227,8 +227,11 @@ def _degrees(names: list[str]) -> list[str]:
 
 
 def _id_column(header: Header) -> str | None:
-    """The column called id, or else the first, if it holds text or its name ends in id."""
+    """The column called id; the first, if it is text or ends in id; or the one name of places."""
     called, first = [name for name in header.names if name_key(name) == "id"], header.names[0]
     if len(called) == 1:
         return called[0]
-    return first if first not in header.numeric or words_of(first).endswith(" id") else None
+    if first not in header.numeric or words_of(first).endswith(" id"):
+        return first
+    text = [name for name in header.names if name not in header.numeric]
+    return text[0] if len(text) == 1 and _degrees(header.names) else None

@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array
 from .kinds import format_of, is_a, is_path
 from .location import Location, PathLike
-from .numerals import is_number
+from .numerals import is_value
 from .parquet import Dataset, open_parquet
 from .tables import Table, read_table
 
@@ -106,10 +106,11 @@ def _read_file(location: Location) -> pd.DataFrame:
 
 
 def _column(table: Table, k: int) -> Array:
-    cells = _typed(table.ids(k))
-    if cells.dtype == object and all(is_number(cell) and not _CODE.match(cell) for cell in cells):
-        return table.numbers([k], None)[0][:, 0]
-    return cells
+    cells = table.cells.iloc[:, k].unique()
+    words = any(cell and (not is_value(cell) or _CODE.match(cell)) for cell in cells)
+    if words or all(map(_WHOLE.fullmatch, cells)):
+        return _typed(table.ids(k))
+    return table.numbers([k], None)[0][:, 0]
 
 
 def check_columns(wanted: Sequence[Hashable], present: Sequence[Hashable], name: str) -> None:

@@ -1,5 +1,7 @@
 """A table gives the same columns in every form."""
 
+from contextlib import nullcontext
+
 import dask
 import dask.dataframe as dd
 import fsspec
@@ -149,3 +151,13 @@ def test_groups_are_paired_by_name_and_a_table_may_add_points(form):
     pairs = ds.Pairs.from_table(TABLE[:3], "site", "who", "km")
     room = form(TABLE[["who"]].assign(room=(TABLE.km > 0.25).astype(int)))
     assert ds.assign(pairs, room).pairs().target.tolist() == ["002"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "found"), [("1.200,5", None), ("n/a", "line 3: 'n/a'"), ("", "line 3: the cell is")]
+)
+def test_weights_in_a_spreadsheet_s_csv(tmp_path, cell, found):
+    cloud = ds.PointCloud(pd.DataFrame({"x": [0, 1]}, pd.Index(["007", "7"], name="id")), [0])
+    (path := tmp_path / "w.csv").write_text(f"id;n\n7;0,5\n007;{cell}\n")
+    with pytest.raises(ValueError, match=found) if found else nullcontext():
+        assert ds.emd(path, [1201], cloud).a.tolist() == [1200.5, 0.5]
