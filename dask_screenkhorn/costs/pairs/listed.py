@@ -77,8 +77,8 @@ class ListedCost(TiledCost):
         pairs, recipe = copy.copy(self.pairs), self.recipe
         pairs.shape = rows.size if rows else self.shape[0], cols.size if cols else self.shape[1]
         if recipe and "pairs" in recipe:
-            recipe = {"pairs": recipe["pairs"].copy()}
-            recipe["pairs"].resize(pairs.shape)
+            (matrix := recipe["pairs"].copy()).resize(pairs.shape)
+            recipe = {"pairs": matrix} if len(recipe) == 1 else None  # groups would not fit it
         return ListedCost(Matrix(pairs), recipe, (rows, cols))
 
     def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> "ListedCost":
@@ -115,7 +115,11 @@ class ListedCost(TiledCost):
 
 def _joined(own: Labels | None, weights: object) -> Labels | None:
     """A side's ids, and after them the further ones of weights that have all of those."""
-    given = weights if isinstance(weights, Labels) else own and own.levels and labels_of(weights)
+    given = (
+        weights
+        if isinstance(weights, Labels)
+        else own and own.levels and labels_of(weights, like=own)
+    )
     if not (own and own.levels and given) or given.size <= own.size or len(given.levels) > 1:
         return own
     if not (given.index.is_unique and own.index.isin(given.index).all()):
