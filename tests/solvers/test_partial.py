@@ -5,6 +5,8 @@ import ot
 import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment, linprog, minimize
+from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 
@@ -200,6 +202,22 @@ def test_a_partial_plan_has_gradients_in_the_points_alone():
     for refused in (result.round, result.cost_bounds, lambda: result.gradient("a")):
         with pytest.raises(ValueError, match="partial"):
             refused()
+
+
+@pytest.mark.parametrize("kind", ["pairs", "restricted"])
+@pytest.mark.parametrize("given", [{"unmatched": np.inf}, {"unmatched": 0.05}, {"mass": 20}])
+def test_listed_pairs_give_what_their_matrix_gives(kind, given):
+    X, Y = np.random.default_rng(0).random((2, 280, 2))
+    M, a, b = cdist(X, Y), np.full(280, 2), np.ones(280)
+    cost = ds.restrict(ds.PointCloud(X, Y, "euclidean"), max_cost=0.06)
+    cost = ds.Pairs(csr_array(M * (M <= 0.06))) if kind == "pairs" else cost
+    for reg in (None, 0.02):
+        found, expected = (
+            ds.solve(own, a, b, reg, tol=1e-8, **given)
+            for own in (cost, np.where(M <= 0.06, M, np.inf))
+        )
+        assert found.value == pytest.approx(expected.value, abs=1e-8 * b.sum())
+        assert found.unmatched.sum() == pytest.approx(expected.unmatched.sum())
 
 
 class StopError(Exception):

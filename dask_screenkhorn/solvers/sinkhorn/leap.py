@@ -35,7 +35,7 @@ RETAINED = 0.03  # of the flow along each link, where the links allow no plan
 DEEP, SHORT = 600.0, 30.0
 DEPTHS = 4.0  # where the links allow no plan, the next sketch reaches this many temperatures down
 BLIND = 300.0  # the most by which such a step is magnified, or each would outdo the last
-FINEST = 1e-6  # the least error to ask of a model whose entries are float32
+ROUNDING = 1e-6  # an error that the model's float32 entries can cause, though its links allow a plan
 NEAR = 1.0  # an error below which the plan's marginals help to correct the model
 
 
@@ -96,7 +96,7 @@ class DeepModel:
 def leap(point: Iterate, goal: float) -> Leap:
     """Solve the deep sketch's problem to an error of `goal`: directly, or else by ε-scaling."""
     assert point.marginals.deep is not None
-    goal = max(goal, FINEST)
+    goal = max(goal, ROUNDING * min(point.error, 1))
     log_a, log_b = (np.maximum(x - point.log_unit, -100) for x in point.log_targets)
     links = point.marginals.deep._replace(logs=point.marginals.deep.logs - point.log_unit)
     total = 1.0 if point.problem.moved else None
@@ -108,7 +108,7 @@ def leap(point: Iterate, goal: float) -> Leap:
     if trial.error > 2 * goal:
         warm = replace(model, temperature=min(max(_range(links) / SMOOTH, 1.0), HOTTEST))
         trial = warm.solve(first := warm.at_rest(), goal, STAGE_STEPS, PLATEAU)
-        if trial.error > 2 * goal and not model.soft[1]:
+        if trial.error > max(2 * goal, ROUNDING) and not model.soft[1]:
             scale = min(warm.temperature, BLIND)
             trial = model.dual.at(scale * _toward_links(warm, first, trial))
             return Leap(trial.x - offsets, trial.y, DEPTHS * warm.temperature)
