@@ -189,8 +189,8 @@ class Problem:
         for axis, log_sums in enumerate(log_marginals):
             if self.is_exact(axis) and log_sums.min() == -np.inf:
                 raise StrandedError(
-                    f"{('row', 'column')[axis]} {self.support[axis][log_sums == -np.inf].min()} of M "
-                    "has weight, but every pair that it could use is forbidden, so no plan is "
+                    f"{('row', 'column')[axis]} {self.support[axis][log_sums == -np.inf].min()} of "
+                    "M has weight, but every pair that it could use is forbidden, so no plan is "
                     f"feasible. Allow a pair for {self._named(axis, log_sums == -np.inf)}, set the "
                     "weight to 0, or use unmatched= to leave mass behind"
                 )

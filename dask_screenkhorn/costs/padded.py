@@ -62,12 +62,5 @@ class Padded(Cost):
     def room(self) -> Room:
         return self._inner.room
 
-    @property
-    def size(self) -> int:
-        return self._inner.size + len(self._arcs.rows)
-
     def arcs(self) -> Arcs:
         return Arcs.joined(self._inner.arcs(), self._arcs)
-
-    def sample(self) -> Array:
-        return self._inner.sample()

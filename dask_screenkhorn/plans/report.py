@@ -25,7 +25,8 @@ class Status(Enum):
 
     def describe(
         self, tol: float = 0.0, max_iter: int = 0, reg: float = 0.0, *,
-        measure: str = "marginal error", error: float = 0.0, deficit: float = 0.0, blockers: str | None = None,
+        measure: str = "marginal error", error: float = 0.0, deficit: float = 0.0,
+        blockers: str | None = None,
     ) -> str:  # fmt: skip
         """The text of a `status`. `measure` names the `error` that `tol` applies to."""
         limits, or_reg = ("max_iter, tol or reg", " or reg") if reg else ("max_iter or tol", "")

@@ -80,7 +80,7 @@ class Job:
 
     @property
     def passes(self) -> float:
-        """The work done so far, in passes: entries read or computed, divided by the cost's number."""
+        """The work done so far, in passes: entries read or computed, over the cost's size."""
         return self.runner.entries / self._size
 
     @property

@@ -1,5 +1,7 @@
 """`unmatched`, `mass` and `minimum`, against linear programs and dense entropic references."""
 
+from contextlib import suppress
+
 import numpy as np
 import ot
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.problem import StrandedError
 
 from ..reference import l1
 
@@ -35,7 +38,8 @@ def check_certificate(result, a, b, M, unmatched=None, mass=None, minimum=0):
     """The duals are feasible, and their objective, as docs/method.md states it, is the value."""
     (alpha, beta), left = result.duals, result.unmatched
     prices = np.broadcast_to(np.inf if unmatched is None else unmatched, len(a))
-    assert (alpha[:, None] + beta <= M).all() and (alpha <= prices).all()
+    assert (alpha[:, None] + beta <= M).all()
+    assert (alpha <= prices).all()
     free = (prices == np.inf) & (a > 0)
     bound = a @ alpha + b @ np.minimum(beta, 0) + (minimum * np.maximum(beta, 0)).sum()
     bound -= left[free].sum() * alpha[free].max() if free.any() else 0
@@ -78,14 +82,14 @@ def test_emd_agrees_with_highs(kind, pricing, monkeypatch):
             least = b * rng.choice([0, 0, 0.25, 1], len(b))
             given["minimum"] = least * min(given.get("mass", a.sum()) / (least.sum() or 1), 1)
         if (expected := highs(a, b, M, **given)) is None:
-            try:
+            with suppress(StrandedError):
                 assert ds.emd(a, b, M, **given).status.startswith("infeasible")
-            except ValueError as error:
-                assert "no plan is feasible" in str(error)
             continue
         result = ds.emd(a, b, M, **given)
         free = np.broadcast_to(given.get("unmatched", np.inf), len(a)) == np.inf
-        assert result.converged and result.marginal_error < 1e-12 and result.gap < 1e-9
+        assert result.converged
+        assert result.marginal_error < 1e-12
+        assert result.gap < 1e-9
         assert (result.value, result.unmatched[free].sum()) == pytest.approx(expected, abs=1e-8)
         plan = result.plan.toarray()
         assert result.value_linear == pytest.approx(plan[plan > 0] @ M[plan > 0])
@@ -96,7 +100,7 @@ def test_emd_agrees_with_highs(kind, pricing, monkeypatch):
 def caliper(n, m, width):
     rng = np.random.default_rng(n)
     M = np.abs(rng.beta(2, 4, (n, 1)) - rng.beta(4, 2, m))
-    return np.where(M < width, M, np.inf)
+    return np.where(width > M, M, np.inf)
 
 
 @pytest.mark.parametrize("shape", [(30, 50), (50, 30), (290, 310)])
@@ -105,8 +109,10 @@ def test_assign_places_as_many_as_it_can(shape):
     M[0], M[:, 1] = np.inf, np.inf
     rows, cols = linear_sum_assignment(np.minimum(M, 1e3))
     paid, result = M[rows, cols][M[rows, cols] < np.inf], ds.assign(M)
-    assert result.converged and (result.assignment >= 0).sum() == len(paid) < min(shape)
-    assert result.value == pytest.approx(paid.sum()) and result.gap < 1e-9
+    assert result.converged
+    assert (result.assignment >= 0).sum() == len(paid) < min(shape)
+    assert result.value == pytest.approx(paid.sum())
+    assert result.gap < 1e-9
     np.testing.assert_array_equal(result.unmatched, result.assignment < 0)
     assert "forbidden pairs leave them no target" in repr(result)
     check_certificate(result, *map(np.ones, shape), M)
@@ -117,12 +123,15 @@ def test_the_most_is_placed_however_dear_the_last_pair_is():
     M[range(19), range(19)], M[range(19), range(1, 20)], M[19:, 0] = 0.01, 0.02, 0.01
     M[18, 19] = 1e7
     result = ds.assign(M[:, np.r_[:20, 0]] + np.append(np.zeros(20), np.inf))
-    assert result.assignment[:19].tolist() == list(range(1, 20)) and result.unmatched.sum() == 1
+    assert result.assignment[:19].tolist() == list(range(1, 20))
+    assert result.unmatched.sum() == 1
 
 
 def test_nothing_moves_if_every_pair_is_forbidden():
     result = ds.assign(np.full((3, 2), np.inf))
-    assert result.converged and result.value == 0 and result.assignment.tolist() == [-1] * 3
+    assert result.converged
+    assert result.value == 0
+    assert result.assignment.tolist() == [-1] * 3
     assert result.pairs().empty
     with pytest.raises(ValueError, match="no mass can move"):
         ds.sinkhorn(None, None, np.full((3, 2), np.inf), 0.1, unmatched=np.inf)
@@ -162,7 +171,8 @@ def test_sinkhorn_under_prices(seed, method):
     P = entropic(a, b, M, 0.5, prices)
     used, left = P > 0, a - P.sum(axis=1)
     terms = M[used] + 0.5 * np.log(P[used] / np.outer(a, b)[used])
-    assert l1(result.plan, P) < 1e-5 and result.marginal_error < 1e-8
+    assert l1(result.plan, P) < 1e-5
+    assert result.marginal_error < 1e-8
     assert result.value == pytest.approx(P[used] @ terms + prices @ left)
     np.testing.assert_allclose(result.unmatched, left, atol=1e-5)
 
@@ -174,14 +184,16 @@ def test_sinkhorn_moves_a_mass_as_pot_does(shape, method):
     a, b, M = ot.unif(shape[0]), ot.unif(shape[1]), caliper(*shape, np.inf)
     expected = ot.partial.entropic_partial_wasserstein(a, b, M, 0.1, 0.7, numItermax=300)
     result = ds.sinkhorn(a, b, M, 0.1, mass=0.7, method=method, tol=1e-9)
-    assert l1(result.plan, expected) < 1e-6 and result.marginal_error < 1e-8
+    assert l1(result.plan, expected) < 1e-6
+    assert result.marginal_error < 1e-8
 
 
 @pytest.mark.parametrize("given", [{"unmatched": 0.03}, {"unmatched": np.inf}, {"mass": 9}])
 def test_sinkhorn_tends_to_the_exact_plan(given):
     a, b, M = np.ones(40), np.ones(30), caliper(40, 30, 0.1)
     result, (value, kept) = ds.solve(M, a, b, 1e-4, tol=1e-7, **given), highs(a, b, M, **given)
-    assert result.converged and result.value == pytest.approx(value, abs=0.005)
+    assert result.converged
+    assert result.value == pytest.approx(value, abs=0.005)
     assert not kept or result.unmatched.sum() == pytest.approx(kept)
 
 
@@ -248,11 +260,12 @@ def test_results_resume_restart_and_load(given, tmp_path, monkeypatch):
     resumed = ds.solve(*problem, checkpoint=tmp_path / "state", **given)
     resumed.save(tmp_path / "result")
     loaded = ds.load(tmp_path / "result", problem[0])
-    assert loaded.summary() == resumed.summary() and repr(loaded) == repr(resumed)
+    assert loaded.summary() == resumed.summary()
+    assert repr(loaded) == repr(resumed)
     for other in (loaded, ds.solve(*problem, init=loaded, **given)):
         assert other.value == pytest.approx(expected.value, abs=1e-6)
+    other = {"unmatched": None, "mass": 8}
     with pytest.raises(ValueError, match="another problem"):
-        other = {"unmatched": None, "mass": 8}
         ds.solve(*problem, checkpoint=tmp_path / "state", **given | other)
 
 

@@ -35,7 +35,7 @@ RETAINED = 0.03  # of the flow along each link, where the links allow no plan
 DEEP, SHORT = 600.0, 30.0
 DEPTHS = 4.0  # where the links allow no plan, the next sketch reaches this many temperatures down
 BLIND = 300.0  # the most by which such a step is magnified, or each would outdo the last
-ROUNDING = 1e-6  # an error that the model's float32 entries can cause, though its links allow a plan
+ROUNDING = 1e-6  # an error that float32 entries can leave in a model whose links allow a plan
 NEAR = 1.0  # an error below which the plan's marginals help to correct the model
 
 
