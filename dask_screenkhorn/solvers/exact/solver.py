@@ -224,7 +224,7 @@ def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
     """Duals within their bounds, that are also feasible at the points of zero weight."""
     problem = job.problem
     duals = [problem.spread(0, alpha), problem.spread(1, beta)]
-    highest = [0 if axis == problem.capped else np.inf for axis in (0, 1)]
+    highest: list[Array | float] = [0 if axis == problem.capped else np.inf for axis in (0, 1)]
     if problem.partial:
         prices = np.inf if problem.prices is None else problem.prices
         highest = [np.minimum(prices, alpha.max()), np.where(problem.floors[1] > 0, np.inf, 0)]
