@@ -15,7 +15,7 @@ from ...costs.opening import CostLike, as_cost
 from ...costs.passes.pricing import width
 from ...costs.tiled import tiled
 from ...io.arrays import as_array
-from ...io.labels import aligned
+from ...io.labels import aligned_vector
 from ...logs import finite_or_zero
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.coupling import SparseCoupling
@@ -109,7 +109,7 @@ def assignment_problem(
 ) -> Problem:
     """Each source weighs 1. With no price, as many move as can."""
     (n, m), labels = M.shape, M.labels[1]
-    capacities = aligned(capacities, labels, "capacities", "target")
+    capacities = aligned_vector(capacities, labels, "capacities", "target")
     counts = as_array(capacities, "capacities").astype(np.float64)
     if capacities is None:
         raise ValueError("capacities must be whole numbers, not None; leave them out for 1 each")
@@ -224,7 +224,7 @@ def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
     """Duals within their bounds, that are also feasible at the points of zero weight."""
     problem = job.problem
     duals = [problem.spread(0, alpha), problem.spread(1, beta)]
-    highest = [0 if axis == problem.capped else np.inf for axis in (0, 1)]
+    highest: list[Array | float] = [0 if axis == problem.capped else np.inf for axis in (0, 1)]
     if problem.partial:
         prices = np.inf if problem.prices is None else problem.prices
         highest = [np.minimum(prices, alpha.max()), np.where(problem.floors[1] > 0, np.inf, 0)]
