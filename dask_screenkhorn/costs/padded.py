@@ -48,13 +48,6 @@ class Padded(Cost):
         block[np.cumsum(rows)[arcs.rows] - 1, np.cumsum(cols)[arcs.cols] - 1] = arcs.costs
         return block
 
-    @property
-    def size(self) -> int:
-        return self._inner.size + len(self._arcs.rows) if self._inner.is_listed else super().size
-
-    def sample(self) -> Array:
-        return self._inner.sample() if self.is_listed else super().sample()
-
     def fingerprint(self) -> str:
         return self._inner.fingerprint()
 

@@ -96,8 +96,8 @@ def _octaves(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     table, tile = np.zeros((len(rows), 2, OCTAVES)), tile._replace(costs=shares.data)
     lines, _, shares, _ = tile.where(shares.data > 0)
     octave = np.clip(-np.log2(shares), 0, OCTAVES - 1).astype(int)
-    np.add.at(table, (lines, 0, octave), shares)
-    np.add.at(table, (lines, 1, octave), 1)
+    np.add.at(table[:, 0], (lines, octave), shares)
+    np.add.at(table[:, 1], (lines, octave), 1)
     return {"table": table}
 
 

@@ -110,7 +110,8 @@ class Collector:
 
 
 def _joined(parts: Sequence[Arcs]) -> Arcs:
-    return Arcs.joined(Arcs(*np.empty((2, 0), np.int32), np.empty(0, np.float32)), *parts)
+    none = np.empty(0, np.int32)
+    return Arcs.joined(Arcs(none, none, np.empty(0, np.float32)), *parts)
 
 
 def _chunk(

@@ -44,7 +44,7 @@ class Chunk:
     def digest(self, top: int) -> int:
         """Hash the pairs, whose first row is `top`. A list's hash is the sum of its chunks'."""
         rows = np.arange(top, top + len(self.counts), dtype=np.uint64) << np.uint64(32)
-        x = np.repeat(rows, self.counts) | self.cols.astype(np.uint64)
+        x: Array = np.repeat(rows, self.counts) | self.cols.astype(np.uint64)
         for word in (np.uint64(1), self.costs.view(f"u{self.costs.itemsize}"), np.uint64(1)):
             x += word
             x ^= x >> np.uint64(31)
