@@ -14,6 +14,8 @@ from .plans.rounding import RoundedPlan as RoundedPlan
 from .plans.sparse import SparseSolution as SparseSolution
 from .solvers.batch.barycenter import Barycenter as Barycenter
 from .solvers.batch.barycenter import barycenter as barycenter
+from .solvers.batch.pairwise import Distances as Distances
+from .solvers.batch.pairwise import pairwise as pairwise
 from .solvers.batch.solver import sinkhorn_batch as sinkhorn_batch
 from .solvers.divergence import sinkhorn_divergence as sinkhorn_divergence
 from .solvers.exact.solver import assign as assign

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
@@ -15,6 +16,7 @@ from .solvers.losses import loss
 __all__ = ["sinkhorn_loss"]
 
 _INPUTS = "X", "Y", "a", "b"
+_AXES = 2, 2, 1, 1  # of each input for one problem; any before them are batch dimensions
 
 
 def sinkhorn_loss(
@@ -34,6 +36,10 @@ def sinkhorn_loss(
     The points and the weights may be tensors that need gradients. The work runs on the current Dask
     scheduler, and the result has the points' device and type. It has first derivatives only: a
     second one, as in a Hessian or a gradient penalty, raises `NotImplementedError`.
+
+    X (…, n, d), Y (…, m, d), a (…, n) and b (…, m) may have leading batch dimensions, which
+    broadcast and give the result its shape. A `tol` above 1e-3 is quicker: the divergence is then
+    known to 10 `tol` of its size, and 30% at worst, where it is otherwise known to 1%.
     """
     if torch.is_tensor(reg) and reg.requires_grad:
         raise ValueError("there is no gradient for reg; pass it as a number")
@@ -43,7 +49,27 @@ def sinkhorn_loss(
         if torch.is_grad_enabled() and torch.is_tensor(own) and own.requires_grad
     ]
     solve = partial(loss, debias=debias, unbalanced=unbalanced, tol=tol, wanted=wanted)
-    return _Loss.apply(X, Y, a, b, reg, metric, solve)[0]  # type: ignore[no-any-return]
+    given = X, Y, a, b
+    shapes = [tuple(np.shape(own))[:-axes] for own, axes in zip(given, _AXES, strict=True)]
+    try:
+        batch = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"the batch dimensions of X, Y, a and b are {shapes}, which do not broadcast"
+        ) from None
+    if 0 in batch:
+        raise ValueError(f"the batch has shape {batch}, and so holds no problem")
+    members = [_members(own, shape, batch) for own, shape in zip(given, shapes, strict=True)]
+    losses = [_Loss.apply(*own, reg, metric, solve)[0] for own in zip(*members, strict=True)]
+    return torch.stack(losses).reshape(batch)
+
+
+def _members(value: Any, shape: tuple[int, ...], batch: tuple[int, ...]) -> list[Any]:
+    """What one input, whose batch dimensions have this shape, gives to each problem."""
+    items = [value]
+    for _ in shape:
+        items = [own for item in items for own in item]
+    return [items[k] for k in np.broadcast_to(np.arange(len(items)).reshape(shape), batch).flat]
 
 
 class _Loss(torch.autograd.Function):

@@ -13,16 +13,16 @@ STRIP = 32  # the same, down a column
 
 @compiled
 def exponentiate(tile: Tile, scratch: Array, f: Array, g: Array, reg: float, out: Array) -> None:
-    """Fill `out` with exp(f + g - C/reg), which must not overflow. Tiny entries become 0."""
+    """Fill `out` with exp(f + g - C/reg). Tiny entries become 0, and huge ones are capped."""
     wide_vectors()
-    g2, slope = g * LOG2E, LOG2E / reg
+    g2, slope, cap = g * LOG2E, LOG2E / reg, np.finfo(out.dtype).maxexp - 2.0
     for i in range(f.size):
         f2 = f[i] * LOG2E
         for start in range(0, g.size, BLOCK):
             costs = cost_run(tile, i, start, min(start + BLOCK, g.size), scratch)
             gs, row = g2[start:], out[i, start:]
             for j in range(costs.size):
-                row[j] = gs[j] - slope * costs[j] + f2
+                row[j] = min(gs[j] - slope * costs[j] + f2, cap)
             for j in range(costs.size):
                 row[j] = exp2(row[j])
 

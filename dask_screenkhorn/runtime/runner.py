@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,12 +23,13 @@ from ..io.limits import driver_memory
 from ..io.workstore import WorkStore
 from .graph import Graph
 from .source import Source
-from .tasks import obey, own_worker, single_threaded_blas
+from .tasks import check_cancelled, obey, own_worker, single_threaded_blas
 
 T = TypeVar("T")
 
 DRIVER = "driver"  # the address of the one worker that local threads make
 BASELINE = 320 * 2**20  # bytes of a Python process with Dask, zarr, SciPy and compiled code
+_mapped = ContextVar("mapped", default=False)  # true within a task of `Runner.map`
 
 
 class Worker(NamedTuple):
@@ -122,6 +124,18 @@ class Runner(ABC):
             self._driver._entries = self._entries
         return self._driver
 
+    def map(
+        self, name: str, function: Callable[[Any, Any], T], shared: object, items: Sequence[Any]
+    ) -> list[T]:
+        """`function(shared, item)` for each item, as a task that makes any passes by itself."""
+
+        def build() -> Graph:
+            data = (graph := Graph(name)).share(shared)
+            graph.outputs = [graph.add(_alone, function, data, item) for item in items]
+            return graph
+
+        return self.compute(build)
+
     def close(self) -> None:
         with self.cleanup:
             self._stop_tasks()
@@ -202,7 +216,8 @@ def current_runner(progress: bool | None = None) -> Iterator[Runner]:
     with ExitStack() as stack:
         bar = stack.enter_context(closing(Progress(progress)))
         stack.enter_context(single_threaded_blas)
-        get, distributed = get_scheduler(), sys.modules.get("distributed")
+        get = dask.local.get_sync if _mapped.get() else get_scheduler()
+        distributed = sys.modules.get("distributed")
         client = getattr(get, "__self__", None)
         if not (distributed and isinstance(client, distributed.Client)):
             yield stack.enter_context(closing(LocalRunner(get, bar)))
@@ -212,6 +227,15 @@ def current_runner(progress: bool | None = None) -> Iterator[Runner]:
         if own_worker():  # this is a task, and passes will need its thread
             client = stack.enter_context(distributed.worker_client())
         yield stack.enter_context(closing(ClusterRunner(client, bar)))
+
+
+def _alone(function: Callable[[Any, Any], T], shared: object, item: object) -> T:
+    check_cancelled()
+    token = _mapped.set(True)
+    try:
+        return function(shared, item)
+    finally:
+        _mapped.reset(token)
 
 
 def resident_bytes() -> int:

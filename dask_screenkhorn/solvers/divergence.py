@@ -67,9 +67,10 @@ def sinkhorn_divergence(
 
 
 def divergence_of(
-    cross: PointCloud, reg: float, a: Weights, b: Weights, unbalanced: Penalties, run: RunOptions
-) -> tuple[float, dict[str, Solution]]:
-    """The divergence, and the solution of each of its terms."""
+    cross: PointCloud, reg: float, a: Weights, b: Weights, unbalanced: Penalties, run: RunOptions,
+    accuracy: float = ACCURACY,
+) -> tuple[float, dict[str, Solution]]:  # fmt: skip
+    """The divergence to within the share `accuracy`, and the solution of each of its terms."""
     problem = make_problem(a, b, cross, reg, unbalanced)
     if problem.rho[0] != problem.rho[1]:
         raise ValueError("unbalanced must be one number: a divergence treats both sides alike")
@@ -83,10 +84,11 @@ def divergence_of(
             )
     if any(solution.reason is Status.MAX_ITER for solution in terms.solutions.values()):
         value = max(found.value, 0.0)  # the solver has warned
-    elif found.value <= found.uncertainty / ACCURACY and terms.are_one_measure():
+    elif found.value <= found.uncertainty / accuracy and terms.are_one_measure():
         value = 0.0
     else:
-        value = _checked(_refined(terms, found, run["tol"], min(run["max_iter"], REFINING_STEPS)))
+        steps = min(run["max_iter"], REFINING_STEPS)
+        value = _checked(_refined(terms, found, run["tol"], steps, accuracy), accuracy)
     return value, terms.solutions
 
 
@@ -226,10 +228,12 @@ def _dual(solution: Solution, rho: float) -> _Dual:
     return _Dual(float(value), float(residual), float(size))
 
 
-def _refined(terms: _Terms, found: _Estimate, tol: float, max_iter: int) -> _Estimate:
+def _refined(
+    terms: _Terms, found: _Estimate, tol: float, max_iter: int, accuracy: float
+) -> _Estimate:
     """Lower tol until the estimate is accurate, or cannot be made more so."""
     reg, mass = terms.problem.reg, max(weights.sum() for weights in terms.weights.values())
-    while found.uncertainty > (allowed := ACCURACY * abs(found.value)):
+    while found.uncertainty > (allowed := accuracy * abs(found.value)):
         reached = min(tol, found.residual / mass)
         enough = min(allowed / (8 * mass * terms.largest_cost), reached / 4)
         tol = max(enough, reached * LARGEST_STRIDE, FINEST_DOUBLE)
@@ -248,17 +252,18 @@ def _refined(terms: _Terms, found: _Estimate, tol: float, max_iter: int) -> _Est
     return found
 
 
-def _checked(found: _Estimate) -> float:
+def _checked(found: _Estimate, accuracy: float) -> float:
     if found.value < -found.uncertainty:
         raise ValueError(
             f"the three terms add up to {found.value:.3g}, so this metric gives no divergence: "
             "exp(-cost/reg) is not a positive definite kernel. Use a metric such as sqeuclidean, "
             "euclidean or cityblock, or compare the value of sinkhorn itself"
         )
-    if found.uncertainty > ACCURACY * abs(found.value):
+    if found.uncertainty > accuracy * abs(found.value):
         warn_caller(
             f"this divergence is below the resolution of its three solves: it is "
-            f"{max(found.value, 0):.3g} ± {found.uncertainty:.1g}, and so is not known to 1%",
+            f"{max(found.value, 0):.3g} ± {found.uncertainty:.1g}, and so is not known to "
+            f"{accuracy:.0%}",
             AccuracyWarning,
         )
     return max(found.value, 0.0)

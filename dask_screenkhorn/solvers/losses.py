@@ -10,9 +10,12 @@ from ..options import complete
 from ..plans.extension import as_dense
 from ..plans.gradients import along_equal_totals, check_differentiable, of_weights
 from ..problem import Penalties, Weights
-from .divergence import divergence_of
+from .divergence import ACCURACY, divergence_of
 from .sinkhorn.solver import sinkhorn
 from .solution import Solution
+
+# A loose tol allows the divergence this many times as much uncertainty, up to the second share.
+LOOSENESS, ROUGHEST = 10.0, 0.3
 
 
 def loss(
@@ -23,7 +26,9 @@ def loss(
     if "X" in wanted or "Y" in wanted:
         check_differentiable(cloud.metric)
     if debias:
-        value, terms = divergence_of(cloud, reg, a, b, unbalanced, complete({"tol": tol}))
+        run = complete({"tol": tol})
+        accuracy = min(max(LOOSENESS * tol, ACCURACY), ROUGHEST)
+        value, terms = divergence_of(cloud, reg, a, b, unbalanced, run, accuracy)
     else:
         terms = {"xy": sinkhorn(a, b, cloud, reg, unbalanced=unbalanced, tol=tol)}
         value = terms["xy"].value

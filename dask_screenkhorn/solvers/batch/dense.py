@@ -46,14 +46,14 @@ class Dense(NamedTuple):
 
     def sweep(self, log_a: Array, g: Array) -> tuple[Array, Array]:
         """The f that makes the rows exact, and the logs of the columns' sums without g."""
-        f = log_a - _log_product(g, self.K.T)
-        return f + self.shifts, _log_product(f, self.K)
+        f = log_a - log_product(g, self.K.T)
+        return f + self.shifts, log_product(f, self.K)
 
     def solve(self, log_a: Array, log_b: Array, tol: float) -> tuple[Array, list[Marginals]]:
         """Sweep until all problems reach `tol`, and return each one's error and marginals."""
         masses = np.exp(log_a).sum(axis=1, keepdims=True)
         a, b, g = np.exp(log_a) / masses, np.exp(log_b) / masses, log_b
-        mixer, root, log_masses = AscentGuard(g, MEMORY), np.sqrt(b), np.log(masses)
+        mixer, root = AscentGuard(g, MEMORY), np.sqrt(b)
         for left in range(MOST_SWEEPS, -1, -1):
             f, log_sums = self.sweep(log_a, g)
             change = log_b - log_sums - g
@@ -64,17 +64,28 @@ class Dense(NamedTuple):
             g = np.where(done[:, None], g, mixed if left > 1 else mixer.safe)
         log_cols, v = g + log_sums, np.exp(g - g.max(axis=1, keepdims=True))
         costs = _dots(a, (v @ (self.K * self.costs).T) / (v @ self.K.T))
-        gains = _dots(a, f) + _dots(np.exp(log_cols - log_masses), g)
-        logs = gains - costs / self.reg - log_masses[:, 0]
-        parts = zip(
-            f, g, log_a, log_cols, costs.tolist(), logs.tolist(), [False] * len(f), strict=True
-        )
-        return errors, [Marginals(*own) for own in parts]
+        return errors, marginals_of(f, g, log_a, log_cols, costs, self.reg)
 
 
-def _log_product(logs: Array, K: Array) -> Array:
+def marginals_of(
+    f: Array, g: Array, log_rows: Array, log_cols: Array, costs: Array, reg: float
+) -> list[Marginals]:
+    """Each plan's `Marginals`, from its mean cost."""
+    log_masses = log_totals(log_rows)
+    gains = _dots(np.exp(log_rows - log_masses), f) + _dots(np.exp(log_cols - log_masses), g)
+    logs = gains - costs / reg - log_masses[:, 0]
+    parts = zip(f, g, log_rows, log_cols, costs.tolist(), logs.tolist(), strict=True)
+    return [Marginals(*own, forbids=False) for own in parts]
+
+
+def log_product(logs: Array, K: Array) -> Array:
     tops = logs.max(axis=1, keepdims=True)
     return np.asarray(np.log(np.exp(logs - tops) @ K) + tops)
+
+
+def log_totals(logs: Array) -> Array:
+    """The log of each row's total, as a column."""
+    return log_product(logs, np.ones((logs.shape[1], 1)))
 
 
 def _dots(x: Array, y: Array) -> Array:

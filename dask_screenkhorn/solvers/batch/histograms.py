@@ -8,14 +8,14 @@ from ...arrays import Array
 from ...costs.cost import Cost
 from ...io.arrays import finite_array
 from ...io.labels import SIDES, aligned, labels_of
-from ...problem import precision_of
+from ...problem import MASS_TOLERANCE, precision_of
 
 LIGHTEST = 1e-30  # of the mass: what stands in for a weight of 0 where another histogram has some
 
 
-def read_histograms(value: Any, M: Cost, axis: int) -> tuple[Array, float]:
+def read_histograms(value: Any, M: Cost, axis: int, name: str) -> tuple[Array, float]:
     """The histograms as rows, and their precision. A vector gives one, and None a uniform one."""
-    name, size, labels = "AB"[axis], M.shape[axis], M.labels[axis]
+    size, labels = M.shape[axis], M.labels[axis]
     if value is None:
         return np.full((1, size), 1 / size), 0.0
     array = finite_array(aligned(value, labels, name, SIDES[axis]), name)
@@ -31,6 +31,15 @@ def read_histograms(value: Any, M: Cost, axis: int) -> tuple[Array, float]:
             f"column {np.argmax(bad)} of {name} has a negative weight, or none above 0"
         )
     return rows, max(precision_of(own, value) for own in array.reshape(size, -1).T)
+
+
+def check_equal_totals(histograms: Array, precision: float) -> None:
+    totals = histograms.sum(axis=1)
+    if totals.min() < totals.max() * (1 - max(MASS_TOLERANCE, 2 * precision)):
+        raise ValueError(
+            f"the columns of A sum to between {totals.min():.9} and {totals.max():.9}, but "
+            "transport needs equal totals. Normalise each column"
+        )
 
 
 def by_columns(B: Any, A: Any) -> Any:

@@ -1,15 +1,17 @@
 """`sinkhorn_batch`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Array
+from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.marginals import Marginals
 from ...costs.tiled import tiled
@@ -24,15 +26,17 @@ from ..sinkhorn.dual import Iterate
 from ..sinkhorn.evaluate import Evaluator
 from ..sinkhorn.iteration import Sinkhorn
 from ..sinkhorn.sampling import Sketcher, sinkhorn_needs
-from ..sinkhorn.start import CostSample, begin, from_sample
+from ..sinkhorn.start import POOR_INIT, CostSample, begin, from_sample
 from ..solution import Solution
 from .dense import Dense, small_costs
 from .histograms import by_columns, floored, mean_shares, read_histograms
 from .parts import own_costs, restricted
 from .sharing import MEMBER_WIDTH, MEMBERS, SharedPasses
+from .sweeps import SampledKernel, Swept
 
 WORST = 4.0  # the largest marginal error that a plan can have
-RESULT_BYTES = 96  # for each point of each problem
+FEWEST = 3  # problems that repay sweeping a large cost for all at once
+RESULT_BYTES = 112  # for each point of each problem
 
 T = TypeVar("T")
 
@@ -48,8 +52,21 @@ def sinkhorn_batch(
     whole batch. The other arguments are as for `sinkhorn`.
     """
     run = complete(run, M)
-    cost, B = as_cost(M, run["storage_options"]), by_columns(B, A)
-    (a, of_a), (b, of_b) = read_histograms(A, cost, 0), read_histograms(B, cost, 1)
+    solutions = solve_batch(A, by_columns(B, A), as_cost(M, run["storage_options"]), reg, run)
+    if failed := [k for k, own in enumerate(solutions) if not own.converged]:
+        warn_caller(
+            f"{len(failed)} of {len(solutions)} problems did not converge. The first is number "
+            f"{failed[0]}, with the status {solutions[failed[0]].status}",
+            ConvergenceWarning,
+        )
+    return solutions
+
+
+def solve_batch(
+    A: ArrayLike | None, B: ArrayLike | None, cost: Cost, reg: float, run: RunOptions
+) -> list[Solution]:
+    """`sinkhorn_batch`, with no warning."""
+    (a, of_a), (b, of_b) = read_histograms(A, cost, 0, "A"), read_histograms(B, cost, 1, "B")
     weights = _paired(a, b, max(MASS_TOLERANCE, of_a + of_b))
     union = make_problem(mean_shares(weights[0]), mean_shares(weights[1]), cost, reg)
     members, needs = min(count := len(weights[0]), MEMBERS), sinkhorn_needs(union)
@@ -60,14 +77,7 @@ def sinkhorn_batch(
     with running("sinkhorn", labelled(union, A, B), run, None, *weights) as job:
         job.use(tiled(cost.prepared(union.reg, job.runner)), needs)
         job.loop(batch := Batch(job, weights))
-        solutions = batch.solutions()
-    if failed := [k for k, own in enumerate(solutions) if not own.converged]:
-        warn_caller(
-            f"{len(failed)} of {count} problems did not converge. The first is number {failed[0]}, "
-            f"with the status {solutions[failed[0]].status}",
-            ConvergenceWarning,
-        )
-    return solutions
+        return batch.solutions()
 
 
 def _paired(a: Array, b: Array, allowance: float) -> tuple[Array, Array]:
@@ -87,98 +97,146 @@ def _paired(a: Array, b: Array, allowance: float) -> tuple[Array, Array]:
 class Batch(Solver[None]):
     """The solver of a batch. It solves each problem on all points that any has weight on.
 
-    A small cost is first swept for all problems at once. Each problem that is left gets
-    `sinkhorn`'s own solver and loop, and one step of the batch advances those together.
+    Where the kernel is smooth, all problems are first swept at once by matrix products. Each one
+    that is left gets `sinkhorn`'s own solver and loop, and one step advances those together.
     """
 
     def __init__(self, job: Job, weights: tuple[Array, Array]) -> None:
         self._job, self._given, self.reg = job, weights, job.problem.reg
         self._weights = [floored(weights[k][:, job.problem.support[k]]) for k in (0, 1)]
-        self._errors = np.full(len(weights[0]), WORST)
-        self._swept: Sequence[Marginals] = ()
-        self._members: dict[int, tuple[Sinkhorn, Loop[Iterate], list[dict[str, Any]]]] = {}
-        self._saved = job.saved("regs", "f", "g")
+        self._errors = np.full(count := len(weights[0]), WORST)
+        self._histories: list[list[dict[str, Any]]] = [[] for _ in range(count)]
+        self._solved: dict[int, Marginals] = {}  # by sweeps
+        self._members: dict[int, tuple[Sinkhorn, Loop[Iterate]]] = {}
+        # Each problem's last potentials, and their reg, which is 0 for one that has not begun.
+        empty = [np.zeros(own.shape) for own in self._weights]
+        saved = job.saved("regs", "f", "g") or [np.zeros(count), *empty]
+        self._regs, self._f, self._g = map(np.array, saved)
         self._sample: CostSample | None = None
         # Where a cost can group its points, each problem skips most tiles, and all skip others.
         alone = job.cost.coarse(job.problem.weights) is not None
         self._shared = None if alone else SharedPasses(tiled(job.cost))
+        self._steps = chain(self._sweeps(), self._own_steps())
 
     def init(self) -> Iteration[None]:
-        job, tol = self._job, self._job.run["tol"]
-        if dense := Dense.of(costs := small_costs(job.cost), self.reg):
-            log_a, log_b = map(np.log, self._weights)
-            self._errors, self._swept = dense.solve(log_a, log_b, tol)
-        left = np.flatnonzero(~(self._errors <= tol)).tolist()
-        if left and self._shared and not (dense or self._saved):
-            self._sample = CostSample.of(job.cost, job.problem, costs)
-        for k in left:
-            sketcher = Sketcher.within(job.cost, min(len(left), MEMBERS))
-            evaluate = Evaluator(self._shared.cost if self._shared else job.cost, sketcher, tol)
-            problem = job.problem.with_weights(*(own[k] for own in self._weights))
-            solver = Sinkhorn(evaluate, problem, partial(self._start, k))
-            self._members[k] = solver, Loop(solver, tol, math.inf), []
-        return self._iteration("sweeps") if dense else self.step()
+        return self.step()
 
     def step(self, last: Iteration[None] | None = None) -> Iteration[None]:
-        active = [k for k, (_, loop, _) in self._members.items() if not loop.done][:MEMBERS]
-        self._each([self._members[k][1].advance for k in active])
-        for k in active:
-            solver, loop, history = self._members[k]
-            self._errors[k] = loop.best.error if loop.best else WORST
-            history.append(self._job.describe(loop.count, loop.last))
-            if loop.done:
-                solver.free_sketch()
-        return self._iteration(self._members[active[0]][1].last.step)
+        name = next(self._steps)
+        return Iteration(name, None, float(self._errors.max()), self.reg)
 
     def terminate(self, last: Iteration[None]) -> Status | None:
         """Once all have stopped, each problem has its own status."""
-        finished = all(loop.done for _, loop, _ in self._members.values())
-        return Status.CONVERGED if finished else None
+        stopped = len(self._solved) + sum(loop.done for _, loop in self._members.values())
+        return Status.CONVERGED if stopped == len(self._errors) else None
 
     def checkpoint(self, last: Iteration[None]) -> Saved:
-        f, g = (np.zeros(own.shape) for own in self._weights)
-        regs = np.zeros(len(f))  # 0 for a problem that has not begun
-        for k, (_, loop, _) in self._members.items():
-            if loop.count:
-                (f[k], g[k]), regs[k] = loop.last.state.true_potentials, loop.last.reg
-        return {"f": f, "g": g, "regs": regs}
+        return {"f": self._f.copy(), "g": self._g.copy(), "regs": self._regs.copy()}
 
     def solutions(self) -> list[Solution]:
         """Make each problem's `Solution`, on its own points of positive weight."""
-        job, members = self._job, self._members
-        ends = self._each([partial(solver.result, loop) for solver, loop, _ in members.values()])
+        job, members = self._job, self._enlist()
+        ends = self._each([partial(self._result, k) for k in members])
         points = dict(zip(members, ends, strict=True))
         parts = own_costs(tiled(job.cost), *self._given)
         solutions = []
         for k, (a, b, part) in enumerate(zip(*self._given, parts, strict=True)):
             if k in members:
-                (solver, loop, history), point = members[k], points[k]
+                (solver, loop), point = members[k], points[k]
                 found, offsets = point.marginals, point.cost.offsets
                 figures = {"error": point.error, "deficit": solver.rule.deficit}
-                report = job.report(loop.status, history, **figures)
+                report = job.report(loop.status, self._histories[k], **figures)
             else:
-                found, offsets, error = self._swept[k], None, float(self._errors[k])
-                history = [job.describe(1, Iteration("sweeps", None, error, self.reg))]
-                report = job.report(Status.CONVERGED, history, error=error)
+                found, offsets, error = self._solved[k], None, float(self._errors[k])
+                report = job.report(Status.CONVERGED, self._histories[k], error=error)
             part, found = restricted(job.cost, part, found, offsets)
             solutions.append(
                 Solution._of(replace(job.problem, a=a, b=b).on(part), part, found, report)
             )
         return solutions
 
-    def _iteration(self, name: str) -> Iteration[None]:
-        return Iteration(name, None, float(self._errors.max()), self.reg)
+    def _sweeps(self) -> Iterator[str]:
+        """Sweep all problems on a small cost at once, and on a large one by groups."""
+        job, tol, count = self._job, self._job.run["tol"], len(self._errors)
+        log_a, log_b = map(np.log, self._weights)
+        if dense := Dense.of(costs := small_costs(job.cost), self.reg):
+            errors, found = dense.solve(log_a, log_b, tol)
+            f, g = np.array([own.f for own in found]), np.array([own.g for own in found])
+            solved = {k: own for k, own in enumerate(found) if errors[k] <= tol}
+            yield self._note(range(count), Swept(f, g, errors, solved), WORST)
+            return
+        listed = job.cost.size < math.prod(job.cost.shape)
+        if listed or not self._shared:
+            return
+        kernel = SampledKernel.of(tiled(job.cost), job.problem, tol) if count >= FEWEST else None
+        for first in range(0, count, MEMBERS):
+            group = range(first, min(first + MEMBERS, count))
+            begun = (self._regs[group] == self.reg).all()
+            start = (self._f[group], self._g[group]) if begun else None
+            for swept in kernel.sweeps(log_a[group], log_b[group], start, tol) if kernel else ():
+                yield self._note(group, swept, POOR_INIT)
+        if not self._regs.all():
+            self._sample = CostSample.of(job.cost, job.problem, costs)
+
+    def _note(self, group: range, swept: Swept, poor: float) -> str:
+        """Keep what a sweep has found. Potentials with a `poor` error make no start."""
+        for k, f, g, error in zip(group, swept.f, swept.g, swept.errors.tolist(), strict=True):
+            if k in self._solved:
+                continue
+            self._record(k, Iteration("sweeps", None, error, self.reg))
+            if (own := swept.solved.get(k - group.start)) is not None:
+                self._solved[k] = own
+            if own or error < min(self._errors[k], poor):
+                self._f[k], self._g[k], self._regs[k] = f, g, self.reg
+                # A problem is within tol only once its cost is known too.
+                self._errors[k] = error if own else max(error, 1.01 * self._job.run["tol"])
+        return "sweeps"
+
+    def _own_steps(self) -> Iterator[str]:
+        """Advance the problems that sweeps have left, each by its own solver."""
+        members = self._enlist()
+        while active := [k for k, (_, loop) in members.items() if not loop.done][:MEMBERS]:
+            self._each([members[k][1].advance for k in active])
+            for k in active:
+                solver, loop = members[k]
+                self._errors[k] = loop.best.error if loop.best else WORST
+                self._f[k], self._g[k] = loop.last.state.true_potentials
+                self._regs[k] = loop.last.reg
+                self._record(k, loop.last)
+                if loop.done:
+                    solver.free_sketch()
+            yield members[active[0]][1].last.step
+
+    def _enlist(self) -> dict[int, tuple[Sinkhorn, Loop[Iterate]]]:
+        """Give a solver to each problem that is not solved and has none."""
+        job, tol, count = self._job, self._job.run["tol"], len(self._errors)
+        for k in range(count):
+            if k not in self._solved and k not in self._members:
+                sketcher = Sketcher.within(job.cost, min(count - len(self._solved), MEMBERS))
+                evaluate = Evaluator(self._shared.cost if self._shared else job.cost, sketcher, tol)
+                problem = job.problem.with_weights(*(own[k] for own in self._weights))
+                solver = Sinkhorn(evaluate, problem, partial(self._start, k))
+                self._members[k] = solver, Loop(solver, tol, math.inf)
+        return self._members
+
+    def _result(self, k: int) -> Iterate:
+        """Problem k's best iterate. If `max_iter` cut the sweeps short, that is their last."""
+        solver, loop = self._members[k]
+        if not loop.count and self._regs[k]:
+            loop.advance()
+        return solver.result(loop)
+
+    def _record(self, k: int, iteration: Iteration[Any]) -> None:
+        self._histories[k].append(self._job.describe(len(self._histories[k]) + 1, iteration))
 
     def _each(self, calls: list[Callable[[], T]]) -> list[T]:
         return self._shared.together(calls) if self._shared else [call() for call in calls]
 
     def _start(self, k: int, evaluate: Evaluator, problem: Problem) -> Iterate:
         """Make the first iterate of problem k, from the best start that the batch already has."""
-        if self._saved and (reg := float(self._saved[0][k])):
-            return evaluate.at(problem.with_reg(reg), self._saved[1][k], self._saved[2][k])
-        if self._swept:
-            return evaluate.with_exact_side(problem, self._swept[k].f, self._swept[k].g)
-        if not self._shared:
+        if reg := float(self._regs[k]):
+            return evaluate.at(problem.with_reg(reg), self._f[k].copy(), self._g[k].copy())
+        if not self._shared or self._job.cost.size < math.prod(self._job.cost.shape):
             return begin(evaluate, problem)
         if self._sample:
             return from_sample(self._sample, evaluate, problem)

@@ -158,7 +158,7 @@ class SparseDual:
 
         step = np.zeros(len(v))
         if not self.ill_conditioned:
-            self.ill_conditioned = not _conjugate_gradients(
+            self.ill_conditioned = not conjugate_gradients(
                 times, scaling.__mul__, step, residual, goal, PLAIN_STEPS
             )
         if self.ill_conditioned:
@@ -169,7 +169,7 @@ class SparseDual:
                 (first + PINNED * trial.at_bound[0]) * trial.rows + spread * right.sum(),
                 leak + right * spread.sum() + ~free * trial.cols,
             )
-            _conjugate_gradients(
+            conjugate_gradients(
                 times, lambda r: scaling * r + free * levels.correction(r), step, residual, goal
             )
         return step
@@ -181,7 +181,7 @@ def _descends(old: ModelIterate, new: ModelIterate) -> bool:
     return bool(gradients @ (new.y - old.y) < 0 or new.error < old.error)
 
 
-def _conjugate_gradients(
+def conjugate_gradients(
     times: Callable[[Array], Array],
     precondition: Callable[[Array], Array],
     step: Array,

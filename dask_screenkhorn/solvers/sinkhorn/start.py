@@ -58,7 +58,8 @@ def begin(
         return evaluate.with_exact_side(problem, *problem.log_weights)
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (math.prod(cost.shape) > VAST)
-        return evaluate.at(*_from_coarse(coarse, problem))
+        may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
+        return evaluate.at(*_from_coarse(coarse, problem), sketch=not may_suffice)
     copy = DriverCopy.of(cost, problem)
     if copy and copy.is_easy(problem.reg):
         evaluate.driver_copy = copy
