@@ -9,21 +9,14 @@ import numpy as np
 
 from ..arrays import Array
 from .arrays import finite_array
+from .kinds import NUMPY, PARQUET, TEXT, format_of
 from .labels import UNLABELLED, Labels, Pair, stored_labels
 from .location import Location
 from .npy import read_numpy
 from .opening import open_array
-from .tables import PARQUET, read_table
+from .tables import read_table
 
-TEXT, NUMPY = (".csv", ".tsv", ".txt"), (".npy", ".npz")
 _NAME_ARRAY = "Name an array as a column, or add its name to the path"
-
-
-def format_of(path: str) -> str:
-    """One of "text", "parquet", "numpy" and "zarr", by a file's extension."""
-    name = repr(Location.of(path)).lower()
-    formats = {"text": TEXT, "parquet": PARQUET, "numpy": NUMPY}
-    return next((kind for kind, endings in formats.items() if name.endswith(endings)), "zarr")
 
 
 class Contents(NamedTuple):
@@ -31,7 +24,7 @@ class Contents(NamedTuple):
 
     values: Array
     columns: list[str]  # empty if the columns have no names
-    labels: Labels | None = None  # the coordinates of a store that xarray wrote
+    labels: Labels | None = None  # a store's coordinates, or a named index in Parquet
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,8 @@ class FileReader:
             table = read_table(location, columns or (), self.decimal, self.encoding)
             if dimensions == (2,):  # for weights, a lost row shows in their count
                 table.check_no_gap()
-            return Contents(*table.numbers(columns or (), self.decimal))
+            labels = None if table.index is None else Labels.of_index(table.index)
+            return Contents(*table.numbers(columns or (), self.decimal), labels)
         arrays, (rows, cols) = self._arrays(location, kind, columns, dimensions)
         arrays = [np.atleast_1d(array) for array in arrays]
         if len(set(map(len, arrays))) > 1:

@@ -10,6 +10,7 @@ from ...costs.cost import Coarse, Cost
 from ...costs.passes.marginals import Request
 from ...costs.passes.skipping import Negligible
 from ...costs.passes.summing import check_entries
+from ...costs.spread import sampled_spread
 from ...costs.tiled import SmallCost
 from ...plans.report import Status
 from ...problem import Problem
@@ -60,6 +61,9 @@ def begin(
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (math.prod(cost.shape) > VAST)
         may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
         return evaluate.at(*_from_coarse(coarse, problem), sketch=not may_suffice)
+    if cost.size < math.prod(cost.shape):  # a sample of rows shares few of its columns
+        problem = problem.with_reg(max(problem.reg, sampled_spread(cost) / COLD_SPREAD))
+        return evaluate.with_exact_side(problem, *problem.log_weights)
     copy = DriverCopy.of(cost, problem)
     if copy and copy.is_easy(problem.reg):
         evaluate.driver_copy = copy
@@ -145,6 +149,9 @@ def from_sample(sample: CostSample, evaluate: Evaluator, problem: Problem) -> It
     # Fitting the columns to these rows has made them look more diffuse than others, which errs
     # toward a small sketch.
     sketcher.calibrate(g - costs[:: -(-len(costs) // 8)].astype(np.float64) / reg)
+    if problem.partial:  # both sides have bounds, so the level of f matters too
+        level = (small.marginals.f - small.problem.log_weights[0]).max() * small.problem.reg / reg
+        log_a = log_a + level
     return evaluate.with_exact_side(problem, log_a, g)
 
 
