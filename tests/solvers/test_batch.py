@@ -1,13 +1,20 @@
 """`sinkhorn_batch` and `barycenter`."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import ot
 import pandas as pd
 import pytest
 import zarr
+from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
+from scipy.special import entr, logsumexp
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.io.location import Location
+from dask_screenkhorn.io.records import RecordWriter
+from dask_screenkhorn.solvers.sinkhorn.sampling import stratified
 
 from .. import reference
 from ..reference import l1, marginal_error, plan_of, problem
@@ -53,6 +60,48 @@ def test_problems_share_their_reads(tmp_path):
     assert all(marginal_error(plan_of(x, M), x.a, x.b) < 1.01e-4 for x in found)
 
 
+def steps(solutions):
+    return {record["step"] for own in solutions for record in own.history}
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float32, 1e-4), (np.float64, 1e-9)])
+def test_sweeps_by_products_measure_each_plan_truly(dtype, tol, tmp_path):
+    M = problem(600, 560)[2].astype(dtype)
+    M[np.arange(560), np.arange(560)] *= 2
+    A, B = 3 * histograms(600, 34, 0, 0.3), 3 * histograms(560, 34, 1)
+    A[0], A[1, 0] = 1e-60, A[1, 0] + 1e-9  # too light for float32
+    A, options = 3 * A / A.sum(axis=0), {"tol": tol, "checkpoint": tmp_path / "state"}
+    with tiles(10**5):
+        with pytest.warns(ds.ConvergenceWarning, match="max_iter"):
+            early = ds.sinkhorn_batch(A[:, :3], B[:, :3], M, 0.03, max_iter=2, **options)
+        resumed = ds.sinkhorn_batch(A[:, :3], B[:, :3], M, 0.03, **options)
+        found = ds.sinkhorn_batch(A, B, M, 0.03, tol=tol)
+    assert steps(found) == steps(resumed) == {"sweeps"}
+    assert resumed[0].history[0]["error"] <= early[0].history[-1]["error"] * 1.001
+    for own in (early[0], resumed[1], found[0], found[-1]):
+        plan = plan_of(own, M)
+        assert own.marginal_error == pytest.approx(marginal_error(plan, own.a, own.b), abs=tol / 50)
+        assert own.value_linear == pytest.approx((plan * M).sum(), rel=tol / 10)
+        assert own.entropy == pytest.approx(entr(plan).sum(), rel=tol / 10)
+    assert max(own.marginal_error for own in found) <= tol
+    assert plan[0].sum() == pytest.approx(own.marginal_a[0], rel=1e-4, abs=0)
+
+
+@pytest.mark.parametrize("entry", [np.inf, -5.0, -300.0, np.nan])
+def test_sweeps_cope_with_an_entry_that_their_sample_lacks(entry, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.solvers.batch.sweeps.SAMPLE", 20)
+    lines = [stratified(np.full(80, 1 / 80), 20, seed)[0] for seed in (0, 1)]
+    M, A = problem(80, 80)[2].astype(np.float32), histograms(80, 3)
+    M[tuple(np.setdiff1d(np.arange(80), own)[0] for own in lines)] = entry
+    A = 1 / 80 + 1e-3 * (A - 1 / 80)
+    refused = pytest.raises(ValueError, match="is NaN") if np.isnan(entry) else nullcontext()
+    with tiles(2000), refused:
+        for own in ds.sinkhorn_batch(A, None, M, 0.05):
+            plan = plan_of(own, M)
+            assert marginal_error(plan, own.a, own.b) < 1.01e-4
+            assert own.value_linear == pytest.approx(plan[plan > 0] @ M[plan > 0], rel=1e-4)
+
+
 @pytest.mark.parametrize("width", [2, 8])
 def test_many_problems_on_points(width, scheduler):
     X, Y = np.random.default_rng(0).random((2, 1500, width))
@@ -80,7 +129,7 @@ def test_a_failed_pass_leaves_no_problem_waiting(monkeypatch):
 
     monkeypatch.setattr("dask_screenkhorn.solvers.batch.sharing._joined", fail)
     with tiles(400), pytest.raises(KeyError, match="in a pass") as caught:
-        ds.sinkhorn_batch(histograms(60, 8), None, problem(60, 60)[2], 0.1)
+        ds.sinkhorn_batch(histograms(60, 8), None, problem(60, 60)[2], 1e-4)
     members = caught.traceback[-2].locals["members"]
     assert [member.dead for member in members] == [True] * 8
 
@@ -165,6 +214,59 @@ def test_a_barycentre_pays_a_penalty_that_it_cannot_avoid():
     _, A, M = bumps(60, [0.2, 0.8])
     A[A < 1e-3] = 0
     assert ds.barycenter(A / A.sum(axis=0), np.where(M > 0.02, 1e3, M), 0.01).converged
+
+
+def projections(A, M, reg, g):
+    """What each histogram's plan brings to the columns, and how far g is from a mean of 0."""
+    logs = g.T[:, None] - M / reg
+    plans = np.exp(logs - logsumexp(logs, axis=2, keepdims=True)) * A.T[..., None]
+    return plans.sum(axis=1), np.abs(g.mean(axis=1)).max()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", [(5, 200), (200, 5)])
+def test_a_barycentre_on_an_integer_cost_at_a_small_reg(shape, seed, tmp_path):
+    """Plans of the Gibbs form with one marginal, and potentials that sum to 0, are optimal."""
+    M, A = np.random.default_rng(seed).integers(0, 10 ** (1 + seed), shape), histograms(shape[0], 3)
+    found = ds.barycenter(A, M, reg := 1e-3 * np.median(M), tol=1e-7, checkpoint=tmp_path / "s")
+    marginals, total = projections(A, M, reg, saved_potentials(tmp_path / "s"))
+    assert max(l1(own, found.weights) for own in marginals) < 1.01e-7
+    assert total < 1e-9
+    assert found.passes <= 30
+
+
+def saved_potentials(path):
+    return RecordWriter(Location.of(path), "checkpoint", overwrite=True).read()[1]["g"]
+
+
+@pytest.mark.parametrize("entries", [10**5, 10**4])
+def test_a_barycentre_on_a_store_takes_few_passes(entries, tmp_path):
+    x = np.random.default_rng(0).random((500, 2))
+    M = cdist(x, x, "sqeuclidean") / 2
+    A = np.c_[np.exp(-M[0] / 0.01), M[1] < 0.05, np.abs(M[2] - 0.1) < 0.03]
+    A, path = A / A.sum(axis=0), store(tmp_path / "M", M, (500 if entries > 10**4 else 250,) * 2)
+    with tiles(entries * 4):
+        found = ds.barycenter(A, path, 5e-4, checkpoint=tmp_path / "s")
+    marginals, total = projections(A, M, 5e-4, saved_potentials(tmp_path / "s"))
+    assert max(l1(own, found.weights) for own in marginals) <= found.marginal_error + 1e-12 <= 1e-4
+    assert total < 1e-9
+    assert found.passes <= 30
+
+
+@pytest.mark.parametrize("limit", [0.02, 0.06, 0.08, 0.1])
+def test_a_barycentre_is_infeasible_just_where_a_linear_program_is(limit):
+    _, A, M = bumps(40, [0.2, 0.8])
+    A[A < 1e-2] = 0
+    A, M = A / A.sum(axis=0), np.where(limit < M, np.inf, M)
+    rows, cols = np.kron(np.eye(40), np.ones(40)), np.kron(np.ones(40), np.eye(40))
+    exists = linprog(
+        np.zeros(3200), A_eq=np.block([[rows, 0 * rows], [0 * rows, rows], [cols, -cols]]),
+        b_eq=np.r_[A.T.ravel(), np.zeros(40)], bounds=[(0, own) for own in (np.inf > M).flat] * 2,
+    ).success  # fmt: skip
+    assert exists == (limit == 0.1)
+    with nullcontext() if exists else pytest.warns(ds.ConvergenceWarning, match="no barycentre"):
+        found = ds.barycenter(A, M, 0.01)
+    assert found.reason is (ds.Status.CONVERGED if exists else ds.Status.INFEASIBLE)
 
 
 def test_a_barycentre_on_other_points_stops_and_resumes(scheduler, tmp_path):

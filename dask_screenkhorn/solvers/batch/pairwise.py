@@ -2,9 +2,9 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,10 +16,12 @@ from ...costs.passes.summing import check_entries
 from ...errors import ConvergenceWarning
 from ...io.arguments import warn_caller
 from ...io.labels import are_named, labels_of
+from ...kernels.transport import bounds
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import Status
-from ...problem import make_exact_problem, make_problem
+from ...problem import StrandedError, make_exact_problem, make_problem
 from ...runtime.memory import Needs
+from ...runtime.tasks import check_cancelled
 from ..exact.iteration import ColumnGeneration
 from ..exact.solver import TOL, exact_needs
 from ..exact.start import first_network
@@ -38,6 +40,9 @@ TASK_PAIRS, WAVES = MEMBERS, 8
 PAIR_BYTES = 96  # on the driver
 STATUSES = np.array([status.value for status in Status], object)
 UNSOLVED = 1e300  # the error of a pair that has no plan, or none yet
+NO_PLAN = math.inf, UNSOLVED, Status.INFEASIBLE
+
+Outcome: TypeAlias = tuple[float, float, Status]  # a pair's value, error and status
 
 
 @dataclass(frozen=True)
@@ -117,10 +122,15 @@ class AllPairs(Solver[None]):
             check_entries(costs, *job.cost.positions)
             a, b = sources[:, job.cost.positions[0]], targets[:, job.cost.positions[1]]
             run |= {"progress": False, "workdir": None, "storage_options": None}
-            self._problems = _Problems(costs, a, b, self.reg, run)
+            costs, order = np.array(costs, np.float64, order="C"), None
+            if not self.reg and np.abs(costs).max() < 1e290:
+                order = costs.argsort(axis=1).astype(np.int32)
+            self._problems = _Problems(costs, a, b, self.reg, run, order)
             self._symmetric = np.array_equal(costs, costs.T) and np.array_equal(a, b)
         #: The values, the errors, and the places of the statuses in `STATUSES`.
-        self.found = np.array(job.saved("distances") or [np.full((3, count, count), UNSOLVED)])[0]
+        self.found = np.full((3, count, count), UNSOLVED)
+        if saved := job.saved("distances"):
+            self.found[:] = saved[0]
         left = (self.found[1] > run["tol"]) | (self.found[2] != _code(Status.CONVERGED))
         self._left = np.argwhere(np.triu(left) if self._symmetric else left)
 
@@ -160,34 +170,37 @@ class _Problems(NamedTuple):
     targets: Array
     reg: float
     run: RunOptions
+    order: Array | None = None  # of each row's costs, if they are a finite array
 
     def solve(self, pairs: Array) -> Array:
         """A row for each pair: its value, its error and its status."""
-        found = np.tile([np.inf, UNSOLVED, _code(Status.INFEASIBLE)], (len(pairs), 1))
-        a, b = self.sources[pairs[:, 0]], self.targets[pairs[:, 1]]
+        a, b = self.sources.take(pairs[:, 0], 0), self.targets.take(pairs[:, 1], 0)
         b *= (a.sum(axis=1) / b.sum(axis=1))[:, None]
-        if (possible := self._may_have_plans(a, b)).any():
-            solve = self._entropic if self.reg else partial(map, self._exact)
-            for k, (value, error, status) in zip(
-                np.flatnonzero(possible), solve(a[possible], b[possible]), strict=True
-            ):
-                if status is not Status.INFEASIBLE:
-                    found[k] = value, error, _code(status)
-        return found
+        try:
+            found = list(self._entropic(a, b) if self.reg else self._exact(a, b))
+        except StrandedError:  # which says that some pair has no plan, but not which
+            if len(pairs) > 1:
+                return np.concatenate([self.solve(own[None]) for own in pairs])
+            found = [NO_PLAN]
+        found = [NO_PLAN if own[2] is Status.INFEASIBLE else own for own in found]
+        return np.array([(value, error, _code(status)) for value, error, status in found])
 
-    def _may_have_plans(self, a: Array, b: Array) -> Array:
-        """Rule out pairs that a solver would refuse, since a point has no allowed partner."""
-        if not isinstance(self.cost, np.ndarray) or self.cost.max() < np.inf:
-            return np.ones(len(a), bool)
-        allowed = (self.cost < np.inf).astype(float)
-        stranded = (a > 0) & (b @ allowed.T == 0), (b > 0) & (a @ allowed == 0)
-        return np.asarray(~(stranded[0].any(axis=1) | stranded[1].any(axis=1)))
+    def _entropic(self, A: Array, B: Array) -> Iterator[Outcome]:
+        for own in solve_batch(A.T, B.T, as_cost(self.cost), self.reg, self.run):
+            yield own.value_linear, own.marginal_error, own.reason
 
-    def _entropic(self, a: Array, b: Array) -> list[tuple[float, float, Status]]:
-        found = solve_batch(a.T, b.T, as_cost(self.cost), self.reg, self.run)
-        return [(own.value_linear, own.marginal_error, own.reason) for own in found]
+    def _exact(self, A: Array, B: Array) -> Iterator[Outcome]:
+        """On a small finite cost one compiled call mostly proves its plan. `emd` does the rest."""
+        for a, b in zip(A, B, strict=True):
+            check_cancelled()
+            if self.order is not None and isinstance(self.cost, np.ndarray):
+                upper, lower, size = bounds(self.cost, self.order, a, b)
+                if (gap := abs(upper - lower) / (size or 1e-300)) <= self.run["tol"]:
+                    yield upper, gap, Status.CONVERGED
+                    continue
+            yield self._by_emd(a, b)
 
-    def _exact(self, a: Array, b: Array) -> tuple[float, float, Status]:
+    def _by_emd(self, a: Array, b: Array) -> Outcome:
         problem = make_exact_problem(a, b, cost := as_cost(self.cost))
         with running("emd", problem, self.run) as job:
             job.use(cost.reproducible(), exact_needs(problem, cost))

@@ -165,8 +165,7 @@ class Batch(Solver[None]):
             solved = {k: own for k, own in enumerate(found) if errors[k] <= tol}
             yield self._note(range(count), Swept(f, g, errors, solved), WORST)
             return
-        listed = job.cost.size < math.prod(job.cost.shape)
-        if listed or not self._shared:
+        if job.cost.is_listed or not self._shared:
             return
         kernel = SampledKernel.of(tiled(job.cost), job.problem, tol) if count >= FEWEST else None
         for first in range(0, count, MEMBERS):
@@ -236,7 +235,7 @@ class Batch(Solver[None]):
         """Make the first iterate of problem k, from the best start that the batch already has."""
         if reg := float(self._regs[k]):
             return evaluate.at(problem.with_reg(reg), self._f[k].copy(), self._g[k].copy())
-        if not self._shared or self._job.cost.size < math.prod(self._job.cost.shape):
+        if not self._shared or self._job.cost.is_listed:
             return begin(evaluate, problem)
         if self._sample:
             return from_sample(self._sample, evaluate, problem)

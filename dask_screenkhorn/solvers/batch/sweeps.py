@@ -24,10 +24,10 @@ SINGLE_TOL = 1e-5  # the least tol that float32 products serve
 NEAR = 30.0  # within this many times tol, a pass may be the last, and so also finds the costs
 # Sweeps go on while this many passes lower the error by this factor. Sketches take over.
 PATIENCE, GAIN = 4, 3.0
-import os
-SAMPLE_SWEEPS = int(os.environ['SW'])  # on the sample, for one step
-DAMPING, FIRST_DAMPING = float(os.environ['DA']),float(os.environ['FD'])
-SAMPLE = int(os.environ['SA'])
+SAMPLE, SAMPLE_SWEEPS = 512, 10  # its rows or columns, and the sweeps on it for one step
+# The sample is too coarse to be trusted with the slowest modes, so each sweep on it loses a share
+# of the step. It loses more in the first step, whose error is too large for a linear model.
+DAMPING, FIRST_DAMPING = 0.06, 0.3
 SAMPLE_BYTES = 24  # for each entry: as read, transposed, and in the kernel
 LARGEST = 1e4  # nats: a potential that float64 still holds to 1e-12
 
