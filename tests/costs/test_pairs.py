@@ -213,6 +213,8 @@ def test_weights_may_have_ids_with_no_pair(tmp_path):
     for given in (None, cost):
         received = ds.load(tmp_path / "result", given).push(a[1:] * 0 + 1)
         assert (received[99], received.sum()) == (0, pytest.approx(1, abs=1e-3))
+    padded = a.where(a.index != "alone", 0).to_frame()
+    assert np.asarray(ds.sinkhorn_batch(padded, B, cost, 0.1)[0].marginal_a)[-1] == 0
     with pytest.raises(ValueError, match="1 missing, such as 's00'"):
         ds.emd(a.drop("s00"), b, cost, unmatched=1.0)
 

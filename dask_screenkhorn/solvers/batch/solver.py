@@ -52,7 +52,8 @@ def sinkhorn_batch(
     whole batch. The other arguments are as for `sinkhorn`.
     """
     run = complete(run, M)
-    solutions = solve_batch(A, by_columns(B, A), as_cost(M, run["storage_options"]), reg, run)
+    cost = as_cost(M, run["storage_options"]).including(A, B)
+    solutions = solve_batch(A, by_columns(B, A), cost, reg, run)
     if failed := [k for k, own in enumerate(solutions) if not own.converged]:
         warn_caller(
             f"{len(failed)} of {len(solutions)} problems did not converge. The first is number "
