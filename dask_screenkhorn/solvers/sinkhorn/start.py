@@ -59,7 +59,8 @@ def begin(
         return evaluate.with_exact_side(problem, *problem.log_weights)
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
-        return evaluate.at(*_from_coarse(coarse, problem))
+        may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
+        return evaluate.at(*_from_coarse(coarse, problem), sketch=not may_suffice)
     if cost.is_listed:  # a sample of rows shares few of its columns
         problem = problem.with_reg(max(problem.reg, sampled_spread(cost) / COLD_SPREAD))
         return evaluate.with_exact_side(problem, *problem.log_weights)
