@@ -33,7 +33,9 @@ class Graph(NamedTuple):
 
 
 @compiled
-def listed(rows: Array, cols: Array, costs: Array, n: int, starts: Array) -> tuple[Array, ...]:
+def listed(
+    rows: Array, cols: Array, costs: Array, n: int, starts: Array
+) -> tuple[Array, Array, Array]:
     """The `others`, `costs` and `arcs` of a `Graph`."""
     size, ends = 2 * rows.size, starts.copy()
     others, both, arcs = np.empty(size, np.int32), np.empty(size), np.empty(size, np.int32)

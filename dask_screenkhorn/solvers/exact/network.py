@@ -289,7 +289,7 @@ class Network:
         n, m = self._shape
         alpha = np.where(cut[0][:n], self._alpha, -np.inf)
         beta = np.where(cut[1], -np.inf, self._beta)[:m]
-        return self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).any()
+        return bool(self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).any())
 
     def _c_transform(
         self, alpha: Array, beta: Array, reach: float, noise: float
