@@ -42,6 +42,7 @@ def test_the_simplex_goes_on_where_it_paused(monkeypatch):
 def test_a_colder_start_on_crowded_points(kind, monkeypatch):
     monkeypatch.setattr(start, "CROWDED", 64)
     monkeypatch.setattr(start, "NEAREST", 1)
+    monkeypatch.setattr("dask_screenkhorn.costs.points.boxes.LEAST_ENTRIES", 0)
     X, Y = np.random.default_rng(0).random((2, 600, 2))
     X, Y = (X, Y) if kind == "distinct" else (X.round(1), Y.round(1))
     M = cdist(X, Y, "sqeuclidean")

@@ -34,7 +34,7 @@ ERROR = 3e-3  # the marginal error at which the entropic start is good enough
 PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
 # The entropic start settles for more partners after this many passes, and ends at the other two
 # limits, since the simplex can finish from any start.
-ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 12, 40, 80
+ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 4, 40, 80
 
 
 #: Duals, and the temperature to within which they are right.
@@ -90,17 +90,17 @@ def _entropic(job: Job, init: WarmStart | None) -> Iterate:
     """Solve roughly with a small reg, whose potentials are close to the exact duals."""
     saved = job.saved("reg", "f")
     reg = saved[0] if saved else init and init.temperature
-    solver = _Cooling(job, reg or _first_reg(job.cost), init)
+    solver = _Cooling(job, reg or _first_reg(job.cost, job.problem), init)
     return Loop(solver, -1.0, MOST_STEPS).run().last.state
 
 
-def _first_reg(cost: Cost) -> float:
+def _first_reg(cost: Cost, problem: Problem) -> float:
     """A share of the costs' spread, or less if each point would then have too many partners.
 
     A pass that skips cells takes time in proportion to the partners, which must not grow with n.
     """
     reg, (n, m) = FIRST_SHARE * sampled_spread(cost), cost.shape
-    if min(n, m) < CROWDED:
+    if min(n, m) < CROWDED or not cost.coarse(problem.weights):
         return reg
     lines = cost.entries(
         np.arange(n) % (n // CROWDED_ROWS) == n // (2 * CROWDED_ROWS), np.ones(m, bool)
@@ -128,7 +128,7 @@ class _Cooling(Sinkhorn):
         partners, enough = _partners(last.state), PARTNERS * (4 if passes > ENOUGH_PASSES else 1)
         if not enough < partners < self._partners / 1.5:
             return Status.CONVERGED if last.error <= ERROR else None
-        self.reg, self._partners = self.reg / min(2 * partners / PARTNERS, 27.0), partners
+        self.reg, self._partners = self.reg / min(2 * partners / enough, 27.0), partners
         return None
 
 
