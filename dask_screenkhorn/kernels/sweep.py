@@ -150,7 +150,7 @@ def _sweep(
                 for k in range(height):
                     costs = cost_run(tile, first + k, start, stop, work.costs)
                     out, stats = work.strip[k, at:], work.stats[k, run]
-                    forbids |= _exponentiate(costs, exponent, start, out, stats)
+                    forbids |= _exponentiate(costs, exponent, start, work.sums[0], out, stats)
                 at += stop - start
 
             for k in range(height):
@@ -187,7 +187,10 @@ def _sweep(
 
 
 @inner
-def _exponentiate(costs: Array, exponent: _Exponent, start: int, out: Array, stats: Array) -> bool:
+def _exponentiate(
+    costs: Array, exponent: _Exponent, start: int, powers: Array, out: Array, stats: Array
+) -> bool:
+    """As one loop, this would not fit the 16 vector registers of a processor without AVX-512."""
     wide_vectors()
     whole, rest = exponent.g_whole[start:], exponent.g_rest[start:]
     slope, slope_rest, zero = -exponent.slope[0], -exponent.slope[1], like(out, 0)
@@ -201,10 +204,13 @@ def _exponentiate(costs: Array, exponent: _Exponent, start: int, out: Array, sta
     for j in range(costs.size):
         cost = like(out, costs[j])
         if single:
-            power = fused(slope, cost, whole[j] - shift) + fused(slope_rest, cost, rest[j])
+            powers[j] = fused(slope, cost, whole[j] - shift) + fused(slope_rest, cost, rest[j])
         else:
-            power = fused(slope, cost, whole[j]) - shift
-        out[j] = value = exp2(power)
+            powers[j] = fused(slope, cost, whole[j]) - shift
+    for j in range(costs.size):
+        out[j] = exp2(powers[j])
+    for j in range(costs.size):
+        cost, power, value = like(out, costs[j]), powers[j], out[j]
         total += value
         linear += value * (cost if value > zero else zero)
         logs += value * (power if value > zero else zero)
@@ -308,12 +314,9 @@ def _sample(
                 value = unit * work.weights[0, k] * work.strip[k, at + j]
                 both = sampling.row_rate[first + k] + rates[j]
                 left -= min(value * both, 1.0)
-                entry = sampling.out[kept]  # written in any case, to spare a branch
-                entry["row"], entry["col"], entry["value"] = (
-                    first + k,
-                    start + j,
-                    larger(value, 1.0 / both),
-                )
-                kept += left < 0
-                left += left < 0
+                if left < 0:
+                    entry = sampling.out[kept]
+                    entry["row"], entry["col"] = first + k, start + j
+                    entry["value"] = larger(value, 1.0 / both)
+                    kept, left = kept + 1, left + 1
     return kept
