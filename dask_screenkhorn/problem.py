@@ -12,7 +12,7 @@ from .arrays import Array
 from .costs.cost import Cost
 from .io.arguments import positive
 from .io.arrays import as_array, finite_array
-from .io.labels import SIDES, UNLABELLED, Labels, Pair, aligned, are_named, labels_of
+from .io.labels import SIDES, UNLABELLED, Labels, Pair, aligned_vector, are_named, labels_of
 from .logs import log_sum
 from .runtime.memory import check_size
 
@@ -106,7 +106,7 @@ class Problem:
             return None
         totals = self.a.sum(), self.b.sum()
         capped = None if math.isclose(*totals, rel_tol=2**-48) else int(totals[1] > totals[0])
-        return replace(self, prices=None, capped=capped)
+        return replace(self, prices=None, capped=capped, precision=0.0)
 
     def left(self, sent: Array) -> Array:
         """The mass that stays at each source, given the first marginal. Rounding is left out."""
@@ -275,7 +275,7 @@ def _checked(
     shape, capped = M.shape, 1 if partial else SIDES.index(at_most) if at_most else None
     check_size(shape)
     rows, cols = M.labels
-    a, b = aligned(a, rows, "a", "source"), aligned(b, cols, "b", "target")
+    a, b = aligned_vector(a, rows, "a", "source"), aligned_vector(b, cols, "b", "target")
     labels = _best_labels(rows, a), _best_labels(cols, b)
     uniform = capped is not None and (a, b)[1 - capped] is None
     (a, of_a), (b, of_b) = _weights(a, "a", shape[0]), _weights(b, "b", shape[1])
@@ -340,7 +340,7 @@ def _per_point(value: PerPoint, name: str, problem: Problem, axis: int) -> Array
     if value is None:
         return None
     size, side = problem.shape[axis], SIDES[axis]
-    values = as_array(aligned(value, problem.labels[axis], name, side), name)
+    values = as_array(aligned_vector(value, problem.labels[axis], name, side), name)
     if values.shape not in ((), (size,)):
         raise ValueError(
             f"{name} must be a number, or one for each of the {size} {side}s, but has shape "
@@ -381,7 +381,8 @@ def _matching_totals(
         raise ValueError(
             f"the {SIDES[capped]}s' capacities sum to {totals[capped]:.12g}, less than the "
             f"{totals[1 - capped]:.12g} that the {SIDES[1 - capped]}s' weights sum to. Add "
-            f"capacity, or use at_most={SIDES[1 - capped]!r} to move only as much as fits"
+            f"capacity, or use at_most={SIDES[1 - capped]!r} or unmatched=inf to move only as "
+            "much as fits"
         )
     side = SIDES[totals[1] > totals[0]]
     raise ValueError(
