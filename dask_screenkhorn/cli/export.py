@@ -74,7 +74,7 @@ def _write(
     if given["with_unmatched"] and len(left := np.flatnonzero(kept := solution.unmatched)):
         rest = {name: column[left] for name, column in names["source"].items()}
         table = _appended(table, rest | {"source": left, "weight": kept[left]})
-        remark = f"; the last {len(left):,} have no target, and give the unmatched weight"
+        remark = f", with the unmatched sources ({len(left):,}) last"
     write_file(location, _encode(table, suffix), given["overwrite"])
     rows = len(next(iter(table.values())))
     click.echo(f"wrote {rows:,} rows to {location}{remark}", err=given.get("as_json", False))

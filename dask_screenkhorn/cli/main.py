@@ -1,5 +1,6 @@
 """The command group, and how every failure becomes one message and an exit code."""
 
+import gc
 import signal
 import sys
 from concurrent.futures import CancelledError
@@ -65,4 +66,9 @@ def _fail(message: object, code: int) -> int:
 def main() -> None:
     # A batch system ends a job with SIGTERM; stop as for Ctrl-C, which writes the checkpoint.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run())
+    # Imports make half a million objects that last. Searching those for cycles, again and again and
+    # once more at exit, would take a quarter of a small job's time.
+    gc.set_threshold(30_000)
+    code = run()
+    gc.freeze()
+    sys.exit(code)
