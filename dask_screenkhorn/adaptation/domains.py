@@ -33,10 +33,11 @@ class Domain(NamedTuple):
         """The two sides of a cloud that was made from these points."""
         on_globe = cloud.metric == "haversine"
         swapped = on_globe and latitude_column(x) == 1
-        source = cls("source", cloud.X, x.labels, [x.columns or ()], on_globe, swapped, False)
-        shuffled = not np.array_equal(y.values, source.as_given(cloud.Y))
+        X, Y = np.asarray(cloud.X), np.asarray(cloud.Y)
+        source = cls("source", X, x.labels, [x.columns or ()], on_globe, swapped, False)
+        shuffled = not np.array_equal(y.values, source.as_given(Y))
         headers = source.headers if shuffled else [*source.headers, y.columns or ()]
-        return source, cls("target", cloud.Y, y.labels, headers, on_globe, swapped, shuffled)
+        return source, cls("target", Y, y.labels, headers, on_globe, swapped, shuffled)
 
     def read(self, value: ArrayLike | None, estimator: str) -> Array:
         """New points, with their columns as the cost has them."""

@@ -57,7 +57,7 @@ class LazyPoints:
                 f"the blocks of {self.name} do not have the shapes that its Dask array declares; "
                 "give map_blocks the true chunks"
             )
-        return replace(self, digests=digests, mean=sum(sums) / len(self))
+        return replace(self, digests=digests, mean=np.sum(sums, axis=0) / len(self))
 
     def reordered(self, order: Sequence[int]) -> "LazyPoints":
         stored = self.order or range(self.shape[1])

@@ -112,7 +112,7 @@ def _from_zarr(stored: "CheckedArray") -> Left:
     blocks = [Task(None, _read_zarr, stored, packing, *span) for span in pairwise(edges.tolist())]
     revision, (rows, cols) = partial(store_revision, array), stored_labels(stored)
     points = LazyPoints(name, (n, d), dtype, edges, blocks, revision, _zarr_place(stored))
-    return Left(points, cols and list(map(str, cols.index)), rows)
+    return Left(points, list(map(str, cols.index)) if cols else None, rows)
 
 
 def _read_zarr(stored: "CheckedArray", packing: Packing | None, start: int, stop: int) -> Array:
@@ -125,7 +125,7 @@ def _from_dask(array: "da.Array", name: str) -> LazyPoints:
     edges, stores = _edges(shape, array.dtype, max(array.chunks[0])), zarr_inputs(array)
     array = array.rechunk((tuple(np.diff(edges).tolist()), -1))
     graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
-    blocks = [TaskRef(key) for (key,) in array.__dask_keys__()]
+    blocks = [TaskRef((array.name, k, 0)) for k in range(len(edges) - 1)]
     alike = [store for store in stores if store.shape == shape]
     place = _zarr_place(open_array(alike[0])) if alike else None
     revision, dtype = partial(_revision, array.name, stores), array.dtype.newbyteorder("=")

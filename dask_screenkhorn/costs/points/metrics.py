@@ -134,7 +134,7 @@ class Embedding:
         )
 
 
-def embed(X: Array, Y: Array, metric: str) -> tuple[Array, Array]:
+def embed(X: Any, Y: Any, metric: str) -> tuple[Array, Array]:
     embedding = Embedding.of(X, Y, metric)
     return embedding("X", X), embedding("Y", Y)
 

@@ -123,7 +123,7 @@ def _collect(low: float, high: float, tile: Tile, rows: Side, cols: Side) -> Res
             values = values[np.isfinite(values)]
             ends = values.min(initial=np.inf), values.max(initial=-np.inf)
         least, most, count = min(least, ends[0]), max(most, ends[1]), count + values.size
-        below += np.count_nonzero(under := values < low)
+        below += int(np.count_nonzero(under := values < low))
         inside.append(values[under ^ (values <= high)])
     tally = _Tally.of(np.concatenate(inside))
     return {"least": least, "most": most, "count": count, "below": below, "inside": tally}
