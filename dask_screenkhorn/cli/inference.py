@@ -48,7 +48,9 @@ def complete(given: Options) -> list[str]:
     elif not given["cost"]:
         _infer_points(given, headers)
     found = [
-        (flag(name), ",".join(named(given, name))) for name in given if given[name] != before[name]
+        (flag(name), ",".join(named(given, name)))
+        for name in given
+        if given[name] is not before[name] and given[name] != before[name]
     ]
     notes = [f"inferred {' '.join(map(' '.join, found))}"] if found else []
     for side, header in zip(SIDES, headers, strict=True):

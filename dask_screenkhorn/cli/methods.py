@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,9 @@ def solver(given: Options, source: Side, target: Side, M: Cost) -> Call:
     method, reg, at_most, unbalanced = (
         given[name] for name in ("method", "reg", "at_most", "unbalanced")
     )
-    a, b, limits = source.weights, target.weights, source.limits | target.limits
+    a: Any = source.weights
+    b: Any = target.weights
+    limits = source.limits | target.limits
     capacity = limits.pop("capacity")
     limits = {
         name: own for name, own in (limits | {"mass": given["mass"]}).items() if own is not None

@@ -77,7 +77,7 @@ class FileReader:
             table = read_table(location, columns or (), self.decimal, self.encoding)
             if dimensions == (2,):  # for weights, a lost row shows in their count
                 table.check_no_gap()
-            labels = None if table.index is None else Labels.of_index(table.index)
+            labels = None if table.labels is None else Labels.of_index(table.labels)
             return Contents(*table.numbers(columns or (), self.decimal), labels)
         arrays, (rows, cols) = self._arrays(location, kind, columns, dimensions)
         arrays = [np.atleast_1d(array) for array in arrays]

@@ -100,7 +100,9 @@ def _read_file(location: Location) -> pd.DataFrame:
 
     table = read_table(location, (), None, "utf-8-sig")
     if table.delimiter is None:
-        return table.cells.set_axis(range(len(table.cells)) if table.index is None else table.index)
+        return table.cells.set_axis(
+            range(len(table.cells)) if table.labels is None else table.labels
+        )
     columns = {k: _column(table, k) for k in range(len(table.names))}
     return pd.DataFrame(columns).set_axis([own or k for k, own in enumerate(table.names)], axis=1)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
-from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from .location import Location
@@ -42,8 +42,9 @@ class Dataset(NamedTuple):
         """The table in order, as runs of row groups that hold about so many rows."""
         for file in self.files:
             step = max(1, rows * file.num_row_groups // max(file.metadata.num_rows, 1))
-            for _, groups in groupby(range(file.num_row_groups), lambda k, step=step: k // step):
-                yield self._replace(files=[file.subset(row_group_ids=list(groups))])
+            groups = list(range(file.num_row_groups))
+            for k in groups[::step]:
+                yield self._replace(files=[file.subset(row_group_ids=groups[k : k + step])])
 
     def read(self, columns: Sequence[str] | None = None) -> pyarrow.Table:
         import pyarrow
@@ -57,12 +58,17 @@ def open_parquet(location: Location) -> Dataset:
     require_parquet()
     import pyarrow.dataset
 
+    if location.url.startswith(("http://", "https://")):  # a server need not list, or serve ranges
+        content = pyarrow.py_buffer(location.existing().read())
+        with _reading(location):
+            file = pyarrow.dataset.ParquetFileFormat().make_fragment(content)
+            return Dataset(location, file.physical_schema, [file])
     fs, path = location.filesystem()
     root = path.partition("*")[0].rpartition("/")[0] if "*" in path else path
     with location.discreetly():
         found = fs.find(path) or (fs.glob(path) if "*" in path else [])
     # Writers keep their own records in names such as _SUCCESS and .part-0.crc.
-    data = [name for name in found if not any(mark in name[len(root) :] for mark in ("/_", "/."))]
+    data = [name for name in found if not re.search(r"/[_.]|/$", name[len(root) :])]
     if not data:
         raise FileNotFoundError(f"{location} does not exist, or holds no Parquet file")
     with _reading(location):
@@ -78,10 +84,9 @@ def open_parquet(location: Location) -> Dataset:
         )
 
 
-def _natural(name: str) -> list[str]:
+def _natural(name: str) -> str:
     """A key by which part.9 comes before part.10, as Dask wrote them."""
-    runs = groupby(name, str.isdigit)
-    return ["".join(run).zfill(20 * digits) for digits, run in runs]
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class Table(NamedTuple):
     cells: pd.DataFrame  # indexed by line or row from 1
     names: list[str]  # empty strings if there is no header
     delimiter: str | None  # None for Parquet
-    index: pd.Index | None = None  # that pandas stored in Parquet under a name
+    labels: pd.Index | None = None  # an index that pandas stored in Parquet under a name
 
     def numbers(self, wanted: Sequence[str | int], decimal: str | None) -> tuple[Array, list[str]]:
         """The named columns, or all of them, as a matrix; and their names."""

@@ -1,6 +1,10 @@
 """A table gives the same columns in every form."""
 
+import pickle
 from contextlib import nullcontext
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import dask
 import dask.dataframe as dd
@@ -161,3 +165,13 @@ def test_weights_in_a_spreadsheet_s_csv(tmp_path, cell, found):
     (path := tmp_path / "w.csv").write_text(f"id;n\n7;0,5\n007;{cell}\n")
     with pytest.raises(ValueError, match=found) if found else nullcontext():
         assert ds.emd(path, [1201], cloud).a.tolist() == [1200.5, 0.5]
+
+
+def test_parquet_from_a_server_that_serves_no_ranges(tmp_path):
+    TABLE.to_parquet(tmp_path / "t.parquet")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        chunks = frame_chunks(f"http://127.0.0.1:{server.server_port}/t.parquet", ["km"])
+        server.shutdown()
+    assert pickle.loads(pickle.dumps(chunks[0])).compute()[0].tolist() == TABLE.km.tolist()

@@ -73,8 +73,8 @@ def read_points(value: Any, name: str, columns: Any = None, obsm: str | None = N
     if columns is not None:
         raise ValueError(f"columns is for files and DataFrames, and {name} is neither")
     value = with_index(value)
-    across = labels_of(value, 1)
-    return PointSet(as_matrix(value, name), name, across and list(across.index), labels_of(value))
+    names = list(across.index) if (across := labels_of(value, 1)) else None
+    return PointSet(as_matrix(value, name), name, names, labels_of(value))
 
 
 def read_file(reader: "FileReader", path: Any, columns: Sequence[str] | None) -> PointSet:
