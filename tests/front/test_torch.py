@@ -111,6 +111,32 @@ def test_it_trains_in_the_type_given(dtype):
     assert losses[-1] < losses[0] / 10
 
 
+def test_batch_dimensions_broadcast():
+    X, Y, a = tensors((2, 1, 5, 2), (4, 2), (3, 5))
+    b, options = np.full((1, 4), 0.25), {"unbalanced": 1.0}
+    found = sinkhorn_loss(X, Y, 0.3, a, b, **options)
+    alone = [sinkhorn_loss(x[0], Y, 0.3, own, b[0], **options) for x in X for own in a]
+    alone, outer = torch.stack(alone).reshape(2, 3), torch.arange(6.0).reshape(2, 3).double()
+    torch.testing.assert_close(found, alone)
+    torch.testing.assert_close(*(torch.autograd.grad(x, (X, Y, a), outer) for x in (found, alone)))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        sinkhorn_loss(X[:, 0], Y, 0.3, a)
+
+
+def test_a_loose_tol_saves_solves_and_keeps_its_accuracy(monkeypatch):
+    (X, Y), calls = tensors((1500, 2), (1500, 2)), []
+    monkeypatch.setattr(
+        "dask_screenkhorn.solvers.divergence.sinkhorn",
+        lambda *args, **options: calls.append(options["tol"]) or ds.sinkhorn(*args, **options),
+    )
+    rough = sinkhorn_loss(X, Y + 0.4, 0.02, tol=0.03)
+    assert calls == [0.03] * 3
+    fine = sinkhorn_loss(X, Y + 0.4, 0.02)
+    assert rough.item() == pytest.approx(fine.item(), rel=0.01)
+    (found,), (expected,) = (torch.autograd.grad(own, X) for own in (rough, fine))
+    assert (found - expected).norm() < 0.03 * expected.norm()
+
+
 def test_degrees_need_a_metric():
     X, Y = tensors((5, 2), (4, 2))
     with pytest.raises(ValueError, match="metric='haversine'"):
