@@ -45,7 +45,7 @@ def test_a_sparse_cost_is_refused(tmp_path):
         lazy = da.from_array(X).map_blocks(scipy.sparse.csr_matrix)
         for form in matrix, scipy.sparse.coo_matrix(X), lazy, file["X"]:
             for opener in ds.open_cost, ds.Kernel:
-                with pytest.raises(ValueError, match="sparse.*0 or inf"):
+                with pytest.raises(ValueError, match="sparse.*Pairs"):
                     opener(form)
         with pytest.raises(ValueError, match="HDF5 group; pass one of its datasets: X"):
             ds.open_cost(file)

@@ -80,7 +80,7 @@ def test_matrices_that_are_no_cost():
         (np.ones((2, 2), complex), "real"),
         ([[1, 2], [3]], "rectangular"),
         (np.ma.masked_equal(np.eye(2), 1), "masked"),
-        (scipy.sparse.eye_array(3), "sparse.*inf"),
+        (scipy.sparse.eye_array(3), "sparse.*Pairs"),
         (ones[ones[:, 0] > 0], "compute_chunk_sizes"),
         (ones.map_blocks(lambda block: block[:1], meta=np.empty((0, 0))), "declares"),
     ]:
