@@ -1,7 +1,7 @@
 PYTHON ?= python3
 EXTRAS = $(addprefix --extra ,tables plot sklearn s3 jobqueue)
 
-.PHONY: demo test lint test-lowest test-newest test-bounds benchmark clean
+.PHONY: demo test lint test-lowest test-newest test-bounds hosts benchmark clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -36,11 +36,18 @@ test-bounds: .venv/installed
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/numba-bounds .venv/bin/pytest -q -p no:cacheprovider \
 	    tests/costs/test_large_paths.py
 
+# Hosts that share nothing, and a real S3 server. docs/clusters.md lists what this needs.
+WITH_WEED = PATH="$(CURDIR)/.venv-hosts/weed/bin:$$PATH"
+hosts: .venv/installed
+	@$(WITH_WEED) command -v weed >/dev/null || \
+	    micromamba create --quiet --yes --prefix ./.venv-hosts/weed --channel conda-forge seaweedfs
+	$(WITH_WEED) .venv/bin/python -m tests.cluster.hosts.checks $(ONLY)
+
 benchmark: .venv-benchmark/installed
-	.venv-benchmark/bin/python -m benchmarks $(ONLY)
+	$(WITH_WEED) .venv-benchmark/bin/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .venv-lowest .venv-newest .venv-demo .venv-benchmark
+	rm -rf .venv .venv-lowest .venv-newest .venv-demo .venv-benchmark .venv-hosts
 
 # pip takes minutes over the test extra: it tries dozens of boto3 releases, and compiles on one core.
 # torch comes through pip, which takes a CPU build where it has been set up with one.
@@ -67,7 +74,7 @@ clean:
 	touch $@
 
 .venv-demo/installed: WANTED = -e ".[sklearn]"
-.venv-benchmark/installed: WANTED = -e ".[sklearn,plot]" -r benchmarks/requirements.txt
+.venv-benchmark/installed: WANTED = -e ".[sklearn,plot,s3]" -r benchmarks/requirements.txt
 
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 SECTIONS = [
     "machine", "pot", "screening", "tradeoff", "engine", "passes", "hard", "peers",
-    "operations", "exact", "training", "batches", "gromov", "stores", "scale",
+    "operations", "exact", "training", "batches", "gromov", "stores", "network", "scale",
 ]  # fmt: skip
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

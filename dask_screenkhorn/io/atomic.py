@@ -76,8 +76,8 @@ def swap(location: Location, old: bytes | None, new: bytes) -> bool:
         return _rename_into_place(location, new, lambda: location.read() == old)
     fs, path = location.filesystem()
     try:
-        with location.discreetly():  # the tag is read first, so it is no newer than the contents
-            tag = None if old is None else fs.info(path).get("ETag")
+        # The tag is read first, so it is no newer than the contents.
+        tag = None if old is None else location.request(fs.info, path).get("ETag")
         if location.read() != old:
             return False
         location.write(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from operator import setitem
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,8 +73,7 @@ def write_chunks(
 
     path = zarr.storage.StorePath(location.store(writable=True))
     array = zarr.Array(zarr.AsyncArray(json.loads(header), path, {"write_empty_chunks": True}))
-    with location.discreetly():
-        (array if position is ... else array.blocks)[position] = values
+    location.request(setitem, array if position is ... else array.blocks, position, values)
 
 
 def write_array(location: Location, values: Array, rows: int | None = None) -> None:

@@ -4,6 +4,7 @@ A path is literal. fsspec's `rm` and `copy` would read `[`, `*` and `?` as a pat
 deleted and moved one by one.
 """
 
+import asyncio
 import errno
 import inspect
 import os
@@ -11,20 +12,23 @@ import re
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from dask.utils import format_bytes
+
+from .outages import answered, is_outage, next_pause
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
     from zarr.abc.store import Store
 
+T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
 Options: TypeAlias = Mapping[str, Any] | None  # fsspec's storage options
 
@@ -99,8 +103,7 @@ class Location:
 
     def exists(self) -> bool:
         fs, path = self.filesystem()
-        with self.discreetly():
-            return bool(fs.exists(path))
+        return bool(self.request(fs.exists, path))
 
     def existing(self) -> "Location":
         """This location, or an error if nothing is there."""
@@ -111,15 +114,14 @@ class Location:
     def read(self) -> bytes | None:
         """The contents of the file here, if there is one."""
         fs, path = self.filesystem()
-        with self.discreetly(), suppress(FileNotFoundError, NotADirectoryError):
-            return bytes(fs.cat_file(path))
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return bytes(self.request(fs.cat_file, path))
         return None
 
     def write(self, data: bytes, **conditions: str) -> None:
         """Write the file here. That is one atomic step in an object store, but not on a disk."""
         fs, path = self.filesystem()
-        with self.discreetly():
-            fs.pipe_file(path, data, **conditions)
+        self.request(fs.pipe_file, path, data, **conditions)
 
     def names(self) -> list[str]:
         """What lies directly inside: nothing if this does not exist, and a file's own name."""
@@ -128,7 +130,7 @@ class Location:
             if self.is_local:  # fsspec would fail on a file that another job removes meanwhile
                 return [os.path.basename(path)] if os.path.isfile(path) else os.listdir(path)
             # An object named as the folder itself only marks it, as S3's console does.
-            inside = (name for name in fs.ls(path, detail=False) if name != f"{path}/")
+            inside = set(self.request(fs.ls, path, detail=False)) - {f"{path}/"}
             return list({name.rstrip("/").rsplit("/", 1)[-1] for name in inside})
         return []
 
@@ -140,10 +142,9 @@ class Location:
                 for name in chosen:
                     _remove_local((self / name).url)
             elif chosen:  # s3fs's bulk delete would drop the errors of the files that are refused
-                files = [
-                    f for f in fs.find(path) if chosen & {"", f[len(path) + 1 :].split("/")[0]}
-                ]
-                _request_each(partial(_remove_remote, fs), files)
+                found = self.request(fs.find, path)
+                files = [f for f in found if chosen & {"", f[len(path) + 1 :].split("/")[0]}]
+                _request_each(partial(self.request, _remove_remote, fs), files)
 
     def discard(self, names: Collection[str] = ("",)) -> None:
         """Delete as `remove` does, but only warn of a failure, so that a clean-up ends no job."""
@@ -161,7 +162,7 @@ class Location:
             source, target = f"{path}/{old}", f"{path}/{names[old]}"
             if self.is_local:
                 os.makedirs(os.path.dirname(target), exist_ok=True)
-            (os.replace if self.is_local else fs.cp_file)(source, target)
+            self.request(os.replace if self.is_local else fs.cp_file, source, target)
 
         with self.discreetly():
             _request_each(move, names)
@@ -184,6 +185,43 @@ class Location:
                 f"{what} needs {format_bytes(size)} at {self}, which has {format_bytes(free)} "
                 "free; choose a place with more room"
             )
+
+    def request(self, call: Callable[..., T], *args: Any, wait: bool = True, **keywords: Any) -> T:
+        """Make a call discreetly, and with `wait` make it again while the store is down."""
+        with self.discreetly():
+            while True:
+                try:
+                    value = call(*args, **keywords)
+                except Exception as error:
+                    time.sleep(self._pause_after(error, wait))
+                else:
+                    answered(self._server)
+                    return value
+
+    async def request_async(self, call: Callable[..., Awaitable[T]], *args: Any) -> T:
+        """`request` for a coroutine, whose caller must keep its errors discreet."""
+        while True:
+            try:
+                value = await call(*args)
+            except Exception as error:
+                await asyncio.sleep(self._pause_after(error))
+            else:
+                answered(self._server)
+                return value
+
+    @property
+    def _server(self) -> str:
+        return "/".join(repr(self).split("/")[:3])
+
+    def _pause_after(self, error: Exception, wait: bool = True) -> float:
+        """The seconds to wait before trying again. It raises if that is of no use."""
+        if self.is_local or not is_outage(error):
+            answered(self._server)
+            raise error
+        reason = self.redact(str(error)) or type(error).__name__
+        if not wait or (pause := next_pause(self._server, reason)) is None:
+            raise ConnectionError(f"{self} is out of reach: {reason}") from None
+        return pause
 
     def redact(self, text: str) -> str:
         """`text` without the private parts of the URL or the values of the options."""

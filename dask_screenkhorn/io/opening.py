@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .formats import STAMP, read_stamp
@@ -43,7 +44,7 @@ def open_array(
         if type(node.store) in (zarr.storage.LocalStore, zarr.storage.ZipStore):
             node = open_node(root, node.path)
     else:
-        node = open_node(root := Location.of(source, options))
+        node = open_node(root := Location.of(source, options), wait=False)  # it may be mistyped
     if isinstance(node, zarr.Group):
         if (found := read_stamp(node.attrs, root)) and component is None:
             raise ValueError(f"{root} holds a {found['format']}, not an array")
@@ -69,13 +70,14 @@ def open_own(root: Location, path: str = "") -> CheckedArray:
     return CheckedArray(array, root, allow_missing=False, ours=True)
 
 
-def open_node(location: Location, path: str = "") -> Node:
-    """Open an array or a group, read-only and afresh."""
+def open_node(location: Location, path: str = "", wait: bool = True) -> Node:
+    """Open an array or a group, read-only and afresh. With `wait`, outlast a brief outage."""
     import zarr
 
     try:
         with location.discreetly():
-            return zarr.open(location.store(), mode="r", path=path, use_consolidated=False)
+            read = partial(zarr.open, location.store(), mode="r", path=path, use_consolidated=False)
+        return location.request(read, wait=wait)
     except (FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError) as error:
         location.existing()  # asked last, since an HTTP server may deny that any folder exists
         raise ValueError(

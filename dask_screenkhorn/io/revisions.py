@@ -18,7 +18,7 @@ def store_revision(array: "zarr.Array[Any]") -> str | None:
     root = locate(array.store)
     try:
         fs, path = (root if os.path.isfile(root.url) else root / array.path).filesystem()
-        files = fs.find(path, detail=True)
+        files = root.request(fs.find, path, detail=True)
     except (OSError, ValueError, TypeError, NotImplementedError):  # it cannot be listed
         return None
     if not files or not all(_MARKS & details.keys() for details in files.values()):

@@ -56,6 +56,11 @@ class StrictStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        return await self._location.request_async(self._get, key, prototype, byte_range)
+
+    async def _get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
+    ) -> Buffer | None:
         path = self.array.store_path / key
         try:
             data = await path.get(prototype, byte_range)

@@ -36,7 +36,7 @@ class Needs:
     revisits: bool = False  # it makes several passes, so expensive tiles are worth caching
     width: int = 1  # numbers held for each row and column
     gathered: int = 0  # entries that it asks `Engine.gathered` for
-    workdir: Location | None = None  # the user's folder for a work store; gathered tiles go there
+    workdir: Location | None = None  # the user's folder or URL for a work store
     driver: int = 0  # that it holds on the driver
     #: The least and the most that it can use, on the driver, for what its passes send back.
     returned: tuple[int, int] = (0, 0)
@@ -192,7 +192,9 @@ class _Sizes(NamedTuple):
         sent = 0 if resources.in_driver else source.held_bytes
         staged = sent if sent > free and source.stageable else 0
         resident, gathered = sent - staged, item * needs.gathered
-        in_store = bool(gathered) and (bool(needs.workdir) or gathered > free - resident)
+        # A folder's files stay in the page cache. From a URL, each pass would fetch them again.
+        folder = bool(needs.workdir and needs.workdir.is_local)
+        in_store = bool(gathered) and (folder or gathered > free - resident)
         resident += 0 if in_store else gathered
 
         driver = self.driver_base() + task * resources.threads * resources.in_driver

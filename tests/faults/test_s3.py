@@ -2,6 +2,7 @@
 
 import json
 import logging
+import socket
 import traceback
 import uuid
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import s3fs
 import zarr
+from botocore.exceptions import ClientError, EndpointConnectionError
 from fsspec.asyn import sync_wrapper
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
@@ -17,6 +19,7 @@ from moto.server import ThreadedMotoServer
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.io import outages
 from dask_screenkhorn.io.atomic import swap
 from dask_screenkhorn.io.location import Location
 
@@ -54,6 +57,12 @@ def bucket(fs, options, caplog):
     check_discreet(*map(fs.cat_file, fs.find(url) if fs.exists(url) else []))
 
 
+@pytest.fixture
+def no_room(monkeypatch):
+    """Tiles may take none of the workers' memory, so Screenkhorn needs its work store."""
+    monkeypatch.setattr("dask_screenkhorn.runtime.memory.RESIDENT", 0)
+
+
 def check_discreet(*things):
     for thing in things:
         text = "".join(traceback.format_exception(thing)) if isinstance(thing, Exception) else thing
@@ -70,6 +79,7 @@ def stop(_):
     [("cluster", "screenkhorn"), ("threads", "sinkhorn")],
     indirect=["scheduler"],
 )
+@pytest.mark.usefixtures("no_room")
 def test_cost_workdir_checkpoint_and_result(scheduler, bucket, fs, options, solver):
     work = []
 
@@ -120,6 +130,7 @@ def test_a_deleted_chunk_or_bucket(client, bucket, fs, options, lost, message):
     check_discreet(caught.value, cost)
 
 
+@pytest.mark.usefixtures("no_room")
 def test_a_deleted_work_store(bucket, fs, options):
     with pytest.raises(FileNotFoundError, match=f"cannot see {bucket}/work") as caught:
         ds.screenkhorn(
@@ -130,6 +141,7 @@ def test_a_deleted_work_store(bucket, fs, options):
 
 
 @pytest.mark.parametrize("argument", ["M", "workdir", "checkpoint"])
+@pytest.mark.usefixtures("no_room")
 def test_a_bucket_that_does_not_exist_is_named_before_any_pass(options, argument, monkeypatch):
     monkeypatch.delattr("dask_screenkhorn.runtime.engine.Engine.run")
     arguments = {"M": M, argument: "s3://absent/place"}
@@ -175,6 +187,7 @@ def test_a_folder_marker_is_an_empty_folder(empty, fs, options, kind):
     assert read(location) == 1
 
 
+@pytest.mark.usefixtures("no_room")
 def test_a_refused_delete_is_a_warning(empty, fs, options):
     name = empty.removeprefix("s3://")
     rule = {"Effect": "Deny", "Principal": "*", "Action": "s3:DeleteObject"}
@@ -221,3 +234,64 @@ def test_a_kill_at_any_request_leaves_the_old_matrix_or_the_new(empty, options, 
     cloud(2).to_zarr(f"{empty}/m", chunks=2, overwrite=True, storage_options=options)
     values = list(map(matrix_in, found))
     assert (set(values), sorted(values)) == ({1, 2}, values)
+
+
+@pytest.fixture
+def brief_pauses(monkeypatch):
+    monkeypatch.setattr(outages, "LONGEST_PAUSE", 0)
+    monkeypatch.setattr(outages, "_down_since", {})
+
+
+def unavailable():
+    answer = {"Error": {"Code": "ServiceUnavailable"}, "ResponseMetadata": {"HTTPStatusCode": 503}}
+    return s3fs.errors.translate_boto_error(ClientError(answer, "any"))
+
+
+@pytest.mark.usefixtures("no_room", "brief_pauses")
+def test_a_solve_outlasts_an_outage_at_each_request(empty, options, monkeypatch):
+    ds.PointCloud(X, Y).to_zarr(f"{empty}/cost.zarr", chunks=30, storage_options=options)
+    cost = ds.open_cost(f"{empty}/cost.zarr", storage_options=options)
+    call, seen = s3fs.S3FileSystem._call_s3, set()
+
+    async def fail_once(self, method, *arguments, **keywords):
+        if (request := (method, keywords.get("Key"), keywords.get("Prefix"))) not in seen:
+            seen.add(request)
+            raise unavailable() if len(seen) % 2 else EndpointConnectionError(endpoint_url="here")
+        return await call(self, method, *arguments, **keywords)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", fail_once)
+    places = {"workdir": f"{empty}/work", "checkpoint": f"{empty}/state"}
+    solution = ds.screenkhorn(None, None, cost, REG, 40, 40, storage_options=options, **places)
+    for _ in range(2):
+        solution.save(f"{empty}/result", overwrite=True, storage_options=options)
+    assert any("tile-" in str(request) for request in seen)
+    assert not objects(empty, "work/")
+    loaded = ds.load(f"{empty}/result", cost, storage_options=options)
+    expected = reference.screenkhorn(loaded.a, loaded.b, M, REG, 40, 40).plan
+    assert reference.l1(reference.plan_of(loaded, M), expected) < 1e-3
+
+
+@pytest.mark.usefixtures("brief_pauses")
+def test_a_store_that_stays_down_is_named(options, monkeypatch, caplog):
+    monkeypatch.setattr(outages, "PATIENCE", 0.2)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = options | {"endpoint_url": "http://{}:{}".format(*closed.getsockname())}
+        down["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
+        with pytest.raises(ConnectionError, match="s3://bucket/cost.zarr is out of reach"):
+            ds.open_cost("s3://bucket/cost.zarr", storage_options=down)
+        assert not caplog.messages  # a cost that never answered is not waited for
+        with pytest.raises(ConnectionError, match="s3://bucket/out.* is out of reach") as caught:
+            ds.sinkhorn(None, None, M, REG).save("s3://bucket/out", storage_options=down)
+    assert ["s3://bucket is down" in text for text in caplog.messages] == [True]
+    check_discreet(caught.value, *caplog.messages)
+
+
+def test_a_kernel_that_fits_in_memory_stays_out_of_the_object_store(empty, options):
+    work = []
+    ds.screenkhorn(
+        None, None, M, REG, workdir=empty, storage_options=options,
+        callback=lambda _: work.append(objects(empty)),
+    )  # fmt: skip
+    assert work
+    assert not any(work)
