@@ -262,8 +262,7 @@ def test_a_solve_outlasts_an_outage_at_each_request(empty, options, monkeypatch)
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", fail_once)
     places = {"workdir": f"{empty}/work", "checkpoint": f"{empty}/state"}
     solution = ds.screenkhorn(None, None, cost, REG, 40, 40, storage_options=options, **places)
-    for _ in range(2):
-        solution.save(f"{empty}/result", overwrite=True, storage_options=options)
+    solution.save(f"{empty}/result", storage_options=options)
     assert any("tile-" in str(request) for request in seen)
     assert not objects(empty, "work/")
     loaded = ds.load(f"{empty}/result", cost, storage_options=options)

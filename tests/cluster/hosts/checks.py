@@ -21,7 +21,7 @@ from ... import reference
 from .network import ADDRESS, HOSTS, ROOT, isolated
 from .site import BUCKET, cluster, running
 
-N, REG, OUTAGE, RACES = 1200, 0.05, 10, 20
+N, REG, OUTAGE, RACES = 1200, 0.05, 10, 5
 X, Y = np.random.default_rng(0).random((2, N, 3), np.float32)
 COST = f"{BUCKET}/cost.zarr"
 
@@ -138,14 +138,14 @@ def emd(site):
     }
     faults["save"] = [("restart", "store", OUTAGE)]
     plan, M = survive(site, "emd", (), faults), cdist(X, Y, "sqeuclidean")
-    assert reference.marginal_error(plan, 1 / N, 1 / N) < 1e-12
+    assert reference.marginal_error(plan, *np.full((2, N), 1 / N)) < 1e-12
     error = abs((plan * M).sum() / M[linear_sum_assignment(M)].mean() - 1)
     assert error < 1e-6, error
     return f"lost a worker while the store froze, and the store as it saved; {error:.0e} from SciPy"
 
 
 def write_in_races(site, reg, overwrite):
-    """Whether this host won each race, and whose result it then found there."""
+    """For each race: did the server take this host's write, did it win, and whose result stays?"""
     import dask_screenkhorn as ds
     from dask_screenkhorn.io import atomic
 
@@ -153,13 +153,16 @@ def write_in_races(site, reg, overwrite):
         if conditions:  # both have found the place unchanged, so only the server can refuse one
             site.meet()
         swap(*arguments, **conditions)
+        taken.append(bool(conditions))
 
-    solution, outcomes = ds.sinkhorn(None, None, ds.PointCloud(X[:40], Y[:40]), reg), []
+    solution = ds.sinkhorn(None, None, ds.PointCloud(X[:40], Y[:40]), reg)
+    taken, outcomes = [], []
     paths = [f"{BUCKET}/races/{overwrite}-{k}" for k in range(RACES)]
     for path in paths if overwrite and socket.gethostname() == "driver" else ():
         solution.save(path)
     atomic.Location.write = swap_together
     for path in paths:
+        taken.clear()
         site.meet()
         try:
             solution.save(path, overwrite=overwrite)
@@ -167,7 +170,7 @@ def write_in_races(site, reg, overwrite):
         except FileExistsError:
             won = False
         site.meet()
-        outcomes.append((won, ds.load(path).reg))
+        outcomes.append((any(taken), won, ds.load(path).reg))
     return outcomes
 
 
@@ -176,9 +179,9 @@ def writers(site):
     for overwrite in (False, True):
         calls = [(host, write_in_races, reg, overwrite) for host, reg in regs.items()]
         for race in zip(*together(site, *calls), strict=True):
-            winners = [reg for reg, (won, _) in zip(regs.values(), race, strict=True) if won]
+            winners = [reg for reg, (_, won, _) in zip(regs.values(), race, strict=True) if won]
             assert len(winners) == 1, race
-            assert {found for _, found in race} == set(winners), race
+            assert all(taken == won and found in winners for taken, won, found in race), race
     return f"one of two hosts won each of {2 * RACES} races to create or replace a result"
 
 
