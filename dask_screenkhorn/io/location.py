@@ -121,7 +121,7 @@ class Location:
     def write(self, data: bytes, **conditions: str) -> None:
         """Write the file here. That is one atomic step in an object store, but not on a disk."""
         fs, path = self.filesystem()
-        self.request(fs.pipe_file, path, data, **conditions)
+        self.request(partial(fs.pipe_file, path, data, **conditions))
 
     def names(self) -> list[str]:
         """What lies directly inside: nothing if this does not exist, and a file's own name."""
