@@ -13,11 +13,8 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 SECTIONS = [
     "machine", "pot", "screening", "tradeoff", "engine", "passes", "hard", "peers",
-<<<<<<< HEAD
-    "operations", "exact", "pairs", "training", "batches", "gromov", "stores", "scale", "points",
-=======
-    "operations", "exact", "training", "batches", "gromov", "stores", "network", "scale",
->>>>>>> hosts
+    "operations", "exact", "pairs", "training", "batches", "gromov", "stores", "network", "scale",
+    "points",
 ]  # fmt: skip
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

@@ -20,13 +20,8 @@ from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-<<<<<<< HEAD
-=======
-from dask.utils import format_bytes
-
 from .outages import answered, is_outage, next_pause
 
->>>>>>> hosts
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
     from zarr.abc.store import Store
