@@ -50,7 +50,10 @@ def sinkhorn_loss(
     ]
     solve = partial(loss, debias=debias, unbalanced=unbalanced, tol=tol, wanted=wanted)
     given = X, Y, a, b
-    shapes = [tuple(np.shape(own))[:-axes] for own, axes in zip(given, _AXES, strict=True)]
+    shapes = [
+        tuple(own.shape[:-axes]) if isinstance(own, torch.Tensor | np.ndarray) else ()
+        for own, axes in zip(given, _AXES, strict=True)
+    ]
     try:
         batch = np.broadcast_shapes(*shapes)
     except ValueError:

@@ -63,11 +63,11 @@ def bounds(costs: Array, order: Array, a: Array, b: Array) -> tuple[float, float
         node = tree[node]["next"]
     beta = duals[n : n + m]
     lower = (beta * b[cols]).sum()
-    for i in rows:
+    for row in rows:
         alpha = np.inf
         for j in range(m):
-            alpha = min(alpha, costs[i, cols[j]] - beta[j])
-        lower += a[i] * alpha
+            alpha = min(alpha, costs[row, cols[j]] - beta[j])
+        lower += a[row] * alpha
     return mass * upper, max(lower, mass * least), mass * size
 
 

@@ -74,8 +74,10 @@ def marginals_of(
     log_masses = log_totals(log_rows)
     gains = _dots(np.exp(log_rows - log_masses), f) + _dots(np.exp(log_cols - log_masses), g)
     logs = gains - costs / reg - log_masses[:, 0]
-    parts = zip(f, g, log_rows, log_cols, costs.tolist(), logs.tolist(), strict=True)
-    return [Marginals(*own, forbids=False) for own in parts]
+    parts = zip(
+        f, g, log_rows, log_cols, costs.tolist(), logs.tolist(), [False] * len(f), strict=True
+    )
+    return [Marginals(*own) for own in parts]
 
 
 def log_product(logs: Array, K: Array) -> Array:

@@ -62,7 +62,9 @@ class Projections(Solver[Point]):
             check_entries(costs, *job.cost.positions)
         self._costs = costs
         self._rank: Array | None = None  # if set, the next pass tests feasibility with it
-        self._forbids = False
+        self._forbids, self._radius = False, RADIUS
+        self._safe: Point | None = None  # where the last Newton step began
+        self._found: list[Marginals] = []  # by the last pass, with their sketches
         self.deficit = 0.0  # the share of the mass that is proved to have nowhere to go
 
     def init(self) -> Iteration[Point]:
@@ -119,8 +121,7 @@ class Projections(Solver[Point]):
         return 8 * float(np.finfo(self._job.cost.dtype).eps) + 1e-12
 
     def _begin_stage(self, name: str, g: Array, reg: float, logs: Array) -> Iteration[Point]:
-        self._dense, self._radius = Dense.of(self._costs, reg), RADIUS
-        self._safe: Point | None = None  # where the last Newton step began
+        self._dense, self._radius, self._safe = Dense.of(self._costs, reg), RADIUS, None
         self._errors: list[float] = []  # the least so far, after each step of this stage
         return self._iteration(name, self._at(None, g, logs, reg))
 
@@ -173,7 +174,7 @@ class Projections(Solver[Point]):
         if self._dense:
             (f, log_sums), log_rows = self._dense.sweep(self._log_a, g), self._log_a
         else:
-            self._found: list[Marginals] = self._shared.together([
+            self._found = self._shared.together([
                 partial(self._sum, k, None if f is None else f[k], g[k], logs, reg)
                 for k in range(len(g))
             ])  # fmt: skip
