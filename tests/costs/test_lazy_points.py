@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.cli.main import run
 from dask_screenkhorn.costs.points import leaving, scale
 
 from ..reference import marginal_error, plan_of
@@ -220,3 +221,11 @@ def test_the_median_from_some_of_the_points(monkeypatch):
     monkeypatch.setattr(scale, "LAZY_VALUES", 100 * 14)
     cloud = lazy_cloud(da.from_array(X), Y, scale="median")
     assert cloud.divisor == pytest.approx(np.median(COST), 1e-11)
+
+
+def test_the_command_line(tmp_path):
+    x, y, out = kept("zarr", X, tmp_path / "x"), kept("zarr", Y, tmp_path / "y"), tmp_path / "r"
+    assert run(["solve", "--source", x, "--target", y, "--reg", "3", "--out", str(out)]) == 0
+    assert "cost_X" not in zarr.open_group(out, mode="r")
+    found = ds.load(out)
+    assert marginal_error(plan_of(found, COST), found.a, found.b) < 1.01e-4
