@@ -12,10 +12,10 @@ import psutil
 import zarr
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.checks import make_problem
 from dask_screenkhorn.costs.opening import as_cost
 from dask_screenkhorn.costs.passes.marginals import Request
 from dask_screenkhorn.options import complete
-from dask_screenkhorn.problem import make_problem
 from dask_screenkhorn.runtime.memory import Needs
 from dask_screenkhorn.solvers.job import running
 from dask_screenkhorn.solvers.screenkhorn.dual import ScreenedDual

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.checks import make_problem
 from dask_screenkhorn.options import complete
-from dask_screenkhorn.problem import make_problem
 from dask_screenkhorn.runtime.runner import current_runner
 from dask_screenkhorn.solvers.exact.solver import exact_needs
 from dask_screenkhorn.solvers.job import with_workdir

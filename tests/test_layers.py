@@ -12,9 +12,8 @@ import dask_screenkhorn
 
 ROOT = Path(dask_screenkhorn.__file__).parent
 LAYERS = [
-    "arrays", "errors", "kernels", "logs", "io", "runtime", "costs", "problem", "options", "plans",
-    "solvers",
-    "__init__", "plot", "torch", "adaptation", "cli", "__main__",
+    "arrays", "errors", "kernels", "logs", "io", "runtime", "costs", "problem", "checks", "options",
+    "plans", "solvers", "__init__", "plot", "torch", "adaptation", "cli", "__main__",
 ]  # fmt: skip
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..checks import make_exact_problem, make_problem
 from ..costs.cost import Cost
 from ..plans.sparse import SparseSolution
-from ..problem import Problem, make_exact_problem, make_problem
+from ..problem import Problem
 from ..runtime.memory import Needs
 from ..solvers.exact.solver import assign, assignment_problem, emd, exact_needs
 from ..solvers.screenkhorn.screening import budget_counts

@@ -15,7 +15,7 @@ from ..runtime.fingerprints import CostChangedError
 from ..runtime.passes import ROWS, Pass, Results, Side, summed
 from .cost import Cost
 from .points.metrics import METRICS
-from .spread import sampled_spread
+from .ranges import sampled_range
 from .tiled import TiledCost
 
 SLACK = 1e-5  # by which each entry may differ, relative to the greater of it and the unit
@@ -24,7 +24,7 @@ FORBIDDEN = 1000.0  # stands for the arcsinh of inf, and is above that of any fl
 
 def checksum(tiles: TiledCost, expected: Array | None = None) -> Array:
     """The cost's unit, and then each row's sum. Raises if they are not the `expected` ones."""
-    unit, m = sampled_spread(tiles) if expected is None else expected[0], tiles.shape[1]
+    unit, m = sampled_range(tiles) if expected is None else expected[0], tiles.shape[1]
     noise = np.sin(np.arange(1.0, m + 1) ** 2)
     weights = {"weight": noise + np.sign(noise)}  # of either sign, and never near 0
     work = Pass("checksum", partial(_row_sums, unit), {"sums": summed(ROWS)}, {}, weights)

@@ -81,7 +81,9 @@ class Cost(ABC):
     def marginals(self, request: Request) -> Marginals:
         """Sum the plan by rows and by columns. This is the main work of the entropic solvers.
 
-        A kind must use the request's `f`, `g` and `reg`, and may ignore its other fields.
+        A kind must use the request's `f`, `g` and `reg`, and may ignore its other fields. Without a
+        `sketch`, `sinkhorn` takes plain Sinkhorn steps. Without `reach`, it cannot prove that no
+        plan exists.
         """
 
     @abstractmethod
@@ -96,8 +98,8 @@ class Cost(ABC):
         """Find min_j (C_ij - β_j) for each point i of one side, and some pairs at or near it.
 
         This is the pricing step of `emd`. The minima give its lower bound, so none may be too high.
-        The arcs are its new candidates, and should include each point's best pair. `Search` says
-        which of its fields matter.
+        The arcs are its new candidates, and must include each point's best pair, since `emd` takes
+        a lack of new arcs as proof that there are none. `Search` says which of its fields matter.
         """
 
     @abstractmethod
@@ -201,7 +203,7 @@ class Cost(ABC):
         return Room()
 
     @property
-    def whole(self) -> int | None:
+    def unsplit_axis(self) -> int | None:
         """The axis, if any, whose lines are each summed in one task.
 
         For that side, `marginals` can make the Sinkhorn update of `Request.fits` in the same pass.

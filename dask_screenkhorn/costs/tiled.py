@@ -129,8 +129,8 @@ class TiledCost(Cost):
         return Room(budget.returned, budget.tile_limit, budget.widest, budget.resources.threads)
 
     @property
-    def whole(self) -> int | None:
-        return self._engine.whole  # type: ignore[no-any-return]
+    def unsplit_axis(self) -> int | None:
+        return self._engine.unsplit_axis  # type: ignore[no-any-return]
 
     def less(self, offsets: Offsets) -> "TiledCost | None":
         self.release()

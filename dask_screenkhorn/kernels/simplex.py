@@ -116,14 +116,14 @@ def _rehang(
     first, anchor, before, steps = stem, parent, tree[top]["previous"], 0
     last, beyond, below = -1, -1, -1  # the nodes at the end of the subtree `below`, and after it
     while below != top:
-        own, node = tree[stem], np.int64(stem)
+        own, node = tree[stem], np.int64(stem).item()
         depth, deeper = own["depth"], tree[parent]["depth"] + 1 - own["depth"]
         if last >= 0:
             _link(tree, last, stem)
         while node == stem or tree[node]["depth"] > depth:
             tree[node]["depth"] += deeper
             potentials[node] += change
-            last, node, steps = node, np.int64(tree[node]["next"]), steps + 1
+            last, node, steps = node, np.int64(tree[node]["next"]).item(), steps + 1
             if node == below:
                 node = beyond
                 _link(tree, last, node)

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..costs.cost import Cost
 from ..costs.passes.products import exponentials
-from ..costs.spread import sampled_spread
+from ..costs.ranges import sampled_range
 from ..costs.tiled import tiled
 from ..kernels.pairs import PairTile
 from ..kernels.select import c_transform
@@ -71,7 +71,7 @@ def check_marginal(coupling: Coupling, progress: bool | None) -> None:
     with coupling.open(progress) as passes:
         found = f + averages(passes, g, problem.reg, np.empty((len(g), 0)), 0).log_sums
         # A function may work in float32, and round otherwise in other blocks or on other machines.
-        rounding = 8 * np.finfo(np.float32).eps * sampled_spread(passes) / problem.reg
+        rounding = 8 * np.finfo(np.float32).eps * sampled_range(passes) / problem.reg
     unit = np.maximum(stored, problem.log_weights[0])
     with np.errstate(over="ignore", invalid="ignore"):
         change = np.abs(np.exp(found - unit) - np.exp(stored - unit))

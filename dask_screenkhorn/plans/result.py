@@ -85,7 +85,7 @@ class Result(ABC, Generic[C]):
     def unmatched(self) -> Array:
         """The mass left at each source, a - P1. It is 0 where the sources must move in full."""
         problem = self._coupling.problem
-        moves = problem.is_exact(0) and self.reason is not Status.INFEASIBLE
+        moves = problem.is_constrained(0) and self.reason is not Status.INFEASIBLE
         return np.zeros(self.shape[0]) if moves else problem.left(self._coupling.sent())
 
     @cached_property

@@ -31,7 +31,7 @@ class RunsPasses(Protocol):
     """Anything that passes can be made over."""
 
     @property
-    def whole(self) -> int | None:
+    def unsplit_axis(self) -> int | None:
         """0 if a streaming pass sees whole rows, and 1 if whole columns."""
 
     @property
@@ -43,7 +43,7 @@ class RunsPasses(Protocol):
 class OneTile:
     """A small matrix in the driver's memory, such as a sample."""
 
-    whole = ROWS
+    unsplit_axis = ROWS
 
     def __init__(self, tile: Array) -> None:
         self.tile, self.dtype = readonly(tile), tile.dtype
@@ -87,10 +87,10 @@ class Engine:
             self._plan()
 
     @property
-    def whole(self) -> int | None:
+    def unsplit_axis(self) -> int | None:
         """0 if the next streaming pass will see whole rows, and 1 if whole columns."""
         self.follow_workers()
-        return self.budget.layout.whole
+        return self.budget.layout.unsplit_axis
 
     def follow_workers(self) -> None:
         """Plan anew if workers have come or gone. It may be called only between passes."""
@@ -225,7 +225,7 @@ class Engine:
 class Selection:
     """Passes over some of an engine's rows and columns, which read only their own tile cache."""
 
-    whole = None
+    unsplit_axis = None
 
     def __init__(self, engine: Engine, cache: TileCache, rows: list[Band], cols: list[Band]):
         self._engine, self._cache, self.dtype = engine, cache, engine.dtype

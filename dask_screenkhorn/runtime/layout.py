@@ -79,7 +79,7 @@ class Layout:
     block_entries: int  # the most read at once
     loads_regions: bool = False  # a task reads all of its region first
     weightless: bool = False  # a tile of whole rows takes no memory
-    whole: int | None = None  # 0 if a streaming pass sees whole rows, and 1 if whole columns
+    unsplit_axis: int | None = None  # 0 if a streaming pass sees whole rows, and 1 if whole columns
 
     @property
     def points(self) -> int:
@@ -165,7 +165,7 @@ def lay_out(source: Source, chosen: tuple[Array, Array], limits: Limits) -> Layo
         layout = replace(layout, tasks=len(rows) * len(cols))
     if loads:
         layout = replace(layout, tasks=len(rows) * len(cols), block_entries=math.prod(region))
-    return replace(layout, whole=_whole_in(layout, whole, weightless or limits.cached == 1))
+    return replace(layout, unsplit_axis=_whole_in(layout, whole, weightless or limits.cached == 1))
 
 
 def _lay_out_list(
@@ -182,7 +182,7 @@ def _lay_out_list(
     # A task that took several chunks from the workers' memory would copy them between workers.
     tasks = len(rows) * len(cols) if source.held_bytes else TASKS_PER_THREAD * threads
     entries = largest * PAIR_BYTES // source.dtype.itemsize
-    return Layout(rows, cols, tasks, entries, entries, whole=0 if len(cols) == 1 else None)
+    return Layout(rows, cols, tasks, entries, entries, unsplit_axis=0 if len(cols) == 1 else None)
 
 
 def task_count(entries: int, threads: int) -> int:

@@ -36,7 +36,8 @@ class Field(NamedTuple):
     """One result of a pass, and how two tiles' values of it merge.
 
     With `empty`, it is a vector along `side`, and has that value where no tile was visited.
-    Without, it is one value for the whole matrix, which `side` says what to gather it with.
+    Without, it is one merged object, and `side` only chooses whether its parts merge first by band
+    of rows, by band of columns, or in any order.
     """
 
     side: int

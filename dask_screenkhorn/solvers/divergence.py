@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 from scipy.special import exprel
 
 from ..arrays import Array
+from ..checks import make_problem
 from ..costs.points.metrics import POOLED, Metric, embed
 from ..costs.points.pointcloud import PointCloud
 from ..costs.points.reading import PointsLike
@@ -24,7 +25,7 @@ from ..io.arguments import warn_caller
 from ..io.location import Location
 from ..options import RunOptions, checks_keywords, complete
 from ..plans.report import Status
-from ..problem import BALANCED, Penalties, Problem, Weights, make_problem
+from ..problem import BALANCED, Penalties, Problem, Weights
 from ..runtime.runner import current_runner
 from .sinkhorn.solver import sinkhorn
 from .solution import Solution

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.adaptation import SinkhornTransport
+from dask_screenkhorn.adaptation.estimators import SinkhornTransport
 from dask_screenkhorn.io import frames
 from dask_screenkhorn.io.frames import frame_chunks
 

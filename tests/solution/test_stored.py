@@ -1,10 +1,13 @@
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
+from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.io import atomic, records
@@ -128,7 +131,7 @@ def test_damaged_and_newer_results_are_refused(tmp_path):
     with pytest.raises(ValueError, match="log_u.*missing"):
         ds.load(tmp_path / "r")
     header = tmp_path / "r/zarr.json"
-    header.write_text(header.read_text().replace('"version": 3', '"version": 99'))
+    header.write_text(header.read_text().replace('"version": 4', '"version": 99'))
     with pytest.raises(ValueError, match="version 99.*upgrade"):
         ds.load(tmp_path / "r")
 
@@ -191,3 +194,32 @@ def test_results_of_format_version_3_still_open(tmp_path):
     assert l1(ds.load(folder / "fused-result", cost).plan, fused.plan) < 1e-8
     resumed = ds.emd(a, b, cost, at_most="target", checkpoint=folder / "emd-checkpoint")
     assert (resumed.value, resumed.n_iter > 1) == (14, True)
+
+
+def version_4_cases(monkeypatch):
+    """Each fixture's solve, and the cost that it needs to be loaded."""
+    x, y = np.array([0.0, 1, 2, 6]), np.array([0.0, 3, 9])
+    cost, a, b = (x[:, None] - y) ** 2, np.ones(4), np.array([1.0, 2, 2])
+    table = pd.DataFrame({"i": [*"wxxyz"], "j": [*"ppqqr"], "cost": [0.0, 1, 4, 1, 9]})
+    pairs, function = ds.Pairs.from_table(table, "i", "j", "cost"), ds.PointCloud(x, y, cdist)
+    near = ds.restrict(ds.PointCloud(x, y), max_cost=10, groups=([0, 0, 0, 1], [0, 0, 1]))
+    monkeypatch.setattr("dask_screenkhorn.costs.points.leaving.COPIED_BYTES", 0)
+    wide = np.sin(np.arange(7 * 14.0)).reshape(7, 14)
+    zarr.create_array("memory://points.zarr", data=wide[:4], overwrite=True)
+    stored, tight = ds.PointCloud("memory://points.zarr", wide[4:]), {"tol": 1e-11}
+    return {
+        "priced-pairs": (partial(ds.emd, a, b, pairs, unmatched=5.0, minimum=[1, 2, 0]), None),
+        "restricted-mass": (partial(ds.sinkhorn, a, b, near, 2.0, mass=3.0, **tight), None),
+        "function": (partial(ds.sinkhorn, None, None, function, 2.0, **tight), function),
+        "stored-points": (partial(ds.sinkhorn, None, None, stored, 2.0, **tight), None),
+        "fused": (partial(ds.gromov_wasserstein, x, y, 500.0, M=cost, alpha=0.5, tol=1e-10), cost),
+    }
+
+
+def test_results_of_format_version_4_still_open(monkeypatch):
+    """The fixtures are as that version wrote them. Never write them again."""
+    for name, (solve, cost) in version_4_cases(monkeypatch).items():
+        found, expected = ds.load(FIXTURES / "v4" / f"{name}-result", cost), solve()
+        assert l1(found.pull(np.eye(3)), expected.pull(np.eye(3))) < 1e-8
+        assert found.value == pytest.approx(expected.value)
+        assert found.unmatched == pytest.approx(expected.unmatched, abs=1e-8)

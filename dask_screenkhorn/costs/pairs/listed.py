@@ -155,7 +155,7 @@ class _Wanted:
     cols: Vectors
     transform: Any
     dtype: np.dtype[Any]
-    whole = None
+    unsplit_axis = None
 
     def run(self, work: Pass) -> Results:
         masks, sides = (self.rows["wanted"], self.cols["wanted"]), [{**self.rows}, {**self.cols}]

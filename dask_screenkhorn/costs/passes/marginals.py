@@ -55,7 +55,7 @@ class Request:
     g: Array
     reg: float
     name: str = "sweep"  # the name of the pass in progress bars and Dask keys
-    #: The updates of f and of g. A cost may apply the one for its side `whole` before it sums.
+    #: The updates of f and of g. A cost may apply the one for its `unsplit_axis` before it sums.
     fits: tuple[Fit, Fit] | None = None
     #: Masks of the rows and columns to sum exactly even if their share of the mass is tiny. Other
     #: such lines may get an upper bound, which is quicker.
@@ -101,7 +101,7 @@ def _swap(pair: tuple) -> tuple:  # type: ignore[type-arg]
 
 def sum_plan(passes: RunsPasses, request: Request, bounds: Bounds | None = None) -> Marginals:
     """Sum P by rows and by columns, in one pass."""
-    whole = passes.whole if request.fits else None
+    whole = passes.unsplit_axis if request.fits else None
     flipped = whole == COLS and request.rank is None
     if not (flipped or whole == ROWS):
         request = replace(request, fits=None)

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Array
+from ...checks import make_problem
 from ...costs.opening import CostLike, as_cost
 from ...io.arrays import finite_array
 from ...io.labels import aligned, labels_of
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import Status
-from ...problem import Weights, make_problem
+from ...problem import Weights
 from ..job import running, warn_unconverged
 from ..sinkhorn.sampling import sinkhorn_needs
 from .histograms import check_equal_totals, mean_shares, read_histograms

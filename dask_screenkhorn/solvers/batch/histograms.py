@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...checks import MASS_TOLERANCE, precision_of
 from ...costs.cost import Cost
 from ...io.arrays import finite_array
 from ...io.labels import SIDES, aligned, labels_of
-from ...problem import MASS_TOLERANCE, precision_of
 
 LIGHTEST = 1e-30  # of the mass: what stands in for a weight of 0 where another histogram has some
 

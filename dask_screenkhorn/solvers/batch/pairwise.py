@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ...arrays import Array
+from ...checks import make_exact_problem, make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.summing import check_entries
@@ -19,7 +20,7 @@ from ...io.labels import are_named, labels_of
 from ...kernels.transport import bounds
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import Status
-from ...problem import StrandedError, make_exact_problem, make_problem
+from ...problem import StrandedError
 from ...runtime.memory import Needs
 from ...runtime.tasks import check_cancelled
 from ..exact.iteration import ColumnGeneration

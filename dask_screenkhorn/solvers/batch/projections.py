@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays import Array
 from ...costs.passes.marginals import Fit, Marginals, Request
 from ...costs.passes.summing import check_entries
-from ...costs.spread import sampled_spread, spread
+from ...costs.ranges import cost_range, sampled_range
 from ...costs.tiled import tiled
 from ...logs import capped_exp, log_sum
 from ...plans.report import Status
@@ -72,7 +72,7 @@ class Projections(Solver[Point]):
         if saved := self._job.saved("g", "reg"):
             g, self._highest = saved[0].T, saved[1]
         else:
-            warm = sampled_spread(cost) if self._costs is None else spread(self._costs)
+            warm = sampled_range(cost) if self._costs is None else cost_range(self._costs)
             self._highest = warm / COLD_SPREAD if warm > 2 * COLD_SPREAD * self.reg else self.reg
             g = np.zeros((len(self._shares), cost.shape[1]))
         uniform = np.full(cost.shape[1], -math.log(cost.shape[1]))
@@ -200,7 +200,7 @@ class Projections(Solver[Point]):
         That takes a pass more, unless a pass sees whole rows.
         """
         cost, log_a, sketcher = self._shared.cost, self._log_a[k], self._sketchers[k]
-        fits = (Fit(log_a, 1.0),) * 2 if cost.whole == ROWS else None
+        fits = (Fit(log_a, 1.0),) * 2 if cost.unsplit_axis == ROWS else None
         rank = None if self._rank is None else np.where(self._given[k] > 0, self._rank[k], -np.inf)
         guessed, f = f is None and not fits, log_a if f is None else f
         for last in (False, True):

@@ -24,7 +24,12 @@ class SharedPasses:
     """
 
     def __init__(self, cost: TiledCost) -> None:
-        self._alone, self.dtype, self.shape, self.whole = cost, cost.dtype, cost.shape, cost.whole
+        self._alone, self.dtype, self.shape, self.unsplit_axis = (
+            cost,
+            cost.dtype,
+            cost.shape,
+            cost.unsplit_axis,
+        )
         self.cost = cost.through(self)
 
     def run(self, work: Pass) -> Results:
@@ -37,7 +42,7 @@ class SharedPasses:
 
     def _join(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         """Run the calls side by side, and answer each round of their requests with one pass."""
-        self._leader, self.whole = getcurrent(), self._alone.whole
+        self._leader, self.unsplit_axis = getcurrent(), self._alone.unsplit_axis
         members = [greenlet(partial(copy_context().run, call)) for call in calls]
         try:
             answers = {member: member.switch() for member in members}  # a pass, or its result

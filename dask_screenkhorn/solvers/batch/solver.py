@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Array
+from ...checks import MASS_TOLERANCE, labelled, make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.marginals import Marginals
@@ -19,7 +20,7 @@ from ...errors import ConvergenceWarning
 from ...io.arguments import warn_caller
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import Status
-from ...problem import MASS_TOLERANCE, Problem, labelled, make_problem
+from ...problem import Problem
 from ..job import Job, running
 from ..loop import Iteration, Loop, Saved, Solver
 from ..sinkhorn.dual import Iterate
@@ -240,4 +241,4 @@ class Batch(Solver[None]):
             return begin(evaluate, problem)
         if self._sample:
             return from_sample(self._sample, evaluate, problem)
-        return evaluate.with_exact_side(problem, *problem.log_weights)
+        return evaluate.with_fitted_side(problem, *problem.log_weights)

@@ -276,8 +276,8 @@ class Network:
         beta = self._beta[: self._shape[1]]
         if self._complete:
             return self._tight(np.append(beta, -np.inf))  # which leaves out a dummy column
-        reach = max(self._noise, self._resolution / STRIDE)
-        alpha, arcs = self._c_transform(self._alpha, beta, reach, self._noise)
+        temperature = max(self._noise, self._resolution / STRIDE)
+        alpha, arcs = self._c_transform(self._alpha, beta, temperature, self._noise)
         added = self._add(arcs)
         new = self._shifted(self._candidates.pick(added))
         self.cheaper = bool((new.costs - beta[new.cols] < self._alpha[new.rows]).any())
@@ -292,10 +292,10 @@ class Network:
         return bool(self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).any())
 
     def _c_transform(
-        self, alpha: Array, beta: Array, reach: float, noise: float
+        self, alpha: Array, beta: Array, temperature: float, noise: float
     ) -> tuple[Array, Arcs]:
         axis = int(self._flipped)
-        search = Search(axis, alpha, beta, self._logs, reach, noise, self._seed, self._shifts)
+        search = Search(axis, alpha, beta, self._logs, temperature, noise, self._seed, self._shifts)
         return self._cost.c_transform(search)
 
     def _normalised(self, used: Array, beta: Array) -> Array:

@@ -50,7 +50,7 @@ def padded(problem: Problem, cost: Cost) -> tuple[Problem, Cost]:
     empty = np.flatnonzero(takers <= 2.0**-50 * problem.mass)
     takers[empty], outlets = a.max(), np.append(np.zeros(len(fillers), int), empty)
     fillers = np.append(fillers, takers[empty])
-    sources = np.arange(0 if problem.is_exact(0) else n)
+    sources = np.arange(0 if problem.is_constrained(0) else n)
     prices = 0.0 * sources if problem.prices is None else problem.prices[problem.support[0]]
     rows = np.concatenate([n + owners, n + np.arange(len(fillers)), sources])
     cols = np.concatenate([targets, m + outlets, np.full(len(sources), m + len(takers) - 1)])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Array
+from ...checks import make_exact_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.pricing import width
@@ -21,7 +22,7 @@ from ...options import RunOptions, checks_keywords, complete
 from ...plans.coupling import SparseCoupling
 from ...plans.report import Status
 from ...plans.sparse import SparseSolution
-from ...problem import AtMost, PerPoint, Problem, StrandedError, Weights, make_exact_problem
+from ...problem import AtMost, PerPoint, Problem, StrandedError, Weights
 from ...runtime.memory import Needs
 from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged

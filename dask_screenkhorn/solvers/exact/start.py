@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Array
 from ...costs.cost import Cost
 from ...costs.passes.pricing import Arcs
-from ...costs.spread import sampled_spread, spread
+from ...costs.ranges import cost_range, sampled_range
 from ...plans.report import Status
 from ...problem import Problem
 from ..init import WarmStart
@@ -76,7 +76,7 @@ def _complete(cost: Cost, problem: Problem, init: WarmStart | None) -> Network:
     (n, m), arcs = cost.shape, cost.arcs()
     problem.check_reachable((-arcs.least(np.zeros(m), n), -arcs.transposed().least(np.zeros(n), m)))
     sample = cost.sample()
-    temperature = FIRST_SHARE * spread(sample[:: len(sample) // SAMPLED_ROWS or 1])
+    temperature = FIRST_SHARE * cost_range(sample[:: len(sample) // SAMPLED_ROWS or 1])
     guess = np.zeros(n), np.zeros(m)
     if init:
         (f, g), (log_a, log_b) = init.on(problem.with_reg(temperature)), problem.log_weights
@@ -99,7 +99,7 @@ def _first_reg(cost: Cost, problem: Problem) -> float:
 
     A pass that skips cells takes time in proportion to the partners, which must not grow with n.
     """
-    reg, (n, m) = FIRST_SHARE * sampled_spread(cost), cost.shape
+    reg, (n, m) = FIRST_SHARE * sampled_range(cost), cost.shape
     if min(n, m) < CROWDED or not cost.coarse(problem.weights):
         return reg
     lines = cost.entries(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Array
+from ...checks import make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.points.coordinates import degree_columns
@@ -20,7 +21,7 @@ from ...options import RunOptions, checks_keywords, complete
 from ...plans.extension import as_dense
 from ...plans.report import GROMOV
 from ...plans.result import Result
-from ...problem import Weights, make_problem
+from ...problem import Weights
 from ..job import running, warn_unconverged, with_workdir
 from ..sinkhorn.sampling import sinkhorn_needs
 from ..solution import Solution

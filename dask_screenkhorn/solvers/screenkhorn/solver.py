@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from ...arrays import Array
+from ...checks import make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.marginals import Request
@@ -15,7 +16,7 @@ from ...io.arguments import warn_caller
 from ...logs import log_sum
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import SCREENED_RESIDUAL, Screening, Status
-from ...problem import Problem, Weights, make_problem
+from ...problem import Problem, Weights
 from ...runtime.memory import Needs
 from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged

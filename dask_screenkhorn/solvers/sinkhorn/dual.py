@@ -1,5 +1,7 @@
 """The dual of entropic transport, balanced or with KL penalties.
 
+The solver minimises it. In a balanced problem it is Σ P_ij - ⟨a, f⟩ - ⟨b, g⟩.
+
 With softness λ = reg/ρ on each side (0 for an exact marginal), the optimum has
 log P1 = log a - λ (f - log a), and likewise for the columns. The right-hand side is the *target*.
 
@@ -116,7 +118,7 @@ class Iterate:
         return float(np.finfo(np.float64).eps * (4 + size))
 
     @property
-    def inexact_axis(self) -> int:
+    def unfitted_axis(self) -> int:
         """The side that the pass did not make exact; the columns if it made neither so."""
         return 1 - (self.marginals.fitted or 0)
 
@@ -172,7 +174,7 @@ class Iterate:
         rise = integral if abs(rise - integral) < noise else rise
         rise += self._price_term(other.potentials[0])
         return float(
-            rise + self.gain(1 - self.inexact_axis) - scale * other.gain(1 - self.inexact_axis)
+            rise + self.gain(1 - self.unfitted_axis) - scale * other.gain(1 - self.unfitted_axis)
         )
 
 

@@ -71,14 +71,14 @@ class Evaluator:
             self._expected = first, second
         return point
 
-    def with_exact_side(
+    def with_fitted_side(
         self, problem: Problem, f: Array, g: Array, *, sketch: bool = True
     ) -> Iterate:
         """Evaluate potentials of which only g can be trusted. That may take a second pass."""
         free = self._fits_freely(problem) or bool(self.depth)
-        return self.make_exact(self.at(problem, f, g, sketch=sketch and free), sketch=sketch)
+        return self.fit_side(self.at(problem, f, g, sketch=sketch and free), sketch=sketch)
 
-    def make_exact(self, point: Iterate, *, sketch: bool = True) -> Iterate:
+    def fit_side(self, point: Iterate, *, sketch: bool = True) -> Iterate:
         """Take a Sinkhorn step on the rows, unless one side is exact already."""
         if point.marginals.fitted is not None or point.marginals.deep:
             return point
@@ -99,13 +99,13 @@ class Evaluator:
         old, new = offsets or Offsets(*map(np.zeros, self.cost.shape)), []
         for axis, (own, so_far) in enumerate(zip(point.potentials, old, strict=True)):
             huge = np.abs(own) > np.where(so_far, LEFT_OVER, HUGE)
-            total = so_far + problem.reg * own * (huge & problem.is_exact(axis))
+            total = so_far + problem.reg * own * (huge & problem.is_constrained(axis))
             new.append(np.where(np.abs(total) > HUGE * problem.reg, total, 0))
         if all(map(np.array_equal, old, new)) or not (cost := self.cost.less(Offsets(*new))):
             return None
         f, g = (point.potentials[k] - (new[k] - old[k]) / problem.reg for k in (0, 1))
         self.cost, self._exact, self.driver_copy = cost, None, None
-        return self.with_exact_side(problem, f, g)
+        return self.with_fitted_side(problem, f, g)
 
     def _request(self, problem: Problem, f: Array, g: Array, sketcher: Sketcher | None) -> Request:
         """Say what the next pass must find besides the marginals, and what it may skip."""
@@ -123,7 +123,7 @@ class Evaluator:
 
     def _fits_freely(self, problem: Problem) -> bool:
         """A pass that sees whole rows or columns can make that side exact, unless it is capped."""
-        return self.cost.whole not in (None, *problem.limited)
+        return self.cost.unsplit_axis not in (None, *problem.limited)
 
 
 def _park_stranded(problem: Problem, found: Marginals) -> Marginals:

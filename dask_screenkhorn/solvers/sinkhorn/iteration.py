@@ -12,7 +12,7 @@ from ...problem import BALANCED, Cut, Problem
 from ..loop import Iteration, Loop, Saved, Solver
 from .dual import Iterate
 from .evaluate import NO_MASS, Evaluator
-from .steps import Steps, classic_steps, screened_steps
+from .steps import Steps, classic_steps, sketched_steps
 
 FACTOR = 3.0  # the most by which reg falls in one stage
 ROUGH_ERROR = 0.05  # a stage above the final reg ends at this error
@@ -36,7 +36,7 @@ class Sinkhorn(Solver[Iterate]):
     def __init__(self, evaluate: Evaluator, problem: Problem, start: Start) -> None:
         self.evaluate, self.problem, self.reg, self._start = evaluate, problem, problem.reg, start
         self.rule = StoppingRule(evaluate)
-        self._make_steps = screened_steps if evaluate.sketcher else classic_steps
+        self._make_steps = sketched_steps if evaluate.sketcher else classic_steps
         self._raises, self._enough = RAISES * bool(evaluate.sketcher), ROUGH_ERROR
 
     def init(self) -> Iteration[Iterate]:
@@ -78,7 +78,7 @@ class Sinkhorn(Solver[Iterate]):
         problem, (f, g) = self.problem, self.problem.log_weights
         if loop.count:
             f, g = problem.rescaled(*loop.last.state.potentials, loop.last.reg)
-        return self.evaluate.with_exact_side(problem, f, g, sketch=False)
+        return self.evaluate.with_fitted_side(problem, f, g, sketch=False)
 
     def free_sketch(self) -> None:
         """End the present stage, whose steps hold the last sketch."""
@@ -88,8 +88,8 @@ class Sinkhorn(Solver[Iterate]):
         """Begin a stage at another reg, from potentials with the same value in units of cost."""
         self.free_sketch()
         problem = point.problem.with_reg(reg)
-        f, g = problem.rescaled(*point.after_sinkhorn(point.inexact_axis), point.problem.reg)
-        return self._begin_stage(name, self.evaluate.with_exact_side(problem, f, g))
+        f, g = problem.rescaled(*point.after_sinkhorn(point.unfitted_axis), point.problem.reg)
+        return self._begin_stage(name, self.evaluate.with_fitted_side(problem, f, g))
 
     def _begin_stage(self, name: str, point: Iterate) -> Iteration[Iterate]:
         self._steps = self._make_steps(self.evaluate, point)

@@ -101,9 +101,9 @@ def leap(point: Iterate, goal: float) -> Leap:
     links = point.marginals.deep._replace(logs=point.marginals.deep.logs - point.log_unit)
     total = 1.0 if point.problem.moved else None
     model = DeepModel(links, (log_a, log_b), point.problem.softness, point.slacks, total)
-    offsets = np.zeros(len(log_a))
+    row_change = np.zeros(len(log_a))
     if point.error < NEAR:
-        model, offsets = _corrected(model, point)
+        model, row_change = _corrected(model, point)
     trial = model.solve(model.at_rest(), goal, DIRECT_STEPS, 1)
     if trial.error > 2 * goal:
         warm = replace(model, temperature=min(max(_range(links) / SMOOTH, 1.0), HOTTEST))
@@ -111,9 +111,9 @@ def leap(point: Iterate, goal: float) -> Leap:
         if trial.error > max(2 * goal, ROUNDING) and not model.soft[1]:
             scale = min(warm.temperature, BLIND)
             trial = model.dual.at(scale * _toward_links(warm, first, trial))
-            return Leap(trial.x - offsets, trial.y, DEPTHS * warm.temperature)
+            return Leap(trial.x - row_change, trial.y, DEPTHS * warm.temperature)
         trial = _cool(warm, trial, goal)
-    x = trial.x - offsets
+    x = trial.x - row_change
     length = _length(trial, x, goal) if trial.error <= 2 * goal else DEEP
     return Leap(x, trial.y, min(length, DEEP) * (length > SHORT))
 
@@ -130,13 +130,15 @@ def _corrected(model: DeepModel, point: Iterate) -> tuple[DeepModel, Array]:
     log_b = np.log(
         debiased_target(np.maximum(trial.cols, 1e-3 * np.exp(cols)), *np.exp([cols, log_b]))
     )
-    offsets = np.where(rows > -100, trial.x, 0)
+    row_change = np.where(rows > -100, trial.x, 0)
     log_targets = (
-        log_a + model.soft[0] * offsets,
+        log_a + model.soft[0] * row_change,
         with_feasible_totals(log_a, log_b, point.problem)[1],
     )
-    slacks = model.slacks[0] + offsets, model.slacks[1]
-    return replace(model, log_targets=log_targets, scaling=fitted.scaling, slacks=slacks), offsets
+    slacks = model.slacks[0] + row_change, model.slacks[1]
+    return replace(
+        model, log_targets=log_targets, scaling=fitted.scaling, slacks=slacks
+    ), row_change
 
 
 def _toward_links(model: DeepModel, first: ModelIterate, last: ModelIterate) -> Array:

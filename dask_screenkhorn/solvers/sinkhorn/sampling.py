@@ -85,7 +85,7 @@ class Sketcher:
         """Choose the useful density, or what memory allows when `members` solves share it."""
         room, points = cost.room, sum(cost.shape)
         crowded = room.threads > CROWD * local_threads()
-        useful = DENSITY * (2 if cost.whole is None and not crowded else 1)
+        useful = DENSITY * (2 if cost.unsplit_axis is None and not crowded else 1)
         density = min(room.returned // (ENTRY_BYTES * points * members), useful)
         slots = min(
             room.width // (members * LINK_BYTES // 8), ENTRY_BYTES * density // LINK_BYTES, SLOTS

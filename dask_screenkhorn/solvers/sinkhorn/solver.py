@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal, Unpack
 
+from ...checks import make_problem
 from ...costs.opening import CostLike, as_cost
 from ...options import RunOptions, checks_keywords, complete
 from ...plans.report import Status
-from ...problem import AtMost, Penalties, PerPoint, Problem, Weights, make_problem
+from ...problem import AtMost, Penalties, PerPoint, Problem, Weights
 from ..init import Init, WarmStart
 from ..job import Job, running, warn_unconverged
 from ..solution import Solution
@@ -49,7 +50,7 @@ def sinkhorn(
         The regularisation η, in the cost's units.
     method
         "screened" solves on a sparse sketch of the plan between passes. "classic" is Sinkhorn's
-        iteration in the log domain. They converge to the same plan.
+        iteration in the log domain. They converge to the same plan. Neither is `screenkhorn`.
     unbalanced
         ρ, or a pair with `inf` for an exact side. It replaces the constraints by the penalties
         ρ₁ KL(P1 | a) + ρ₂ KL(Pᵀ1 | b), and the totals may then differ.
@@ -111,7 +112,7 @@ def converge(job: Job, init: WarmStart | None, *, sketching: bool = True) -> Sol
             problem, last = problems.send(cut), loop.last.state
             start = partial(begin, init=solved.rescaled(*last.true_potentials, last.problem.reg))
     best, problem = solver.result(loop), replace(job.problem, b=solved.b)
-    exact = problem.is_exact(0) and problem.is_exact(1)
+    exact = problem.is_constrained(0) and problem.is_constrained(1)
     report = job.report(
         loop.status, measure="marginal error" if exact else "optimality residual", error=best.error,
         deficit=solver.rule.deficit, blockers=solver.rule.cut and problem.blockers(solver.rule.cut),

@@ -10,7 +10,7 @@ from ...costs.cost import Coarse, Cost
 from ...costs.passes.marginals import Request
 from ...costs.passes.skipping import Negligible
 from ...costs.passes.summing import check_entries
-from ...costs.spread import sampled_spread
+from ...costs.ranges import sampled_range
 from ...costs.tiled import SmallCost
 from ...plans.report import Status
 from ...problem import Problem
@@ -52,18 +52,18 @@ def begin(
     cost = evaluate.cost
     if init:
         point = evaluate.at(problem, *init)
-        point = point if point.error < POOR_INIT else evaluate.make_exact(point)
+        point = point if point.error < POOR_INIT else evaluate.fit_side(point)
         if point.error < POOR_INIT or not evaluate.sketcher:
             return point
     if not evaluate.sketcher:
-        return evaluate.with_exact_side(problem, *problem.log_weights)
+        return evaluate.with_fitted_side(problem, *problem.log_weights)
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
         may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
         return evaluate.at(*_from_coarse(coarse, problem), sketch=not may_suffice)
     if cost.is_listed:  # a sample of rows shares few of its columns
-        problem = problem.with_reg(max(problem.reg, sampled_spread(cost) / COLD_SPREAD))
-        return evaluate.with_exact_side(problem, *problem.log_weights)
+        problem = problem.with_reg(max(problem.reg, sampled_range(cost) / COLD_SPREAD))
+        return evaluate.with_fitted_side(problem, *problem.log_weights)
     copy = DriverCopy.of(cost, problem)
     if copy and copy.is_easy(problem.reg):
         evaluate.driver_copy = copy
@@ -152,7 +152,7 @@ def from_sample(sample: CostSample, evaluate: Evaluator, problem: Problem) -> It
     if problem.partial:  # both sides have bounds, so the level of f matters too
         level = (small.marginals.f - small.problem.log_weights[0]).max() * small.problem.reg / reg
         log_a = log_a + level
-    return evaluate.with_exact_side(problem, log_a, g)
+    return evaluate.with_fitted_side(problem, log_a, g)
 
 
 def _allow_all(costs: Array, reg: float) -> tuple[Array, float]:

@@ -1,4 +1,4 @@
-"""The two exact iterations. Each yields, for ever, the name of a step and where it led."""
+"""The two methods of `sinkhorn`. Each yields, for ever, the name of a step and where it led."""
 
 from collections.abc import Generator, Iterator
 from typing import TypeAlias
@@ -25,15 +25,16 @@ WILD = 1.5  # above this error the plan is too far off for its sketch to say any
 def classic_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """Sinkhorn's iteration: make the columns exact, then the rows."""
     while True:
-        point = evaluate.make_exact(_sinkhorn_step(evaluate, point, point.inexact_axis))
+        point = evaluate.fit_side(_sinkhorn_step(evaluate, point, point.unfitted_axis))
         yield "sinkhorn", point
 
 
-def screened_steps(evaluate: Evaluator, point: Iterate) -> Steps:
+def sketched_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """Take steps from sketches of the plan, at one pass each.
 
-    Such a step is kept only if it makes true progress. Sinkhorn's step always does, so it takes
-    over when the sketch fails.
+    Such a step is kept if the error halves, if the dual does not rise, or if its pass drew a deep
+    sketch. A leap is always kept. Sinkhorn's step always lowers the dual, so it takes over when the
+    sketch fails. Rejected steps are yielded too, and so are in the history.
     """
     sketcher = evaluate.sketcher
     assert sketcher
@@ -66,7 +67,7 @@ def _sinkhorn_step(evaluate: Evaluator, point: Iterate, axis: int) -> Iterate:
 def _best_axis(point: Iterate) -> int:
     """Choose the side on which Sinkhorn's step lowers the dual most."""
     if point.marginals.fitted is not None:
-        return point.inexact_axis
+        return point.unfitted_axis
     return int(point.gain(1) > point.gain(0))
 
 
@@ -104,13 +105,13 @@ def _sweeps(evaluate: Evaluator, point: Iterate) -> Generator[tuple[str, Iterate
     while evaluate.driver_copy and point.marginals.fitted == evaluate.driver_copy.axis:
         trial = evaluate.at(point.problem, *evaluate.driver_copy.step(point, evaluate.tol / 2))
         yield "sweeps", trial
-        axis = point.inexact_axis
+        axis = point.unfitted_axis
         cut_short = np.ptp(trial.potentials[axis] - point.potentials[axis]) > LONGEST_STEP
         if not trial.error < point.error / (1 if cut_short else 4):
             evaluate.driver_copy = None
         point = trial if trial.error < point.error else point
     evaluate.driver_copy = None
-    yield "sinkhorn", (point := _sinkhorn_step(evaluate, point, point.inexact_axis))
+    yield "sinkhorn", (point := _sinkhorn_step(evaluate, point, point.unfitted_axis))
     return point
 
 

@@ -42,7 +42,7 @@ class DriverCopy:
     @classmethod
     def of(cls, cost: Cost, problem: Problem) -> "DriverCopy | None":
         """Copy the cost or a sample of it to the driver. Return None where a sketch is better."""
-        room, axis = min(SMALL, cost.room.entries), cost.whole
+        room, axis = min(SMALL, cost.room.entries), cost.unsplit_axis
         if axis is None or problem.capped is not None:
             return None
         length, weights = cost.shape[1 - axis], problem.weights[axis]

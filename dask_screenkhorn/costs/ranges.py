@@ -6,7 +6,7 @@ from ..arrays import Array
 from .cost import Cost
 
 
-def spread(costs: Array) -> float:
+def cost_range(costs: Array) -> float:
     """Estimate the range of the costs that a plan might use, once row and column minima are out."""
     with np.errstate(invalid="ignore", over="ignore"):
         reduced = costs - costs.min(axis=1, keepdims=True).astype(np.float64)
@@ -17,6 +17,6 @@ def spread(costs: Array) -> float:
     return float(min(high, 1e4 * low))
 
 
-def sampled_spread(cost: Cost) -> float:
+def sampled_range(cost: Cost) -> float:
     """Estimate `spread` from the cost's own sample."""
-    return spread(cost.sample())
+    return cost_range(cost.sample())
