@@ -99,12 +99,16 @@ class Cost(ABC):
 
         This is the pricing step of `emd`. The minima give its lower bound, so none may be too high.
         The arcs are its new candidates, and must include each point's best pair, since `emd` takes
-        a lack of new arcs as proof that there are none. `Search` says which of its fields matter.
+        a lack of new arcs as proof that there are none. `Search` says how the costs are shifted
+        first, and which of its fields matter.
         """
 
     @abstractmethod
     def entries(self, rows: Array, cols: Array) -> Array:
-        """Return the dense block C[rows][:, cols], where both arguments are boolean masks."""
+        """Return the dense block C[rows][:, cols], where both arguments are boolean masks.
+
+        This also runs on the workers, on a pickled copy of the user's cost that has no scheduler.
+        """
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -216,7 +220,10 @@ class Cost(ABC):
         return False
 
     def coarse(self, weights: tuple[Array, Array]) -> "Coarse | None":
-        """Group nearby points for a multiscale start, or return None if there is no geometry."""
+        """Group nearby points for a multiscale start, or return None if there is no geometry.
+
+        Without groups, a solve starts from the `entries` of a sample of whole rows.
+        """
         return None
 
     def less(self, offsets: Offsets) -> "Cost | None":

@@ -110,3 +110,13 @@ def test_the_tiles_of_a_new_kind_leave_out_its_offsets():
     with tiled(part).open(Needs()) as tiles:
         found = tiles.entries(np.ones(2, bool), np.ones(3, bool))
     np.testing.assert_array_equal(found, [[-1, 0, -5], [2, -2, -9]])
+
+
+def test_plain_steps_are_not_taken_for_stuck(no_tiles, monkeypatch):
+    """They are slow at a small reg, but neither a higher reg nor giving up would help them."""
+    monkeypatch.setattr("dask_screenkhorn.solvers.sinkhorn.iteration.IDLE_ANYWHERE", 0)
+    monkeypatch.setattr("dask_screenkhorn.solvers.sinkhorn.iteration.FLAT_STEPS", 1)
+    solution = ds.sinkhorn(A, B, Circulant(FIRST), 0.02, tol=1e-7)
+    assert solution.converged
+    assert "higher reg" not in {entry["step"] for entry in solution.history}
+    assert l1(solution.pull(np.eye(N)), reference.sinkhorn(A, B, M, 0.02)) < 1e-5

@@ -151,4 +151,4 @@ def test_a_mapped_file_does_not_count_as_the_drivers_memory(tmp_path):
     shape = (20_000, 20_000)  # a sparse file, which is never read here
     mapped = ds.open_cost(np.memmap(tmp_path / "m", np.float32, "w+", shape=shape))
     chosen, resources = (np.arange(20_000),) * 2, Resources((Worker(DRIVER, 2, 10**9),), 10**9)
-    assert budget_memory(mapped, chosen, resources, Needs()).driver_peak < 10**9
+    assert budget_memory(mapped.matrix, chosen, resources, Needs()).driver_peak < 10**9

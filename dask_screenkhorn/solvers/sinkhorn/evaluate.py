@@ -31,6 +31,8 @@ class Evaluator:
 
     def __init__(self, cost: Cost, sketcher: Sketcher | None, tol: float = 0.0) -> None:
         self.cost, self.sketcher, self.tol = cost, sketcher, tol
+        #: This turns False if the cost is of a kind that draws no sketch when it is asked for one.
+        self.gets_sketches = sketcher is not None
         self.noise = 8 * float(np.finfo(cost.dtype).eps)  # in a sum of the plan
         #: While the driver has a copy of the cost to sweep over, no sketch is needed.
         self.driver_copy: DriverCopy | None = None
@@ -57,6 +59,8 @@ class Evaluator:
         problem.check_reachable((found.log_rows, found.log_cols))
         found = _park_stranded(problem, found)
         self._exact = faint(found.log_rows), faint(found.log_cols)
+        if request.sketch:
+            self.gets_sketches = found.sketch is not None
         if sketcher and request.sketch and found.sketch:
             sketcher.learn(request.sketch, found.sketch)
         if sketcher and found.deep:

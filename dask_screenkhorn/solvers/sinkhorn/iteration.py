@@ -37,7 +37,7 @@ class Sinkhorn(Solver[Iterate]):
         self.evaluate, self.problem, self.reg, self._start = evaluate, problem, problem.reg, start
         self.rule = StoppingRule(evaluate)
         self._make_steps = sketched_steps if evaluate.sketcher else classic_steps
-        self._raises, self._enough = RAISES * bool(evaluate.sketcher), ROUGH_ERROR
+        self._raises, self._enough = RAISES, ROUGH_ERROR
 
     def init(self) -> Iteration[Iterate]:
         first = self._start(self.evaluate, self.problem)
@@ -53,7 +53,8 @@ class Sinkhorn(Solver[Iterate]):
         errors, final = self._errors, last.reg <= self.reg
         errors.append(min(errors[-1], last.error))
         flat = len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
-        if flat and self._raises and (not final or errors[-1] > 10 * self.evaluate.noise):
+        may_raise = self._raises and self.evaluate.gets_sketches  # plain steps are always slow
+        if flat and may_raise and (not final or errors[-1] > 10 * self.evaluate.noise):
             self._raises, self._enough = self._raises - 1, min(self._enough, errors[-1] / 10)
             self._highest *= RAISING
             return self._change_reg("higher reg", last.state, self._highest)
@@ -131,7 +132,8 @@ class StoppingRule:
         if self._idle >= IDLE_AT_FLOOR and self._single and self._record < 10 * SINGLE_FLOOR:
             return Status.FLOAT32
         # Sinkhorn's steps alone can leave the error flat while the potentials travel a long way.
-        return Status.STALLED if self._idle >= IDLE_ANYWHERE and self._evaluate.sketcher else None
+        stalled = self._idle >= IDLE_ANYWHERE and self._evaluate.gets_sketches
+        return Status.STALLED if stalled else None
 
     def _proves_infeasible(self, point: Iterate) -> bool:
         """Test Hall's condition, which fails if some rows outweigh all the columns they may use.
