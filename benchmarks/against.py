@@ -97,13 +97,14 @@ def compare(checkouts, name):
         processes[-1].start()
         theirs.close()
         pipes.append(pipe)
-    for pipe in pipes:
-        pipe.recv()
 
     def ask(go_on):
         return [pipe.send(go_on) or pipe.recv() for pipe in pipes]
 
-    seconds, peaks = np.min([ask(True) for _ in range(TURNS)], axis=0), ask(False)
+    with pipes[0], pipes[1]:  # if one process fails, closing them ends the other
+        for pipe in pipes:
+            pipe.recv()
+        seconds, peaks = np.min([ask(True) for _ in range(TURNS)], axis=0), ask(False)
     for process in processes:
         process.join()
     return [name, *(f"{x:.3g} / {y:.3g} = {x / y:.2f}" for x, y in (seconds, peaks))]
