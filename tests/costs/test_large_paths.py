@@ -8,10 +8,13 @@ import dask.array as da
 import numpy as np
 import ot
 import pytest
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import coo_array
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.costs.passes.sketches import Sketch
+from dask_screenkhorn.solvers.exact import auction
 
 from ..reference import marginal_error, plan_of
 from ..support import tiles
@@ -88,3 +91,29 @@ def test_exact_plans(kind, rng):
     cost, M = cost_and_matrix(kind, rng)
     solution = ds.emd(None, None, cost)
     assert solution.value == pytest.approx(ot.emd2(solution.a, solution.b, M), rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["uniform", "whole", "huge", "single arcs", "no assignment"])
+def test_an_auction_starts_a_square_list(kind, monkeypatch):
+    rng, n, bids = np.random.default_rng(0), 300, []
+    monkeypatch.setattr(auction, "FEWEST", 0)
+    monkeypatch.setattr(auction, "LEFT", 0)
+    monkeypatch.setattr(
+        auction, "bid", lambda *given, bid=auction.bid: bids.append(1) or bid(*given)
+    )
+    allowed, C = (rng.random((n, n)) < 0.05) | np.eye(n, dtype=bool), rng.random((n, n)) - 0.2
+    if kind == "whole":
+        C = np.round(100 * C)
+    elif kind == "huge":
+        C[rng.random((n, n)) < 0.1] = 1e18
+    elif kind == "single arcs":
+        allowed[:50] = np.eye(n, dtype=bool)[:50]
+    elif kind == "no assignment":
+        allowed[:3] = np.arange(n) < 2
+    found = ds.assign(ds.Pairs(coo_array((C[allowed], allowed.nonzero()), (n, n))))
+    rows, cols = linear_sum_assignment(np.where(allowed, np.minimum(C, 1e5), 1e5))
+    placed = allowed[rows, cols]
+    assert bids
+    assert found.converged
+    assert np.count_nonzero(found.assignment >= 0) == placed.sum() == n - (kind == "no assignment")
+    assert found.value == pytest.approx(C[rows, cols][placed].sum(), rel=1e-12)

@@ -11,6 +11,7 @@ from ...arrays import Array
 from ...costs.passes.pricing import Arcs
 from ...kernels.paths import NODE, Graph, augment, components, listed, load
 from ...runtime.runner import in_threads, local_threads
+from .auction import auction_pays, auctioned
 from .flows import REFINEMENTS, Flow, rounding
 from .units import Units
 
@@ -31,6 +32,8 @@ def is_assignment(units: Units) -> bool:
 def shortest_paths(arcs: Arcs, units: Units, start: Array, amounts: Array) -> Flow:
     """Solve the transport problem on these arcs, from an earlier one's duals β and flow."""
     n, beta, dummy = len(units.supply), start, _dummy(arcs, units)
+    if not (amounts.any() or start.any()) and auction_pays(units):  # it would spoil a guess
+        beta = auctioned(arcs, start)
     for count in range(REFINEMENTS + 2):
         reduced, used = arcs.reduced(beta, n), np.flatnonzero(amounts)
         above = reduced[used] - rounding(arcs.pick(used), beta)
