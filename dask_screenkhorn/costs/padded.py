@@ -52,6 +52,10 @@ class Padded(Cost):
         return self._inner.fingerprint()
 
     @property
+    def size(self) -> int:
+        return self._inner.size + len(self._arcs.rows)
+
+    @property
     def room(self) -> Room:
         return self._inner.room
 

@@ -48,3 +48,12 @@ def test_a_colder_start_on_crowded_points(kind, monkeypatch):
     M = cdist(X, Y, "sqeuclidean")
     best = M[linear_sum_assignment(M)].sum()
     assert ds.assign(ds.PointCloud(X, Y)).value == pytest.approx(best, rel=1e-9)
+
+
+def test_a_short_list_with_prices_needs_no_entropic_start(monkeypatch):
+    monkeypatch.setattr(start, "ALL_PAIRS", 0)
+    monkeypatch.delattr(start, "_entropic")
+    M = np.random.default_rng(0).random((100, 400))
+    found = ds.emd(np.full(100, 2.0), np.ones(400), ds.restrict(M, max_cost=0.01), unmatched=0.02)
+    twice = np.repeat(np.where(M <= 0.01, M, 0.02), 2, axis=0)
+    assert found.value == pytest.approx(twice[linear_sum_assignment(twice)].sum(), rel=1e-12)
