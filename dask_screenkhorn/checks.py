@@ -142,7 +142,7 @@ def precision_of(weights: Array, given: object) -> float:
 
     `weights` is what was read from the user's `given`, which turns bfloat16 into float32.
     """
-    if not (weights % 1).any():
+    if (weights == np.floor(weights)).all():
         return 0.0
     name = "bfloat16" if "bfloat16" in str(getattr(given, "dtype", "")) else weights.dtype.name
     # Below 2**-14, float16 rounds to a fixed step, and no longer to a share of the value.

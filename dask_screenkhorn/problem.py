@@ -163,7 +163,7 @@ class Problem:
     def missed(self, axis: int, marginal: Array) -> float:
         """The L1 distance of a marginal, over all of a side's points, from what is allowed."""
         excess = marginal - (self.a, self.b)[axis]
-        if self.rho != BALANCED:
+        if self.rho != BALANCED or (self.capped is None and not self.partial):
             return float(np.abs(excess).sum())
         total = abs(marginal.sum() - self.moved) if self.moved and not axis else 0.0
         return float(np.maximum(np.maximum(excess, self.floors[axis] - marginal), 0).sum() + total)

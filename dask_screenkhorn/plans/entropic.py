@@ -55,7 +55,9 @@ class EntropicPlan(Result[Coupling]):
                 value += rho * kl_div(marginal, np.exp(log_weights)).sum()
         if problem.rho != BALANCED:
             value += self.reg * (problem.a.sum() * problem.b.sum() - self.marginal_a.sum())
-        return float(value + problem.paid(self._coupling.sent()))
+        if problem.prices is not None:
+            value += problem.paid(self._coupling.sent())
+        return float(value)
 
     @cached_property
     def plan(self) -> "da.Array":

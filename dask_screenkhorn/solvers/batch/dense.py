@@ -40,9 +40,10 @@ class Dense(NamedTuple):
         if costs is None or not np.isfinite(costs).all():
             return None
         logs = (least := costs.min(axis=1).astype(np.float64))[:, None] - costs
-        return (
-            cls(costs, reg, np.exp(logs / reg), least / reg) if logs.min() > -WIDEST * reg else None
-        )
+        if not logs.min() > -WIDEST * reg:
+            return None
+        logs /= reg
+        return cls(costs, reg, np.exp(logs, out=logs), least / reg)
 
     def sweep(self, log_a: Array, g: Array) -> tuple[Array, Array]:
         """The f that makes the rows exact, and the logs of the columns' sums without g."""

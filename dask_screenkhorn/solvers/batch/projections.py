@@ -52,11 +52,9 @@ class Projections(Solver[Point]):
     def __init__(self, job: Job, histograms: Array, shares: Array) -> None:
         self._job, self._shares, self.reg = job, shares, job.problem.reg
         self._given, self._log_a = histograms, np.log(floored(histograms))
-        self._shared, self._raises, self._enough = (
-            SharedPasses(tiled(job.cost)),
-            RAISES,
-            ROUGH_ERROR,
-        )
+        self._raises, self._enough = RAISES, ROUGH_ERROR
+        self._shared = SharedPasses(tiled(job.cost))
+        self._cost = self._shared.view()
         self._sketchers = [Sketcher.within(job.cost, len(shares)) for _ in shares]
         if (costs := small_costs(job.cost)) is not None:
             check_entries(costs, *job.cost.positions)
@@ -199,7 +197,7 @@ class Projections(Solver[Point]):
 
         That takes a pass more, unless a pass sees whole rows.
         """
-        cost, log_a, sketcher = self._shared.cost, self._log_a[k], self._sketchers[k]
+        cost, log_a, sketcher = self._cost, self._log_a[k], self._sketchers[k]
         fits = (Fit(log_a, 1.0),) * 2 if cost.unsplit_axis == ROWS else None
         rank = None if self._rank is None else np.where(self._given[k] > 0, self._rank[k], -np.inf)
         guessed, f = f is None and not fits, log_a if f is None else f

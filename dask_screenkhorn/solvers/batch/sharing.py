@@ -18,19 +18,18 @@ T = TypeVar("T")
 
 
 class SharedPasses:
-    """Within `together`, each computation uses `cost` as if it had that to itself.
+    """Within `together`, each computation uses a `view` of the cost as if it were alone.
 
     Each runs in a greenlet, which pauses when it asks for a pass until all the others have asked.
     """
 
     def __init__(self, cost: TiledCost) -> None:
-        self._alone, self.dtype, self.shape, self.unsplit_axis = (
-            cost,
-            cost.dtype,
-            cost.shape,
-            cost.unsplit_axis,
-        )
-        self.cost = cost.through(self)
+        self._alone, self.dtype, self.shape = cost, cost.dtype, cost.shape
+        self.unsplit_axis = cost.unsplit_axis
+
+    def view(self) -> TiledCost:
+        """The cost, with its passes sent here."""
+        return self._alone.through(self)
 
     def run(self, work: Pass) -> Results:
         return self._leader.switch(work)  # type: ignore[no-any-return]

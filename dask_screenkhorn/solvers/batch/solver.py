@@ -118,7 +118,8 @@ class Batch(Solver[None]):
         # Where a cost can group its points, each problem skips most tiles, and all skip others.
         alone = job.cost.coarse(job.problem.weights) is not None
         self._shared = None if alone else SharedPasses(tiled(job.cost))
-        self._steps = chain(self._sweeps(), self._own_steps())
+        self._cost = self._shared.view() if self._shared else job.cost
+        self._steps: Iterator[str] = chain(self._sweeps(), self._own_steps())
 
     def init(self) -> Iteration[None]:
         return self.step()
@@ -140,6 +141,8 @@ class Batch(Solver[None]):
         job, members = self._job, self._enlist()
         ends = self._each([partial(self._result, k) for k in members])
         points = dict(zip(members, ends, strict=True))
+        # These refer back to the batch, which would then hold its memory until a collection.
+        self._steps, self._members = iter(()), {}
         parts = own_costs(tiled(job.cost), *self._given)
         solutions = []
         for k, (a, b, part) in enumerate(zip(*self._given, parts, strict=True)):
@@ -214,7 +217,7 @@ class Batch(Solver[None]):
         for k in range(count):
             if k not in self._solved and k not in self._members:
                 sketcher = Sketcher.within(job.cost, min(count - len(self._solved), MEMBERS))
-                evaluate = Evaluator(self._shared.cost if self._shared else job.cost, sketcher, tol)
+                evaluate = Evaluator(self._cost, sketcher, tol)
                 problem = job.problem.with_weights(*(own[k] for own in self._weights))
                 solver = Sinkhorn(evaluate, problem, partial(self._start, k))
                 self._members[k] = solver, Loop(solver, tol, math.inf)
