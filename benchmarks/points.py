@@ -41,7 +41,7 @@ def stored_points(n):
         points.astype(np.float32).to_zarr(path, compressors=None)
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             seconds, mapping, error, worker, driver = pool.submit(in_place, path).result()
-    header = ["Points in zarr", "Solve", "Error", "Lazy `pull`", "Worker", "Driver (target 1 GB)"]
+    header = ["Points in zarr", "Solve", "Error", "Lazy `pull`", "Worker", "Driver"]
     row = [
         f"{n:,} × 1,024 float32, {gigabytes(points.size * 4)}",
         f"{seconds:.3g} s",
@@ -64,7 +64,7 @@ def medians(n):
         )
         passes = found.passes - given.passes
         rows.append([f"{n:,}², {dimensions}-D", f"{passes:.3f}", f"{seconds / known:.2f}×"])
-    table(['`scale="median"`', "Passes (target 1)", "Time against a known divisor"], rows)
+    table(['`scale="median"`', "Passes", "Time against a known divisor"], rows)
 
 
 def clusters(n, count, spread, shared):
@@ -92,7 +92,7 @@ def skipping(n):
         rows.append([name, *passes, f"{unsorted / seconds:.2f}×", f"{error:.0e}"])
         del found, plain
     title = f"{n:,}², 50-D, reg = 0.002 of the largest cost"
-    table([title, "Passes (target 2)", "Without balls", "Gain in time", "True error"], rows)
+    table([title, "Passes", "Without balls", "Gain in time", "True error"], rows)
 
 
 def blas_sweeps(X, Y):
@@ -120,7 +120,7 @@ def products(n):
         timed(lambda: solve(X, Y).passes, 2),
     )
     bare, _ = timed(lambda: (X @ Y.T).shape, 2)
-    header = ["256-D", "The bare product", "Plain BLAS sweeps", "`sinkhorn`", "Gain (target 1.5×)"]
+    header = ["256-D", "The bare product", "Plain BLAS sweeps", "`sinkhorn`", "Gain"]
     times = f"{bare:.2f} s", f"{plain:.2f} s, {sweeps} sweeps", f"{ours:.2f} s, {passes:.1f} passes"
     table(header, [[f"{n:,}²", *times, f"{plain / ours:.2f}×"]])
 
