@@ -5,13 +5,11 @@ from functools import partial
 import numpy as np
 
 from ...arrays import Array
-from ...kernels.arcs import merge_heaps
-from ...kernels.deep import COST, OTHER, PRIORITY
+from ...kernels.deep import PRIORITY
 from ...kernels.pairs import PairTile
-from ...kernels.tiles import plain
 from ...runtime.engine import RunsPasses
 from ...runtime.passes import COLS, ROWS, Field, Pass, Results, Side
-from ..passes.pricing import REACH, Arcs, Search
+from ..passes.pricing import REACH, Arcs, Search, arcs_in, merged_heaps
 from ..passes.shifts import Shifts
 
 # Arcs for each source and for each target. Every chunk sends its best for all the targets.
@@ -30,12 +28,12 @@ def price(passes: RunsPasses, search: Search) -> tuple[Array, Arcs]:
         )
     )  # fmt: skip
     sides = {"best": ROWS, "rows": ROWS, "cols": COLS}
-    fields = {name: Field(side, _merged, -np.inf) for name, side in sides.items()}
+    fields = {name: Field(side, merged_heaps, -np.inf) for name, side in sides.items()}
     slots, reach = SLOTS[:: -1 if search.axis else 1], REACH * search.temperature
     visit = partial(_offer, slots, reach, search.heat, search.seed, search.shifts.units)
     work = Pass("price", visit, fields, rows, cols, 3 * SLOTS[1])
     found = passes.run(work.transposed() if search.axis else work)
-    best, down, across = (_arcs(found[name]) for name in sides)
+    best, down, across = (arcs_in(found[name]) for name in sides)
     return -found["best"][:, PRIORITY, 0], Arcs.joined(best, down, across.transposed())
 
 
@@ -57,14 +55,3 @@ def _offer(
         "rows": tile.best(0, gains, cols["place"], slots[0]),
         "cols": tile.best(1, gains, rows["place"], slots[1]),
     }
-
-
-def _merged(x: Array, y: Array) -> Array:
-    merge_heaps(out := x.copy(), plain(y))
-    return out
-
-
-def _arcs(heaps: Array) -> Arcs:
-    lines, slot = np.nonzero(heaps[:, OTHER] >= 0)
-    others = heaps[lines, OTHER, slot].astype(np.int32)
-    return Arcs(lines.astype(np.int32), others, heaps[lines, COST, slot])

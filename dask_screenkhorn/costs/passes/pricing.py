@@ -94,7 +94,7 @@ def price(passes: RunsPasses, search: Search, bounds: Bounds | None) -> tuple[Ar
     cols = {"p": q, "bar": q - reach, "place": np.arange(len(q)), "beta": search.beta}
     rows["top"] = -search.alpha - reach if reach < np.inf else np.full(len(p), -np.inf)
     sides = {"best": ROWS, "rows": ROWS, "cols": COLS}
-    fields = {name: Field(side, _merged, _EMPTY) for name, side in sides.items()}
+    fields = {name: Field(side, merged_heaps, _EMPTY) for name, side in sides.items()}
     if len(shifts.units):
         rows["shifts"], cols["shifts"] = shifts.rows[: len(p)], shifts.cols[: len(q)]
     visit = partial(_offer, slots(shape), search.heat, search.seed, shifts.units)
@@ -105,7 +105,9 @@ def price(passes: RunsPasses, search: Search, bounds: Bounds | None) -> tuple[Ar
     least = np.where(best[:, OTHER, 0] >= 0, -best[:, PRIORITY, 0], np.inf)
     if reach < np.inf:  # half, so that rounding in the bounds on skipped cells cannot matter
         least = np.minimum(least, search.alpha + reach / 2)
-    return least, Arcs.joined(_arcs(best), _arcs(found["rows"]), _arcs(found["cols"]).transposed())
+    return least, Arcs.joined(
+        arcs_in(best), arcs_in(found["rows"]), arcs_in(found["cols"]).transposed()
+    )
 
 
 def _tile_mask(bounds: Bounds | None, search: Search) -> TileMask | None:
@@ -169,12 +171,12 @@ def _heaps(bars: Array, size: int) -> Array:
     return heaps
 
 
-def _merged(x: Array, y: Array) -> Array:
+def merged_heaps(x: Array, y: Array) -> Array:
     merge_heaps(out := x.copy(), plain(y))
     return out
 
 
-def _arcs(heaps: Array) -> Arcs:
+def arcs_in(heaps: Array) -> Arcs:
     lines, slot = np.nonzero(heaps[:, OTHER] >= 0)
     others = heaps[lines, OTHER, slot].astype(np.int32)
     return Arcs(lines.astype(np.int32), others, heaps[lines, COST, slot])
