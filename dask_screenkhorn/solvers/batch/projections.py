@@ -16,7 +16,7 @@ from ...plans.report import Status
 from ...runtime.passes import ROWS
 from ..job import Job
 from ..loop import Iteration, Saved, Solver
-from ..sinkhorn.iteration import FACTOR, FEASIBILITY_PERIOD, FLAT_STEPS, RAISES, RAISING
+from ..sinkhorn.iteration import FEASIBILITY_PERIOD, Schedule
 from ..sinkhorn.newton import debiased_target
 from ..sinkhorn.sampling import Sketcher
 from ..sinkhorn.sketch import ENOUGH, FAR, FORCING, SketchModel
@@ -52,7 +52,6 @@ class Projections(Solver[Point]):
     def __init__(self, job: Job, histograms: Array, shares: Array) -> None:
         self._job, self._shares, self.reg = job, shares, job.problem.reg
         self._given, self._log_a = histograms, np.log(floored(histograms))
-        self._raises, self._enough = RAISES, ROUGH_ERROR
         self._shared = SharedPasses(tiled(job.cost))
         self._cost = self._shared.view()
         self._sketchers = [Sketcher.within(job.cost, len(shares)) for _ in shares]
@@ -68,20 +67,18 @@ class Projections(Solver[Point]):
     def init(self) -> Iteration[Point]:
         cost = self._job.cost
         if saved := self._job.saved("g", "reg"):
-            g, self._highest = saved[0].T, saved[1]
+            g, reg = saved[0].T, saved[1]
         else:
             warm = sampled_range(cost) if self._costs is None else cost_range(self._costs)
-            self._highest = warm / COLD_SPREAD if warm > 2 * COLD_SPREAD * self.reg else self.reg
+            reg = warm / COLD_SPREAD if warm > 2 * COLD_SPREAD * self.reg else self.reg
             g = np.zeros((len(self._shares), cost.shape[1]))
         uniform = np.full(cost.shape[1], -math.log(cost.shape[1]))
-        return self._begin_stage("start", g, self._highest, uniform)
+        self._schedule = Schedule(self.reg, reg, ROUGH_ERROR)
+        return self._begin_stage("start", g, reg, uniform)
 
     def step(self, last: Iteration[Point]) -> Iteration[Point]:
-        point, errors, final = last.state, self._errors, last.reg == self.reg
-        flat = len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
-        if flat and self._raises and errors[-1] > 1e-6:
-            self._raises, self._enough = self._raises - 1, min(self._enough, errors[-1] / 10)
-            reg = self._highest = self._highest * RAISING
+        point = last.state
+        if reg := self._schedule.higher(1e-6):
             return self._begin_stage("higher reg", point.g * (point.reg / reg), reg, point.logs)
         if (
             (safe := self._safe)
@@ -94,14 +91,12 @@ class Projections(Solver[Point]):
             )
         self._safe = point
         f, g, logs = self._newton_step(point)
-        if final or not (flat or point.error <= self._enough):
-            return self._iteration("newton", self._at(f, g, logs, point.reg))
-        stages = max(math.ceil(math.log(point.reg / self.reg, FACTOR) - 1e-9), 1)
-        reg = self.reg * (point.reg / self.reg) ** (1 - 1 / stages)
-        return self._begin_stage("lower reg", g * (point.reg / reg), reg, logs)
+        if reg := self._schedule.lower(point.reg, point.error):
+            return self._begin_stage("lower reg", g * (point.reg / reg), reg, logs)
+        return self._iteration("newton", self._at(f, g, logs, point.reg))
 
     def terminate(self, last: Iteration[Point]) -> Status | None:
-        errors = self._errors
+        errors = self._schedule.errors
         if self.deficit > max(self._job.run["tol"] / 4, 1e-12):
             return Status.INFEASIBLE
         idle = len(errors) > MOST_IDLE and errors[-1] > 0.99 * errors[-1 - MOST_IDLE]
@@ -120,16 +115,16 @@ class Projections(Solver[Point]):
 
     def _begin_stage(self, name: str, g: Array, reg: float, logs: Array) -> Iteration[Point]:
         self._dense, self._radius, self._safe = Dense.of(self._costs, reg), RADIUS, None
-        self._errors: list[float] = []  # the least so far, after each step of this stage
+        self._schedule.begin_stage()
         return self._iteration(name, self._at(None, g, logs, reg))
 
     def _iteration(self, name: str, point: Point) -> Iteration[Point]:
         """Note the error. The potentials of rows that block a plan rise, so rank them by that."""
-        if len(self._errors) % FEASIBILITY_PERIOD == 0:
+        if len(errors := self._schedule.errors) % FEASIBILITY_PERIOD == 0:
             if self._forbids:
-                self._rank = point.f - (self._earlier if self._errors else self._log_a)
+                self._rank = point.f - (self._earlier if errors else self._log_a)
             self._earlier: Array = point.f
-        self._errors.append(min([point.error, *self._errors[-1:]]))
+        self._schedule.note(point.error)
         return Iteration(name, point, point.error, point.reg)
 
     def _projected(self, f: Array, log_sums: Array) -> tuple[Array, Array, Array]:

@@ -30,6 +30,45 @@ FEASIBILITY_PERIOD = 4  # iterations between tests that a plan exists
 Start: TypeAlias = Callable[[Evaluator, Problem], Iterate]
 
 
+class Schedule:
+    """Decides when a solve leaves one reg for another, on its way down to the problem's.
+
+    A step moves a potential by some tens of reg at most. If the error stays flat, some have much
+    further to go, as an outlier's may, and a higher reg gets them there sooner.
+    """
+
+    def __init__(self, final: float, first: float, enough: float = ROUGH_ERROR) -> None:
+        self._final, self._highest, self._enough, self._raises = final, first, enough, RAISES
+        self.errors: list[float] = []  # the least so far, after each step of this stage
+
+    def begin_stage(self) -> None:
+        self.errors = []
+
+    def note(self, error: float) -> None:
+        """Take the error of the stage's latest iteration."""
+        self.errors.append(min(self.errors[-1] if self.errors else math.inf, error))
+
+    def higher(self, floor: float) -> float | None:
+        """The reg to go up to, if the stage is stuck at an error above `floor`."""
+        if not (self._raises and self._is_flat and self.errors[-1] > floor):
+            return None
+        self._raises, self._enough = self._raises - 1, min(self._enough, self.errors[-1] / 10)
+        self._highest *= RAISING
+        return self._highest
+
+    def lower(self, reg: float, error: float) -> float | None:
+        """The reg to go down to, if the stage at this one has done enough or can do no more."""
+        if reg <= self._final or (error > self._enough and not self._is_flat):
+            return None
+        stages = max(math.ceil(math.log(reg / self._final, FACTOR) - 1e-9), 1)
+        return float(self._final * (reg / self._final) ** (1 - 1 / stages))
+
+    @property
+    def _is_flat(self) -> bool:
+        errors = self.errors
+        return len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
+
+
 class Sinkhorn(Solver[Iterate]):
     """The entropic solver. It steps by sketches if the evaluator draws them, or else plainly."""
 
@@ -37,31 +76,21 @@ class Sinkhorn(Solver[Iterate]):
         self.evaluate, self.problem, self.reg, self._start = evaluate, problem, problem.reg, start
         self.rule = StoppingRule(evaluate)
         self._make_steps = sketched_steps if evaluate.sketcher else classic_steps
-        self._raises, self._enough = RAISES, ROUGH_ERROR
 
     def init(self) -> Iteration[Iterate]:
         first = self._start(self.evaluate, self.problem)
-        self._highest = first.problem.reg
+        self._schedule = Schedule(self.reg, first.problem.reg)
         return self._begin_stage("start", first)
 
     def step(self, last: Iteration[Iterate]) -> Iteration[Iterate]:
-        """Take one more step at this reg, or begin a stage at another.
-
-        A step moves a potential by some tens of reg at most. If the error stays flat, some have
-        much further to go, as an outlier's may, and a higher reg gets them there sooner.
-        """
-        errors, final = self._errors, last.reg <= self.reg
-        errors.append(min(errors[-1], last.error))
-        flat = len(errors) > FLAT_STEPS and errors[-1] > errors[-1 - FLAT_STEPS] / 2
-        may_raise = self._raises and self.evaluate.gets_sketches  # plain steps are always slow
-        if flat and may_raise and (not final or errors[-1] > 10 * self.evaluate.noise):
-            self._raises, self._enough = self._raises - 1, min(self._enough, errors[-1] / 10)
-            self._highest *= RAISING
-            return self._change_reg("higher reg", last.state, self._highest)
-        if not final and (flat or not last.error > self._enough):
-            stages = max(math.ceil(math.log(last.reg / self.reg, FACTOR) - 1e-9), 1)
-            lower = self.reg * (last.reg / self.reg) ** (1 - 1 / stages)
-            return self._change_reg("lower reg", last.state, lower)
+        """Take one more step at this reg, or begin a stage at another."""
+        schedule, floor = self._schedule, 10 * self.evaluate.noise * (last.reg <= self.reg)
+        schedule.note(last.error)
+        # Plain steps are always slow, so a flat error does not show that they are stuck.
+        if self.evaluate.gets_sketches and (reg := schedule.higher(floor)):
+            return self._change_reg("higher reg", last.state, reg)
+        if reg := schedule.lower(last.reg, last.error):
+            return self._change_reg("lower reg", last.state, reg)
         return self._iteration(*next(self._steps))
 
     def terminate(self, last: Iteration[Iterate]) -> Status | None:
@@ -94,7 +123,7 @@ class Sinkhorn(Solver[Iterate]):
 
     def _begin_stage(self, name: str, point: Iterate) -> Iteration[Iterate]:
         self._steps = self._make_steps(self.evaluate, point)
-        self._errors = [math.inf]  # the least so far, after each step of this stage
+        self._schedule.begin_stage()
         return self._iteration(name, point)
 
     def _iteration(self, name: str, point: Iterate) -> Iteration[Iterate]:
