@@ -92,6 +92,12 @@ class Report:
     history: list[dict[str, Any]]
     #: An upper bound on the mass of the plan's entries that the last pass left out.
     skipped: float = 0.0
+    #: The solver's objective, where it is not the one that `sinkhorn` has.
+    value: float | None = None
+    #: From Gromov-Wasserstein: the measured relative error of the distances within the clouds, and
+    #: the most by which that can have changed `value_linear`.
+    distance_error: float = 0.0
+    energy_error: float = 0.0
 
     @property
     def reason(self) -> Status:
