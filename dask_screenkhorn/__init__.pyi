@@ -1,6 +1,7 @@
 from .costs.cost import Cost as Cost
 from .costs.gibbs import Kernel as Kernel
 from .costs.gibbs import gibbs_kernel as gibbs_kernel
+from .costs.grid.grid import Grid as Grid
 from .costs.opening import open_cost as open_cost
 from .costs.pairs.pairs import Pairs as Pairs
 from .costs.pairs.restriction import restrict as restrict

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from .arrays import Array
 from .costs.cost import Cost
 from .io.arguments import positive
 from .io.arrays import as_array, finite_array
+from .io.kinds import is_a, is_path
 from .io.labels import SIDES, Labels, aligned_vector, are_named, labels_of
+from .io.opening import open_array
 from .problem import BALANCED, AtMost, Penalties, PerPoint, Problem, Weights
 from .runtime.memory import check_size
 
@@ -61,6 +64,8 @@ def _checked(
     shape, capped = M.shape, 1 if partial else SIDES.index(at_most) if at_most else None
     check_size(shape)
     rows, cols = M.labels
+    if M.shapes:
+        a, b = flat_image(a, M.shapes[0], "a"), flat_image(b, M.shapes[1], "b")
     a, b = aligned_vector(a, rows, "a", "source"), aligned_vector(b, cols, "b", "target")
     labels = _best_labels(rows, a), _best_labels(cols, b)
     uniform = capped is not None and (a, b)[1 - capped] is None
@@ -77,8 +82,38 @@ def _checked(
         b, capped = _matching_totals(a, b, capped, not reg, of_a + of_b)
     if not (a.all() and b.all()):
         M.check_padding()
-    problem = Problem(a, b, reg, rho, labels, capped, of_a + of_b)
+    problem = Problem(a, b, reg, rho, labels, capped, of_a + of_b, shapes=M.shapes)
     return _with_partial(problem, **partial) if partial else problem
+
+
+def flat_image(weights: Weights, shape: tuple[int, ...], name: str) -> Array | None:
+    """Read and check weights that are an array of this shape, or its cells in C order."""
+    if weights is None or (isinstance(weights, list | tuple) and not weights):
+        return None
+    image = finite_array(_read_image(weights, shape, name), name)
+    if image.min() < 0:
+        at = np.unravel_index(np.argmax(image < 0), image.shape)
+        place = ", ".join(map(str, at))
+        raise ValueError(f"{name}[{place}] is {image[at]}; a weight cannot be negative")
+    return image.reshape(-1)
+
+
+def _read_image(value: Any, shape: tuple[int, ...], name: str) -> Array:
+    """Read a value for each cell. A wrong shape is refused before anything is read."""
+    stored = is_a(value, "zarr", "Array", "Group") or is_path(value)
+    if stored:
+        value = open_array(value, dimensions=(len(shape), 1))
+    elif not hasattr(value, "shape") or np.isnan(value.shape).any():
+        value = as_array(value, name)
+    if (found := tuple(value.shape)) not in (shape, (math.prod(shape),)):
+        hints = {
+            "; it looks transposed": found == shape[::-1],
+            "; a colour image needs one weight for each pixel": found[:-1] == shape,
+            "; for several images, use sinkhorn_batch": found[1:] == shape,
+        }
+        hint = next((text for text, fits in hints.items() if fits), "")
+        raise ValueError(f"{name} has shape {found}, but the grid has shape {shape}{hint}")
+    return as_array(value.read_decoded() if stored else value, name)
 
 
 def _check_combination(given: set[str], rho: tuple[float, float], at_most: AtMost) -> None:
@@ -126,6 +161,8 @@ def _per_point(value: PerPoint, name: str, problem: Problem, axis: int) -> Array
     if value is None:
         return None
     size, side = problem.shape[axis], SIDES[axis]
+    if problem.shapes and not isinstance(value, Real):
+        value = _read_image(value, problem.shapes[axis], name).reshape(-1)
     values = as_array(aligned_vector(value, problem.labels[axis], name, side), name)
     if values.shape not in ((), (size,)):
         raise ValueError(
@@ -209,6 +246,8 @@ def _weights(value: Weights, name: str, size: int) -> tuple[Array, float]:
     weights = read.astype(np.float64)
     if weights.ndim != 1:
         hint = "; for several histograms, use sinkhorn_batch" * (weights.shape[1:] > (1,))
+        if weights.size == size and hint:
+            hint = f"; for an image, use Grid({weights.shape}) as the cost, or flatten it"
         raise ValueError(f"{name} must be a vector, but has shape {weights.shape}{hint}")
     if not weights.size:  # POT spells uniform weights as []
         return np.full(size, 1 / size), 0.0

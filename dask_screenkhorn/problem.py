@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Array
-from .costs.cost import Cost
+from .costs.cost import Cost, Shapes
 from .io.labels import SIDES, UNLABELLED, Pair, are_named
 from .logs import log_sum
 
@@ -48,6 +48,7 @@ class Problem:
     prices: Array | None = None  # of each unit that a source keeps
     moved: float | None = None  # the total to move
     minimum: Array | None = None  # that each target must get
+    shapes: Shapes | None = None  # of the user's weights, if they are images; `a` and `b` are flat
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -158,7 +159,7 @@ class Problem:
     def with_weights(self, a: Array, b: Array) -> "Problem":
         """The same kind of problem between other points, all of which have the median price."""
         prices = None if self.prices is None else np.full(len(a), np.median(self.prices))
-        return replace(self, a=a, b=b, labels=UNLABELLED, points=None, prices=prices)
+        return replace(self, a=a, b=b, labels=UNLABELLED, points=None, prices=prices, shapes=None)
 
     def missed(self, axis: int, marginal: Array) -> float:
         """The L1 distance of a marginal, over all of a side's points, from what is allowed."""
@@ -176,6 +177,10 @@ class Problem:
         out = np.full((self.shape[axis], *values.shape[1:]), fill, values.dtype)
         out[self.support[axis]] = values
         return out
+
+    def shaped(self, axis: int, values: Array) -> Array:
+        """Values with a row for each of a side's points, in the shape of that side's weights."""
+        return values.reshape(*self.shapes[axis], *values.shape[1:]) if self.shapes else values
 
     def check_reachable(self, log_marginals: tuple[Array, Array]) -> None:
         """Name a point that must move its mass exactly and may move it nowhere."""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from .passes.marginals import Marginals, Request
 from .passes.pricing import Arcs, Search
 from .passes.products import Conditional, Product
 from .passes.summing import check_entries
+
+if TYPE_CHECKING:
+    from .tiled import TiledCost
+
+#: The shape of an array with a value for each source, and of one for the targets.
+Shapes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 
 RUNS, RUN = 4, 64  # of sampled lines, which lie together so that few blocks are read
 
@@ -76,6 +82,10 @@ class Cost(ABC):
     offsets: Offsets | None = None
     #: The user's own cost, if this one is a `subset` of it.
     parent: "Cost | None" = None
+    #: The shapes of the user's weights, if they are images. The points are their cells in C order.
+    shapes: Shapes | None = None
+    #: Whether `log_products` takes far less time than a visit to every entry would.
+    has_products = False
 
     @abstractmethod
     def marginals(self, request: Request) -> Marginals:
@@ -218,6 +228,21 @@ class Cost(ABC):
     def is_cheap(self) -> bool:
         """Whether entries are so quick to compute that caching pays only over many passes."""
         return False
+
+    def log_products(self, logs: Array, reg: float, axis: int) -> Array:
+        """Return log Σ_j exp(logs_j - C_ij / reg) for each point i of side `axis`.
+
+        `logs` is a vector over the other side, or a stack of them as rows, and may hold -inf. Each
+        sum is right to its own relative precision. Only a kind that `has_products` offers this.
+        """
+        raise NotImplementedError
+
+    def as_tiles(self) -> "TiledCost | None":
+        """Return the same cost as tiles, if there is a better way to make them than `entries`.
+
+        Its rows and columns are this one's, in the same order.
+        """
+        return None
 
     def coarse(self, weights: tuple[Array, Array]) -> "Coarse | None":
         """Group nearby points for a multiscale start, or return None if there is no geometry.

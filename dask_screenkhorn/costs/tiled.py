@@ -271,10 +271,27 @@ def tiled(cost: Cost) -> TiledCost:
     """View any cost as a `TiledCost`, for uses of a plan that need a pass of their own."""
     if isinstance(cost, TiledCost):
         return cost
+    if own := cost.as_tiles():
+        return own
     whole = TiledCost(Matrix(_Entries(cost.parent or cost)), None, cost.labels)
+    whole.shapes = cost.shapes
     part = whole.subset(*cost.positions)
     part.offsets = cost.offsets if cost.parent else None  # the parent's entries still hold them
     return part
+
+
+def sorted_tiles(cost: Cost) -> tuple[TiledCost, tuple[Array, Array] | None]:
+    """Like `tiled`, but with the points in the order that lets passes skip the most.
+
+    If that is not the cost's own, this also returns which of the cost's rows, and which of its
+    columns, each of the result's is.
+    """
+    own = None if isinstance(cost, TiledCost) else (cost.parent or cost).as_tiles()
+    if own is None:
+        return tiled(cost), None
+    part = own.subset(*cost.positions, any_order=True)
+    rows, cols = map(np.searchsorted, cost.positions, part.positions)
+    return part, (rows, cols)
 
 
 class _Entries(Source):

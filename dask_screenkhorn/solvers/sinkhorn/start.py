@@ -61,7 +61,7 @@ def begin(
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
         may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
         return evaluate.at(*_from_coarse(coarse, problem), sketch=not may_suffice)
-    if cost.is_listed:  # a sample of rows shares few of its columns
+    if cost.is_listed or cost.has_products:  # a sample of rows would say little, or cost much
         problem = problem.with_reg(max(problem.reg, sampled_range(cost) / COLD_SPREAD))
         return evaluate.with_fitted_side(problem, *problem.log_weights)
     copy = DriverCopy.of(cost, problem)

@@ -1,0 +1,122 @@
+"""`Separable` is the kind of cost that answers with a sum over each axis of a grid in turn."""
+
+import copy
+import math
+from typing import Self
+
+import numpy as np
+
+from ...arrays import Array
+from ...logs import log_sum
+from ...runtime.memory import Needs
+from ...runtime.runner import Runner
+from ..cost import Cost, Room
+from ..passes.marginals import Marginals, Request
+from ..passes.products import Conditional, Product
+from .cells import Cells
+from .memory import plan_blocks
+from .products import Blocks, Stage, log_product
+
+
+class Separable(Cost):
+    """Squared distances from the points of one `Cells` to those of another.
+
+    A subclass says what they are to a user. `spacing` is the size of a user's cell on each axis.
+    """
+
+    has_products = True
+    _runner: Runner | None = None
+    _blocks: Blocks | None = None
+    _room = Room()
+
+    def __init__(self, cells: tuple[Cells, Cells], spacing: tuple[float, ...]) -> None:
+        self.cells, self._spacing = cells, spacing
+        self.shape = cells[0].count, cells[1].count
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return self._spacing
+
+    def log_products(self, logs: Array, reg: float, axis: int) -> Array:
+        return self._log_products(logs, reg, axis, None)
+
+    def marginals(self, request: Request) -> Marginals:
+        f, g, reg = request.f, request.g, request.reg
+        log_rows = self.log_products(g, reg, 0)
+        if request.fits:
+            f = request.fits[0].base - request.fits[0].strength * log_rows
+        log_rows += f
+        log_cols = g + self.log_products(f, reg, 1)
+        log_mass = log_sum(log_rows)
+        mean_cost = sum(
+            size**2 * math.exp(log_sum(f + self._log_products(g, reg, 0, k)) - log_mass)
+            for k, size in enumerate(self.spacing)
+        )
+        sides = (f, log_rows), (g, log_cols)
+        mean = sum(float(np.exp(logs - log_mass) @ _finite(own)) for own, logs in sides)
+        mean_log, fitted = mean - mean_cost / reg - log_mass, 0 if request.fits else None
+        return Marginals(f, g, log_rows, log_cols, mean_cost, mean_log, False, fitted)
+
+    def apply(self, plan: Conditional, values: Array, axis: int) -> Product:
+        """Each column's positive and negative parts are summed apart, in the log domain."""
+        own, other = (plan.f, plan.g)[:: -1 if axis else 1]
+
+        def times(part: Array | float) -> Array:
+            with np.errstate(divide="ignore"):
+                logs = other + np.log(part, dtype=np.float64)
+            return np.exp(own + self.log_products(logs, plan.reg, axis))
+
+        found = np.zeros((len(own), values.shape[1]))
+        for column, total in zip(values.T, found.T, strict=True):
+            if not np.isfinite(column).all():
+                total[:] = column[~np.isfinite(column)].sum()  # every entry of the plan is above 0
+                continue
+            for sign in (1.0, -1.0):
+                if (part := np.maximum(sign * column, 0)).any():
+                    total += sign * times(part)
+        return Product(found, times(1.0))
+
+    def entries(self, rows: Array, cols: Array) -> Array:
+        x, y = self.cells[0].places(rows), self.cells[1].places(cols)
+        block = np.zeros((len(x[0]), len(y[0])))
+        for down, across, size in zip(x, y, self.spacing, strict=True):
+            block += np.subtract.outer(size * down, size * across) ** 2
+        return block
+
+    def on(self, runner: Runner, needs: Needs) -> Self:
+        opened = copy.copy(self)
+        opened._runner = runner
+        opened._blocks, opened._room = plan_blocks(self.cells, runner, needs)
+        return opened
+
+    def detached(self) -> Self:
+        other = copy.copy(self)
+        other._runner = other._blocks = None
+        return other
+
+    @property
+    def room(self) -> Room:
+        return self._room
+
+    @property
+    def unsplit_axis(self) -> int:
+        return 0
+
+    @property
+    def is_cheap(self) -> bool:
+        return True
+
+    def _log_products(self, logs: Array, reg: float, axis: int, squared: int | None) -> Array:
+        """With `squared`, each term is multiplied by its squared distance along that axis."""
+        target, source = self.cells[axis], self.cells[1 - axis]
+        stages = [
+            Stage(source.axes[k], target.axes[k], size**2 / reg, k == squared)
+            for k, size in enumerate(self.spacing)
+        ]
+        if self._runner:  # a pass finds both marginals, and so is two products
+            self._runner.entries += math.prod(logs.shape[:-1]) * self.size // 2
+        return target.picked(log_product(source.boxed(logs, -np.inf), stages, self._blocks))
+
+
+def _finite(potential: Array) -> Array:
+    return np.where(potential > -np.inf, potential, 0)
