@@ -12,6 +12,7 @@ from ..io.arrays import finite_array
 from ..io.labels import Carried, Values, carry_labelled, match
 from .groups import Groups, as_table
 from .mapping import averaged, features
+from .operators import PlanOperator
 from .result import Result
 
 if TYPE_CHECKING:
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class Chain:
+class Chain(PlanOperator):
     """A Markov chain from the first plan's sources to the last plan's targets.
 
     Each method makes one pass for each entropic plan. A solution's `push` scales x by its plan's
     marginal, but a chain's keeps the total of x, apart from what reaches a point with no mass.
+
+    As a SciPy `LinearOperator` it is the chain's transition matrix, whose rows sum to 1. So
+    `matvec` is `pull` with `normalize`, and `rmatvec` is `push`.
 
     Attributes
     ----------
@@ -40,7 +44,8 @@ class Chain:
             raise ValueError("chain takes a list of one or more solutions, in order of time")
         self._orders = [_meeting(k, *pair) for k, pair in enumerate(pairwise(self.solutions))]
         self._ends = first, last = [self.solutions[k]._coupling.problem for k in (0, -1)]
-        self._labels, self.shape = (first.labels[0], last.labels[1]), (len(first.a), len(last.b))
+        super().__init__((len(first.a), len(last.b)))
+        self._labels = first.labels[0], last.labels[1]
         self.converged = all(own.converged for own in self.solutions)
         self.marginal_error = sum(own.marginal_error for own in self.solutions)
 
@@ -88,6 +93,9 @@ class Chain:
             return table.T
 
         return as_table(masses, rows, cols, normalize)
+
+    def _times(self, matrix: Array, axis: int) -> Array:
+        return self._carry(matrix, axis, axis == 0, None)
 
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
         features(self._ends[1 - axis], values := finite_array(values, "yx"[axis]), axis)

@@ -124,19 +124,8 @@ class EntropicPlan(Result[Coupling]):
         """
         return matches.top_k(self._coupling, k, axis, progress)
 
-    def to_sparse(
-        self,
-        mass: float = 0.99,
-        *,
-        max_bytes: int | str | None = None,
-        progress: bool | None = None,
-    ) -> "csr_array":
-        """The fewest entries of each row that hold that share of its mass, in two passes.
-
-        A result that could exceed `max_bytes`, by default an eighth of the driver's memory, is
-        refused after the first pass.
-        """
-        return matches.to_sparse(self._coupling, mass, max_bytes, progress)
+    def _shares(self, size: matches.Size, progress: bool | None) -> "csr_array":
+        return matches.sparse_shares(self._coupling, size, progress)
 
     def round(self, *, progress: bool | None = None) -> rounding.RoundedPlan:
         """A plan with exact marginals, within twice the marginals' L1 error of this one."""

@@ -1,7 +1,7 @@
 """What every solver's result offers, whether its plan is entropic or sparse."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -13,33 +13,36 @@ from ..io.arguments import count
 from ..io.labels import Carried, Pair, Values, are_named, carry_labelled
 from ..io.limits import check_memory
 from ..io.location import Location, Options, PathLike
-from . import printing
+from . import printing, rigid
 from .coupling import SolvedProblem
 from .draws import DRAW_BYTES
 from .groups import Groups, as_table
 from .mapping import averaged
+from .matches import Size, scaled_rows
+from .operators import PlanOperator
 from .report import Report, Screening, Status
 from .stored import write_result
 
 if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import ArrayLike
+    from scipy.sparse import csr_array
 
 C = TypeVar("C", bound=SolvedProblem)
 
 
-class Result(ABC, Generic[C]):
-    """The attributes and methods that `Solution` and `SparseSolution` share."""
+class Result(PlanOperator, Generic[C]):
+    """The attributes and methods that `Solution` and `SparseSolution` share.
+
+    It is a SciPy `LinearOperator` for P: `matvec` is `pull`, and `rmatvec` is `push`.
+    """
 
     screening: Screening | None = None
 
     def __init__(self, coupling: C, report: Report) -> None:
+        super().__init__(coupling.problem.shape)
         self._coupling, self._report = coupling, report
-        self.reg, self.shape, self.reason = (
-            coupling.problem.reg,
-            coupling.problem.shape,
-            report.reason,
-        )
+        self.reg, self.reason = coupling.problem.reg, report.reason
         self.solver, self.converged, self.status = report.solver, report.converged, report.status
         self.value_linear, self.entropy = report.value_linear, report.entropy
         self.n_iter, self.passes = len(report.history), report.passes
@@ -150,9 +153,47 @@ class Result(ABC, Generic[C]):
         `seed` is as for `numpy.random.default_rng`. The tiles and the workers do not affect them.
         """
         check_memory(DRAW_BYTES * (k := count(k, "k")), f"a sample of {k:,} pairs")
-        if not 0 < self.marginal_a.sum() < np.inf:
-            raise ValueError(f"this plan has no mass to draw from; its status is {self.status}")
+        self._need_mass("to draw from")
         return self._draw(k, np.random.default_rng(seed), progress)
+
+    def to_sparse(
+        self,
+        mass: float | None = None,
+        *,
+        k: int | None = None,
+        normalize: bool = False,
+        max_bytes: int | str | None = None,
+        progress: bool | None = None,
+    ) -> "csr_array":
+        """The plan's largest entries, in at most two passes.
+
+        It keeps the fewest entries that hold the share `mass` of each row, by default 0.99. With
+        `k` it instead keeps each row's k largest, and the largest of any column that would be left
+        empty. `normalize` makes each row sum to 1, even one whose mass is too small for float64.
+
+        A result that could exceed `max_bytes`, by default an eighth of the driver's memory, is
+        refused with the size that would fit. For `mass`, a sample of rows shows that beforehand,
+        or else the first pass does.
+        """
+        shares = self._shares(Size.of(mass, k, max_bytes), progress)
+        return scaled_rows(shares, None if normalize else self._coupling.marginal(0))
+
+    def rigid_motion(
+        self, X: Values, Y: Values, *, reflect: bool = False, progress: bool | None = None
+    ) -> rigid.RigidMotion:
+        """The rotation and shift that bring the sources closest to their targets, in one pass.
+
+        X and Y are the coordinates of the sources and the targets, which need not be those that
+        the cost was made from. Each pair counts by its mass, so what a partial or an unbalanced
+        plan leaves behind has no say. With `reflect` the motion may be a mirror image.
+        """
+        self._need_mass("to fit a motion to")
+        mean = partial(self._carry, axis=0, normalize=True, progress=progress)
+        return rigid.fit(self._coupling.problem, self._coupling.marginal(0), mean, X, Y, reflect)
+
+    def _need_mass(self, purpose: str) -> None:
+        if not 0 < self._coupling.marginal(0).sum() < np.inf:
+            raise ValueError(f"this plan has no mass {purpose}; its status is {self.status}")
 
     def save(
         self, path: PathLike, *, overwrite: bool = False, storage_options: Options = None
@@ -171,6 +212,13 @@ class Result(ABC, Generic[C]):
     @abstractmethod
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
         """P y for axis 0 and Pᵀx for axis 1, by position."""
+
+    def _times(self, matrix: Array, axis: int) -> Array:
+        return self._carry(matrix, axis, False, None)
+
+    @abstractmethod
+    def _shares(self, size: Size, progress: bool | None) -> "csr_array":
+        """The entries that `to_sparse` keeps, each over the whole mass of its row."""
 
     @abstractmethod
     def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:

@@ -20,6 +20,7 @@ from ..problem import BALANCED
 from ..runtime.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
 from .coupling import Coupling
 from .mapping import features
+from .operators import PlanOperator
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 NOISE = 1e-14  # a shortfall below this share of a weight is rounding in the sums
 
 
-@dataclass(frozen=True)
-class RoundedPlan:
+@dataclass(eq=False)
+class RoundedPlan(PlanOperator):
     """A plan with marginals `a` and `b`: the solved one scaled down, plus a rank-one term.
 
     That term ignores the cost, so it may put mass on a forbidden pair. `value_linear` is then inf.
@@ -39,6 +40,9 @@ class RoundedPlan:
     _rank_one: tuple[Array, Array] = field(repr=False)
     _marginals: tuple[Array, Array] = field(repr=False)
     value_linear: float
+
+    def __post_init__(self) -> None:
+        super().__init__(self._coupling.problem.shape)
 
     @cached_property
     def plan(self) -> "da.Array":
@@ -65,6 +69,9 @@ class RoundedPlan:
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
         carry = partial(self._product, axis=axis, normalize=normalize, progress=progress)
         return carry_labelled(carry, values, self._coupling.problem.labels, axis)
+
+    def _times(self, matrix: Array, axis: int) -> Array:
+        return self._product(matrix, axis, False, None)
 
     def _product(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Array:
         coupling, problem = self._coupling, self._coupling.problem

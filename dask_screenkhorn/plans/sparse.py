@@ -3,18 +3,18 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..arrays import Array
 from ..io.labels import SIDES
 from .coupling import SparseCoupling
 from .mapping import carry_lazily, features, is_lazy
-from .matches import checked_k
+from .matches import ENTRY_BYTES, Size, checked_k, scaled_rows, trimmed
 from .report import Report
 from .result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
-    from scipy.sparse import csr_array
 
 
 class SparseSolution(Result[SparseCoupling]):
@@ -46,10 +46,8 @@ class SparseSolution(Result[SparseCoupling]):
         return alpha.copy(), beta.copy()
 
     @property
-    def plan(self) -> "csr_array":
+    def plan(self) -> csr_array:
         """P, with fewer than n + m entries."""
-        from scipy.sparse import csr_array
-
         return csr_array((self._coupling.masses, self._coupling.arcs[:2]), self.shape, copy=True)
 
     @property
@@ -83,11 +81,10 @@ class SparseSolution(Result[SparseCoupling]):
         """As `Solution.top_k`."""
         (k, axis), masses = checked_k(k, axis, self.shape), self._coupling.masses
         own, others = self._coupling.arcs[1 - axis], self._coupling.arcs[axis]
-        order = np.lexsort((others, -masses, own))
-        ranks = np.arange(len(order)) - np.searchsorted(own[order], own[order])
-        order, ranks, shape = order[ranks < k], ranks[ranks < k], (self.shape[1 - axis], k)
-        indices, weights = np.full(shape, -1), np.zeros(shape)
-        indices[own[order], ranks], weights[own[order], ranks] = others[order], masses[order]
+        ranks, shape = self._ranks(axis), (self.shape[1 - axis], k)
+        indices, weights, kept = np.full(shape, -1), np.zeros(shape), ranks < k
+        at = own[kept], ranks[kept]
+        indices[at], weights[at] = others[kept], masses[kept]
         return indices, weights
 
     def summary(self) -> dict[str, Any]:
@@ -104,6 +101,27 @@ class SparseSolution(Result[SparseCoupling]):
             marginal = self._coupling.marginal(axis)
             out /= np.where(marginal > 0, marginal, 1)[:, None]
         return np.asarray(out.reshape(len(out), *shape))
+
+    def _shares(self, size: Size, progress: bool | None) -> csr_array:
+        shares = self.plan
+        if size.k:
+            rows, cols, _ = self._coupling.arcs
+            kept = self._ranks(1) < size.k
+            kept |= (self._ranks(0) == 0) & (np.bincount(cols, kept, self.shape[1]) == 0)[cols]
+            shares = csr_array((self._coupling.masses * kept, (rows, cols)), self.shape)
+        sums = self._coupling.marginal(0)
+        scaled_rows(shares, 1 / np.where(sums > 0, sums, 1))
+        shares = shares if size.k else trimmed(shares, size.mass)
+        if ENTRY_BYTES * shares.nnz > size.limit:
+            raise size.refusal(shares.nnz, self.shape)
+        return shares
+
+    def _ranks(self, axis: int) -> Array:
+        """Each pair's place among those of its row (axis 1) or column (axis 0), largest first."""
+        own, others = self._coupling.arcs[1 - axis], self._coupling.arcs[axis]
+        order, ranks = np.lexsort((others, -self._coupling.masses, own)), np.empty(len(own), int)
+        ranks[order] = np.arange(len(order)) - np.searchsorted(own[order], own[order])
+        return ranks
 
     def _between(self, groups: tuple[Array, Array], progress: bool | None) -> Array:
         out, arcs = np.zeros([own.max() + 1 for own in groups]), self._coupling.arcs
