@@ -9,26 +9,30 @@ import numpy as np
 from ..arrays import Array
 from .deep import COST, OTHER, PRIORITY, exponential, replace_least
 from .jit import compiled
+from .masks import Runs
 from .scalar import trailing_zeros, wide_vectors
 from .tiles import BLOCK, Tile, cost_run
 
 
 @compiled
 def offer_arcs(
-    tile: Tile, scratch: Array, beta: Array, rows: tuple[Array, ...], cols: tuple[Array, ...],
-    heat: float, best: Array,
+    tile: Tile, runs: Runs, scratch: Array, beta: Array, rows: tuple[Array, ...],
+    cols: tuple[Array, ...], heat: float, best: Array,
 ) -> None:  # fmt: skip
     """Each side is (p or q, hashes, positions, heaps). `best` has each row's largest β_j - C_ij."""
     wide_vectors()
     (p, row_hash, row_place, row_heaps), (q, col_hash, col_place, col_heaps) = rows, cols
     bars, priorities, flags = np.empty(BLOCK), np.empty(BLOCK), np.zeros(BLOCK, np.uint8)
     words = flags.view(np.uint64)
-    for start in range(0, beta.size, BLOCK):
-        size = min(BLOCK, beta.size - start)
+    box = 0
+    for run in range(runs.starts.size):
+        while runs.first[box + 1] <= run:
+            box += 1
+        start, size = runs.starts[run], runs.stops[run] - runs.starts[run]
         betas, qs, hashes = beta[start:], q[start:], col_hash[start:]
-        for j in range(BLOCK):
+        for j in range(-(-size // 8) * 8):
             bars[j], flags[j] = col_heaps[start + min(j, size - 1), PRIORITY, 0], 0
-        for i in range(p.size):
+        for i in range(runs.rows[box], runs.rows[box + 1]):
             if p[i] == -np.inf:
                 continue
             costs, own, seed = cost_run(tile, i, start, start + size, scratch), p[i], row_hash[i]

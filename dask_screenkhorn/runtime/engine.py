@@ -170,9 +170,11 @@ class Engine:
         self, how: Reading, graph: Graph, pairs: list[tuple[Band, Band]]
     ) -> list[Region]:
         source, layout = self.matrix.source, self.budget.layout
+        narrows = source.narrows and source.weightless and not self.matrix.adjustments
+        streams = how.streams and (layout.weightless or bool(narrows and how.tile_mask))
         how = how._replace(
             adjustments=self.matrix.functions, preload=layout.loads_regions, edges=source.edges,
-            streams=how.streams and layout.weightless, narrows=source.narrows,
+            streams=streams, narrows=narrows,
         )  # fmt: skip
         return [Region.of(graph.reader(source, r.span, c.span), how, r, c) for r, c in pairs]
 

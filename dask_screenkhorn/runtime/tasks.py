@@ -1,5 +1,6 @@
 """What one task does: read the tiles of some regions, visit each, and merge the results."""
 
+import math
 import sys
 import threading
 from collections import Counter
@@ -54,7 +55,7 @@ class Reading(NamedTuple):
     masked: bool = False
     tile_mask: TileMask | None = None
     streams: bool = False  # see `Pass`
-    narrows: bool = False  # see `Source`
+    narrows: bool = False  # tiles take no memory, even if they leave out columns
 
     def wants(self, rows: Band, cols: Band) -> bool:
         """Whether a pass that reads in this way has any use for a region."""
@@ -62,9 +63,7 @@ class Reading(NamedTuple):
             return True
         if self.masked:
             return bool(rows.vectors["wanted"].any() and cols.vectors["wanted"].any())
-        return not self.tile_mask or bool(
-            self.tile_mask.within(rows.place, cols.place).wanted.any()
-        )
+        return not self.tile_mask or bool(self.tile_mask.within(rows.place, cols.place).entries)
 
 
 class Tiles:
@@ -84,26 +83,21 @@ class Tiles:
         Gives its rows, its columns, its entries, and any further arguments for the visit.
         """
         how = self.how
+        if how.narrows and how.tile_mask and not (how.grid or how.masked):
+            yield from self._narrowed(how.tile_mask, math.prod(np.diff(own).max() for own in cuts))
+            return
         for i, j in product(*map(spans, cuts)):
             tile_mask = how.tile_mask and how.tile_mask.within(i, j)
             if how.masked:
                 masks = self.rows.vectors["wanted"][i], self.cols.vectors["wanted"][j]
                 parts = [(masks[0].nonzero()[0], masks[1].nonzero()[0])]
                 yield from self._parts(i, j, parts if masks[0].any() and masks[1].any() else [])
-            elif tile_mask is None or tile_mask.wanted.all():
+            elif tile_mask is None or tile_mask.is_full:
                 yield i, j, self.load(i, j), {}
-            elif not tile_mask.wanted.any():
+            elif not len(tile_mask.down):
                 yield from self._parts(i, j, [])
             elif not how.streams:
                 yield from self._parts(i, j, tile_mask.parts(LEAST_PART))
-            elif how.narrows and not how.grid:
-                some = j.start + tile_mask.columns()
-                yield (
-                    i,
-                    some,
-                    self.load(i, some, tile_mask.entries),
-                    {"tile_mask": tile_mask.narrowed()},
-                )
             else:
                 yield i, j, self.load(i, j, tile_mask.entries), {"tile_mask": tile_mask}
 
@@ -132,6 +126,24 @@ class Tiles:
             else:
                 tile = readonly(np.ascontiguousarray(adjust(dense(tile), *data), tile.dtype))
         return tile
+
+    def _narrowed(self, tile_mask: TileMask, most: int) -> Iterator[Any]:
+        """Tiles of a few rows, and of only the columns that those want, wherever they lie.
+
+        A visit that does not stream gets at most this many entries at once.
+        """
+        n, everything = len(self.rows.index), slice(0, len(self.cols.index))
+        if not self.how.streams:
+            for i, some in tile_mask.parts(LEAST_PART):
+                for j in np.array_split(
+                    some, min(-(-len(some) * (i.stop - i.start) // most), len(some))
+                ):
+                    yield i, j, self.load(i, j), {}
+            return
+        for i in spans(np.array([*range(0, n, STREAM_ROWS), n])):
+            if entries := (own := tile_mask.within(i, everything)).entries:
+                j = own.columns()
+                yield i, j, self.load(i, j, entries), {"tile_mask": own.narrowed()}
 
     def _parts(self, i: slice, j: slice, parts: Iterable[tuple[Pick, Array]]) -> Iterator[Any]:
         whole = self.load(i, j) if self.how.grid else None

@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.costs.points import balls, nearby
+from dask_screenkhorn.kernels.masks import TileMask
 from dask_screenkhorn.runtime.memory import Needs
 
 from ..reference import marginal_error, plan_of
@@ -44,7 +45,10 @@ def test_the_bounds_hold_for_any_potentials(metric):
     M, rng = cdist(X, Y, metric)[np.ix_(*part.positions)], np.random.default_rng(0)
     f, g, reg = rng.normal(size=400), rng.normal(size=300), M.max() / 500
     with part.open(Needs()) as tiles:
-        rows, cols, cells = tiles.bounds.ceiling(f, g, reg, (f, g))
+        rows, cols, cells = tiles.bounds.ceiling(
+            f, g, reg, (f, g), every := TileMask.full(*tiles.bounds.edges)
+        )
+        cells = cells.reshape(len(every.rows) - 1, -1)
         slack = rows[:, None] + cols + cells[np.ix_(*tiles.bounds.cell_of)]
     slack -= f[:, None] + g - M / reg
     assert slack.min() >= 0

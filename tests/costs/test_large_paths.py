@@ -25,6 +25,7 @@ THRESHOLDS = {
     "costs.passes.sketches.LEAST_SHARE": 16,
     "costs.points.boxes.LEAST_POINTS": 128,
     "costs.points.boxes.LEAST_ENTRIES": 0,
+    "costs.points.boxes.MOST_BOXES": 4,
     "costs.points.nearby.FEWEST_GROUPS": 32,
     "runtime.tasks.LEAST_PART": 32,
     "runtime.layout.LEAST_TASK": 2**12,

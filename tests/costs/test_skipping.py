@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import haversine_distances
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.kernels.masks import TileMask
 from dask_screenkhorn.runtime.engine import Engine
 from dask_screenkhorn.runtime.memory import Needs
 
@@ -27,16 +28,21 @@ def cloud_and_matrix(metric):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("noise", [0, 30])
-def test_a_ceiling_holds_at_any_potentials(metric, noise):
+def test_a_ceiling_holds_at_any_potentials(metric, noise, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.costs.points.boxes.MOST_BOXES", 8)
     (cloud, M), reg = cloud_and_matrix(metric), METRICS[metric]
     with cloud.subset(*cloud.positions, any_order=True).open(Needs()) as cost:
         rng, boxes, (rows, cols) = np.random.default_rng(1), cost.bounds, cost.positions
     f, g = (300 * np.sin(3 * p).sum(1) + rng.normal(0, noise, len(p)) for p in (X[rows], Y[cols]))
-    ceiling = boxes.ceiling(f, g, reg, (np.zeros(len(f)), np.zeros(len(g))))
-    rest = (f - ceiling.rows)[:, None] + (g - ceiling.cols) - M[np.ix_(rows, cols)] / reg
-    for axis, edges in enumerate(boxes.edges):
-        rest = np.maximum.reduceat(rest, edges[:-1], axis)
-    assert (rest <= ceiling.cells + 1e-6).all()
+    cells, grids = TileMask.full(*boxes.edges), 0
+    while cells:
+        ceiling = boxes.ceiling(f, g, reg, (np.zeros(len(f)), np.zeros(len(g))), cells)
+        rest = (f - ceiling.rows)[:, None] + (g - ceiling.cols) - M[np.ix_(rows, cols)] / reg
+        for axis in (0, 1):
+            rest = np.maximum.reduceat(rest, cells[axis][:-1], axis)
+        assert (rest.ravel() <= ceiling.cells + 1e-6).all()
+        cells, grids = boxes.finer(cells), grids + 1
+    assert grids == 3
 
 
 @pytest.mark.parametrize("metric", METRICS)

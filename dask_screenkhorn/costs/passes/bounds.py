@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
+from ...kernels.masks import TileMask
 from ...runtime.source import Source
 
 # A side has about CELLS cells, of LEAST_CELL to LARGEST_CELL points each, but at most MOST_CELLS.
@@ -15,12 +16,17 @@ CELLS, LEAST_CELL, LARGEST_CELL, MOST_CELLS = 16, 128, 1024, 1024
 class Ceiling(NamedTuple):
     """An upper bound on log P that needs one number for each row, column and cell.
 
-    For (i, j) in cell (I, J), f_i + g_j - C_ij/reg ≤ rows_i + cols_j + cells[I, J].
+    For (i, j) in cell k of a tile mask, f_i + g_j - C_ij/reg ≤ rows_i + cols_j + cells[k].
     """
 
     rows: Array
     cols: Array
     cells: Array
+
+    def tops(self, cells: TileMask) -> Array:
+        """The most that log P can be in each cell."""
+        down, across = (np.maximum.reduceat(self[axis], cells[axis][:-1]) for axis in (0, 1))
+        return np.asarray(self.cells + down[cells.down] + across[cells.across])
 
 
 class Bounds(ABC):
@@ -29,12 +35,18 @@ class Bounds(ABC):
     edges: tuple[Array, Array]  # where the cells start and end, along the rows and the columns
 
     @abstractmethod
-    def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling | None:
-        """Bound the plan at these potentials, or return None if nothing is known yet.
+    def ceiling(
+        self, f: Array, g: Array, reg: float, rough: tuple[Array, Array], cells: TileMask
+    ) -> Ceiling | None:
+        """Bound the plan in these cells, or return None if nothing is known yet.
 
         `rough` is the part of f and g that does not vary smoothly in space, such as the log
         weights.
         """
+
+    def finer(self, cells: TileMask) -> TileMask | None:
+        """Split these cells into smaller ones, if those can be bounded too."""
+        return None
 
 
 class Peaks(Bounds):
@@ -53,16 +65,19 @@ class Peaks(Bounds):
     def of(cls, source: Source, chosen: tuple[Array, Array]) -> "Peaks":
         return Peaks((_cell_edges(source, 0, chosen[0]), _cell_edges(source, 1, chosen[1])))
 
-    def record(self, f: Array, g: Array, reg: float, peaks: Array, visited: Array | None) -> None:
+    def record(
+        self, f: Array, g: Array, reg: float, peaks: Array, visited: TileMask | None
+    ) -> None:
         """Keep a pass's maxima. A cell that it skipped keeps its bound, for the new potentials."""
-        if visited is not None and (old := self.ceiling(f, g, reg, (f, g))):
-            down, across = (
-                np.maximum.reduceat(v, e[:-1]) for v, e in zip(old, self.edges, strict=False)
-            )
-            peaks = np.where(visited, peaks, old.cells + down[:, None] + across)
+        every = TileMask.full(*self.edges)
+        if visited and (old := self.ceiling(f, g, reg, (f, g), every)):
+            peaks, seen = old.tops(every).reshape(peaks.shape), peaks
+            peaks[visited[2:]] = seen[visited[2:]]
         self._known = f, g, reg, peaks
 
-    def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling | None:
+    def ceiling(
+        self, f: Array, g: Array, reg: float, rough: tuple[Array, Array], cells: TileMask
+    ) -> Ceiling | None:
         if self._known is None:
             return None
         old_f, old_g, old_reg, peaks = self._known
@@ -71,7 +86,7 @@ class Peaks(Bounds):
         rows, cols = (
             new - ratio * old + 1e-15 * np.abs(ratio * old) for new, old in ((f, old_f), (g, old_g))
         )
-        return Ceiling(rows, cols, ratio * peaks)
+        return Ceiling(rows, cols, ratio * peaks[cells[2:]])
 
 
 def _cell_edges(source: Source, axis: int, chosen: Array) -> Array:

@@ -153,9 +153,7 @@ def _sum(
     floor = np.where(work.cols["exact"], -np.inf, log_sum(log_rows) + DROPPED)
     lines = log_rows, np.maximum(found["log cols"], floor)
     if peaks:
-        peaks.record(
-            f, g, asked.reg, _peak_table(peaks, found), skipped and skipped.tile_mask.wanted
-        )
+        peaks.record(f, g, asked.reg, _peak_table(peaks, found), skipped and skipped.tile_mask)
     groups = disjoint_groups(found.pop("entries", {}))
     moments: Moments = found["moments"]
     (f, g), lines = map(_swap, ((f, g), lines)) if flipped else ((f, g), lines)

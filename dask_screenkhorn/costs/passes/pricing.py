@@ -10,13 +10,13 @@ from ...arrays import Array
 from ...kernels.arcs import least_by_row, merge_heaps, offer_arcs, reduced_costs
 from ...kernels.deep import COST, OTHER, PRIORITY
 from ...kernels.hashing import position_hashes
-from ...kernels.masks import TileMask
+from ...kernels.masks import TileMask, all_runs
 from ...kernels.tiles import BLOCK, Tile, dense, plain, readonly, subtile
 from ...runtime.engine import RunsPasses
 from ...runtime.passes import COLS, ROWS, Field, Pass, Results, Side
 from .bounds import Bounds
 from .shifts import Shifts
-from .skipping import WORTHWHILE
+from .skipping import sifted
 
 SLOTS, FEW_SLOTS = 12, 4  # arcs for each point, and for each on a much longer side
 LONGER = 8
@@ -99,7 +99,7 @@ def price(passes: RunsPasses, search: Search, bounds: Bounds | None) -> tuple[Ar
         rows["shifts"], cols["shifts"] = shifts.rows[: len(p)], shifts.cols[: len(q)]
     visit = partial(_offer, slots(shape), search.heat, search.seed, shifts.units)
     tile_mask = _tile_mask(bounds, search) if reach < np.inf else None
-    work = Pass("price", visit, fields, rows, cols, width(shape), tile_mask)
+    work = Pass("price", visit, fields, rows, cols, width(shape), tile_mask, streams=True)
     found = passes.run(work.transposed() if flipped else work)
     best = found["best"]
     least = np.where(best[:, OTHER, 0] >= 0, -best[:, PRIORITY, 0], np.inf)
@@ -115,18 +115,18 @@ def _tile_mask(bounds: Bounds | None, search: Search) -> TileMask | None:
     duals = search.shifts.added_to(search.alpha, search.beta)[:: -1 if search.axis else 1]
     f, g = (own * (1 + 1e-14 * np.sign(own)) / search.temperature for own in duals)
     rough = np.zeros(len(f)), np.zeros(len(g))
-    if not (bounds and (ceiling := bounds.ceiling(f, g, search.temperature, rough))):
-        return None
-    down, across = (np.maximum.reduceat(ceiling[k], bounds.edges[k][:-1]) for k in (0, 1))
-    tile_mask = TileMask(*bounds.edges, ~(ceiling.cells + down[:, None] + across < -REACH))
-    if not 0 < tile_mask.entries < (1 - WORTHWHILE) * len(f) * len(g):
+    skipped = bounds and sifted(
+        bounds, f, g, search.temperature, rough, lambda cells, own, _: ~(own.tops(cells) < -REACH)
+    )
+    if not (skipped and (tile_mask := skipped.tile_mask).entries):
         return None
     return tile_mask.transposed() if search.axis else tile_mask
 
 
 def _offer(
-    sizes: tuple[int, int], heat: float, seed: int, units: Array, tile: Tile, rows: Side, cols: Side
-) -> Results:
+    sizes: tuple[int, int], heat: float, seed: int, units: Array, tile: Tile, rows: Side,
+    cols: Side, tile_mask: TileMask | None = None,
+) -> Results:  # fmt: skip
     down, across = (
         (own["p"].copy(), position_hashes(own["place"], 2 * seed + 3 + axis), own["place"].copy(),
          _heaps(own["bar"], sizes[axis]))
@@ -137,7 +137,8 @@ def _offer(
         shifts = Shifts(units, rows["shifts"], cols["shifts"])
         _offer_shifted(tile, shifts, beta, down, across, heat, best)
     else:
-        offer_arcs(tile, np.empty(BLOCK, tile.dtype), beta, down, across, heat, best)
+        runs = tile_mask.runs(joined=True) if tile_mask else all_runs(*tile.shape)
+        offer_arcs(tile, runs, np.empty(BLOCK, tile.dtype), beta, down, across, heat, best)
     return {"best": best, "rows": down[-1], "cols": across[-1]}
 
 
@@ -157,7 +158,8 @@ def _offer_shifted(
         )
         block[u] = shifts.subtracted_from(costs[u], at[u], to)
         block[np.ix_(~u, v)] = shifts.subtracted_from(costs[~u][:, v], at[~u], to[:, v])
-        offer_arcs(readonly(block), np.empty(BLOCK), beta[j], rows, cols, heat, best[i])
+        runs = all_runs(*block.shape)
+        offer_arcs(readonly(block), runs, np.empty(BLOCK), beta[j], rows, cols, heat, best[i])
         for heaps, places, own in (
             (best[i], cols[2], costs), (rows[3], cols[2], costs), (cols[3], rows[2], costs.T)
         ):  # fmt: skip

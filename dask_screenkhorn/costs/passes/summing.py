@@ -128,9 +128,8 @@ class SumTile:
         moments = Moments.of(f + swept.log_sums, swept.mean_cost, swept.mean_log)
         lost = cols["exact"] & (swept.log_cols < moments.log_mass + DROPPED + MARGIN)
         if lost.any() and moments.log_mass > -np.inf:
-            if tile_mask:
-                lost &= np.repeat(tile_mask.wanted.any(axis=0), np.diff(tile_mask.cols))
-            self._sum_again(tile, f, g, np.flatnonzero(lost), swept.log_cols)
+            visited = tile_mask.columns() if tile_mask else np.arange(len(g))
+            self._sum_again(tile, f, g, visited[lost[visited]], swept.log_cols)
 
         results: Results = {"log sums": swept.log_sums, "log cols": swept.log_cols}
         results |= {"moments": moments, "forbids": bool(swept.forbids)}

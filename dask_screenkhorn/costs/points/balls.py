@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ...arrays import Array
+from ...kernels.boxes import tangents
+from ...kernels.masks import TileMask
 from ...runtime.layout import spans
 from ..passes.bounds import Ceiling, Peaks
-from .boxes import tangents
+from .boxes import safe_factor
 from .clouds import Cloud
 
 LEAST_POINTS, LEAST_ENTRIES = 1024, 2**21
@@ -75,10 +77,12 @@ class Balls(Peaks):
         super().__init__(edges)
         self.cloud = cloud
 
-    def ceiling(self, f: Array, g: Array, reg: float, rough: tuple[Array, Array]) -> Ceiling | None:
+    def ceiling(
+        self, f: Array, g: Array, reg: float, rough: tuple[Array, Array], cells: TileMask
+    ) -> Ceiling | None:
         if self._known is None and np.isfinite(f).all() and np.isfinite(g).all():
             self._known = f, g, reg, self._tops(0, f, reg) + self._tops(1, g, reg).T
-        return super().ceiling(f, g, reg, rough)
+        return super().ceiling(f, g, reg, rough, cells)
 
     @cached_property
     def _centres(self) -> list[Array]:
@@ -91,7 +95,7 @@ class Balls(Peaks):
         """For each ball of a side and each of the other, the most that its points add to log P."""
         points, others, tops = (self.cloud.x, self.cloud.y)[axis], self._centres[1 - axis], []
         for ball, centre in zip(spans(self.edges[axis]), self._centres[axis], strict=True):
-            value, gradient = tangents(self.cloud, (centre - others).T)
-            costs = (points[ball] - centre) @ gradient + value / 2
+            value, gradient = tangents(centre - others, self.cloud.distance)
+            costs = ((points[ball] - centre) @ gradient.T + value / 2) * safe_factor(self.cloud)
             tops.append((potential[ball, None] - costs / reg).max(axis=0))
         return np.array(tops)

@@ -53,9 +53,7 @@ def _summary(tiles: TiledCost, tile_mask: TileMask | None = None) -> Results:
 def maximum(tiles: TiledCost) -> float:
     """Find the largest entry in one pass, which skips the cells that cannot hold it."""
     boxes = tiles.bounds
-    tile_mask = (
-        TileMask(*boxes.edges, boxes.may_hold_the_largest()) if isinstance(boxes, Boxes) else None
-    )
+    tile_mask = boxes.may_hold_the_largest() if isinstance(boxes, Boxes) else None
     return float(_summary(tiles, tile_mask)["most"])
 
 
