@@ -12,7 +12,9 @@ from ...logs import finite_or_zero, log_sums
 from .bounds import Bounds, Ceiling
 
 WORTHWHILE = 0.1  # the least share of the entries that is worth skipping
-FINER = 0.8  # cells are split again if the last split left at most this share of their entries
+# Cells are split again if the last split left at most this share of their entries, or if there are
+# so many points for each that bounding them takes no time.
+FINER, FEW = 0.8, 8
 COARSE_SHARE = 0.1  # of an allowance, which each grid but the finest may use
 NEAR = 16.0  # nats: cells further than this below an allowance take no part of it
 
@@ -73,7 +75,8 @@ def sifted(
     cells, grids = TileMask.full(*bounds.edges), list[tuple[TileMask, Ceiling]]()
     while ceiling := bounds.ceiling(f, g, reg, rough, cells):
         kept = cells.picked(wanted := needed(cells, ceiling, False))
-        gains = not grids or kept.entries <= FINER * cells.entries
+        few = FEW * len(kept.down) <= len(f) + len(g)
+        gains = few or not grids or kept.entries <= FINER * cells.entries
         if not (finer := gains and bounds.finer(kept)):
             kept = cells.picked(wanted := needed(cells, ceiling, True))
         grids.append((cells.picked(~wanted), ceiling._replace(cells=ceiling.cells[~wanted])))

@@ -10,7 +10,7 @@ from ...arrays import Array
 from ...kernels import boxes
 from ...kernels.masks import TileMask
 from ...kernels.ordering import tree_order
-from ...kernels.tiles import ABSOLUTE, readonly
+from ...kernels.tiles import ABSOLUTE, plain
 from ..passes.bounds import Bounds, Ceiling
 from .clouds import Cloud
 
@@ -64,9 +64,14 @@ class _SideBoxes(NamedTuple):
     def flatten(self, values: Array, rough: Array) -> tuple[tuple[Array, Array, Array], Array]:
         """Fit a plane to the values in each box. Return the boxes with it, and the residuals."""
         slopes, residuals = boxes.flatten(
-            self.points, self.size, self.centres, self.means, self.inverses, readonly(values),
-            readonly(rough),
-        )  # fmt: skip
+            self.points,
+            self.size,
+            self.centres,
+            self.means,
+            self.inverses,
+            plain(values),
+            plain(rough),
+        )
         return (self.centres, self.reach, slopes), residuals
 
 
@@ -82,7 +87,7 @@ class Boxes(Bounds):
         """The cloud's points are in `box_order`."""
         self.cloud, (n, m) = cloud, cloud.shape
         self.edges = _edges(n, _largest_box(n)), _edges(m, _largest_box(m))
-        self._of_size = [cache(partial(_SideBoxes.of, readonly(own))) for own in (cloud.x, cloud.y)]
+        self._of_size = [cache(partial(_SideBoxes.of, plain(own))) for own in (cloud.x, cloud.y)]
 
     def ceiling(
         self, f: Array, g: Array, reg: float, rough: tuple[Array, Array], cells: TileMask
