@@ -15,7 +15,6 @@ from .io.kinds import is_a, is_path
 from .io.labels import SIDES, Labels, aligned_vector, are_named, labels_of
 from .io.opening import open_array
 from .problem import BALANCED, AtMost, Penalties, PerPoint, Problem, Weights
-from .runtime.memory import check_size
 
 # Totals that differ by less than this share are taken to differ by rounding.
 MASS_TOLERANCE = 1e-5
@@ -62,7 +61,7 @@ def _checked(
     if partial := {name: value for name, value in partial.items() if value is not None}:
         _check_combination(set(partial), rho, at_most)
     shape, capped = M.shape, 1 if partial else SIDES.index(at_most) if at_most else None
-    check_size(shape)
+    M.check_size()
     rows, cols = M.labels
     if M.shapes:
         a, b = flat_image(a, M.shapes[0], "a"), flat_image(b, M.shapes[1], "b")

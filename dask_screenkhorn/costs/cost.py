@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Array
 from ..io.labels import UNLABELLED, Pair
 from ..runtime.fingerprints import CostChangedError
-from ..runtime.memory import Needs
+from ..runtime.memory import Needs, check_size
 from ..runtime.runner import Runner, current_runner
 from .passes.marginals import Marginals, Request
 from .passes.pricing import Arcs, Search
@@ -173,6 +173,10 @@ class Cost(ABC):
         if fingerprint != self.fingerprint():
             raise CostChangedError
 
+    def check_size(self) -> None:
+        """Raise `ValueError` if the driver cannot hold a solve's vectors, before any is made."""
+        check_size(self.shape)
+
     def check_padding(self) -> None:  # noqa: B027
         """Raise `ValueError` if points of zero weight would change the other points' costs.
 
@@ -237,6 +241,22 @@ class Cost(ABC):
         """
         raise NotImplementedError
 
+    def sums(self, request: Request) -> Marginals:
+        """Like `marginals`, but `mean_cost` and `mean_log` may be left as NaN to save work."""
+        return self.marginals(request)
+
+    def with_means(self, found: Marginals, reg: float) -> Marginals:
+        """Fill in what `sums` has left out."""
+        return found
+
+    def pooled(self, width: float, fewest: int = 0) -> "Pooled | None":
+        """Pool the points on fewer nodes, or return None if there is no way to, or no need.
+
+        The cost between neighbouring nodes is `width`, or less if that would leave under `fewest`
+        nodes on a side. It is more if the points themselves are about that far apart.
+        """
+        return None
+
     def as_tiles(self) -> "TiledCost | None":
         """Return the same cost as tiles, if there is a better way to make them than `entries`.
 
@@ -264,6 +284,25 @@ class Cost(ABC):
 
     def __repr__(self) -> str:
         return f"Cost({self.shape[0]} × {self.shape[1]}, {self.dtype})"
+
+
+class Pooled(ABC):
+    """Nodes on each side, between which a smooth function of the points can be interpolated."""
+
+    cost: Cost  # between the two sides' nodes. It `has_products`, and is bound to the scheduler.
+    width: float  # the most that the cost between neighbouring nodes can be
+
+    @abstractmethod
+    def pool(self, axis: int, values: Array) -> Array:
+        """Share out each point's value among its nodes. This is the transpose of `spread`."""
+
+    @abstractmethod
+    def spread(self, axis: int, values: Array) -> Array:
+        """Interpolate values at one side's nodes to its points."""
+
+    @abstractmethod
+    def to_nodes(self, axis: int) -> Cost:
+        """Return the cost with the points of side `axis`, and the nodes of the other."""
 
 
 class Coarse(ABC):

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...io.arguments import positive
+from ...io.limits import driver_memory
 from ...runtime.memory import LARGEST_SIDE
 from ...runtime.source import Matrix
 from ..passes.pricing import Arcs, Search
@@ -17,6 +18,7 @@ from ..tiled import TiledCost
 from . import pricing
 from .cells import Axis, Cells
 from .cloud import CellCloud, CellCost
+from .memory import check_driver
 from .separable import Separable
 
 MOST_AXES = 3
@@ -56,6 +58,9 @@ class Grid(Separable):
         part.parent, part.shape, part.positions = whole, (len(rows), len(cols)), (rows, cols)
         part.cells = whole.cells[0].subset(rows), whole.cells[1].subset(cols)
         return part
+
+    def check_size(self) -> None:
+        check_driver(self.shapes[0], 0, driver_memory())
 
     def as_tiles(self) -> TiledCost:
         whole = CellCost(CellCloud(self.shapes[0], self.spacing), self.recipe)

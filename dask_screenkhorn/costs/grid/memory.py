@@ -13,11 +13,24 @@ from .cells import Cells
 from .products import Blocks
 
 POINT_BYTES = 176  # on the driver for each point of either side: 22 vectors of a solve
-BOX_BYTES = 24  # on the driver for each cell of the box: a product's input, output and middle
+BOX_BYTES = 64  # on the driver for each cell: the weights and marginals, and a product's arrays
 TASK_BYTES = 64  # for each cell of a block: as sent, its sums and shifts, and the result as sent
 LARGEST_BLOCK = 2**20  # cells
 # A product over fewer cells than this takes the driver less time than sending them out would.
 LEAST_SENT = 2**22
+
+
+def check_driver(box: tuple[int, ...], points: int, memory: int, further: int = 0) -> int:
+    """Return the bytes that the driver needs for so many cells with weight, or refuse them."""
+    needed = BASELINE + BOX_BYTES * math.prod(box) + POINT_BYTES * points + further
+    if needed > max(memory, BASELINE + 2**26):
+        weighted = f" in which {points:,} cells of the two sides have weight" * bool(points)
+        raise ValueError(
+            f"the driver needs {format_bytes(needed)}{'' if points else ' or more'} for a grid of "
+            f"{sides(box)}{weighted}, but has {format_bytes(memory)}. Give it more memory, or use "
+            "a coarser grid"
+        )
+    return needed
 
 
 def plan_blocks(
@@ -26,13 +39,8 @@ def plan_blocks(
     """Size the blocks to fit, or raise a `ValueError` with the sizes and what to change."""
     resources, points = runner.resources(), cells[0].count + cells[1].count
     box = tuple(map(max, cells[0].shape, cells[1].shape))
-    vectors = points * (POINT_BYTES + 16 * (needs.width - 1)) + BOX_BYTES * math.prod(box)
-    if (driver := BASELINE + vectors + needs.driver) > resources.driver_bytes:
-        raise ValueError(
-            f"the driver needs {format_bytes(driver)} for a grid of {sides(box)} with {points:,} "
-            f"cells that have weight on its two sides, but has "
-            f"{format_bytes(resources.driver_bytes)}. Give it more memory, or use a coarser grid"
-        )
+    further = 16 * (needs.width - 1) * points + needs.driver
+    driver = check_driver(box, points, resources.driver_bytes, further)
     left = int(0.8 * resources.driver_bytes) - driver
     room = Room(max(left, 2**26), width=max(left // (32 * points), needs.width))
     share = min((int(CALM * w.limit) - BASELINE) // (2 * w.threads) for w in resources.workers)

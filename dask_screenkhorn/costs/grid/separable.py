@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,11 +11,13 @@ from ...arrays import Array
 from ...logs import log_sum
 from ...runtime.memory import Needs
 from ...runtime.runner import Runner
-from ..cost import Cost, Room
+from ..cost import Cost, Pooled, Room
 from ..passes.marginals import Marginals, Request
+from ..passes.pricing import Arcs, Search
 from ..passes.products import Conditional, Product
 from .cells import Cells
 from .memory import plan_blocks
+from .pooling import Pool, node_gap
 from .products import Blocks, Stage, log_product
 
 
@@ -41,21 +44,27 @@ class Separable(Cost):
         return self._log_products(logs, reg, axis, None)
 
     def marginals(self, request: Request) -> Marginals:
+        return self.with_means(self.sums(request), request.reg)
+
+    def sums(self, request: Request) -> Marginals:
         f, g, reg = request.f, request.g, request.reg
         log_rows = self.log_products(g, reg, 0)
         if request.fits:
             f = request.fits[0].base - request.fits[0].strength * log_rows
         log_rows += f
         log_cols = g + self.log_products(f, reg, 1)
-        log_mass = log_sum(log_rows)
+        fitted = 0 if request.fits else None
+        return Marginals(f, g, log_rows, log_cols, math.nan, math.nan, False, fitted)
+
+    def with_means(self, found: Marginals, reg: float) -> Marginals:
+        f, g, log_mass = found.f, found.g, log_sum(found.log_rows)
         mean_cost = sum(
             size**2 * math.exp(log_sum(f + self._log_products(g, reg, 0, k)) - log_mass)
             for k, size in enumerate(self.spacing)
         )
-        sides = (f, log_rows), (g, log_cols)
+        sides = (f, found.log_rows), (g, found.log_cols)
         mean = sum(float(np.exp(logs - log_mass) @ _finite(own)) for own, logs in sides)
-        mean_log, fitted = mean - mean_cost / reg - log_mass, 0 if request.fits else None
-        return Marginals(f, g, log_rows, log_cols, mean_cost, mean_log, False, fitted)
+        return replace(found, mean_cost=mean_cost, mean_log=mean - mean_cost / reg - log_mass)
 
     def apply(self, plan: Conditional, values: Array, axis: int) -> Product:
         """Each column's positive and negative parts are summed apart, in the log domain."""
@@ -82,6 +91,10 @@ class Separable(Cost):
         for down, across, size in zip(x, y, self.spacing, strict=True):
             block += np.subtract.outer(size * down, size * across) ** 2
         return block
+
+    def pooled(self, width: float, fewest: int = 0) -> Pooled | None:
+        gaps = [node_gap(own, self.spacing, width, fewest) for own in self.cells]
+        return _Nodes(self, min(filter(None, gaps))) if any(gaps) else None
 
     def on(self, runner: Runner, needs: Needs) -> Self:
         opened = copy.copy(self)
@@ -116,6 +129,37 @@ class Separable(Cost):
         if self._runner:  # a pass finds both marginals, and so is two products
             self._runner.entries += math.prod(logs.shape[:-1]) * self.size // 2
         return target.picked(log_product(source.boxed(logs, -np.inf), stages, self._blocks))
+
+
+class _Between(Separable):
+    """A cost to or between nodes, which serves a solve on the cost that they were pooled from."""
+
+    def __init__(self, cells: tuple[Cells, Cells], fine: Separable) -> None:
+        super().__init__(cells, fine.spacing)
+        self._runner, self._blocks, self._room = fine._runner, fine._blocks, fine._room
+
+    def c_transform(self, search: Search) -> tuple[Array, Arcs]:
+        raise NotImplementedError("no exact plan is between nodes")
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError("no result or checkpoint is between nodes")
+
+
+class _Nodes(Pooled):
+    def __init__(self, fine: Separable, gap: float) -> None:
+        self._fine, self.width = fine, gap**2
+        self._pools = [Pool(own, fine.spacing, gap) for own in fine.cells]
+        self.cost = _Between((self._pools[0].nodes, self._pools[1].nodes), fine)
+
+    def pool(self, axis: int, values: Array) -> Array:
+        return self._pools[axis].pool(values)
+
+    def spread(self, axis: int, values: Array) -> Array:
+        return self._pools[axis].spread(values)
+
+    def to_nodes(self, axis: int) -> Cost:
+        points, nodes = self._fine.cells[axis], self._pools[1 - axis].nodes
+        return _Between((nodes, points) if axis else (points, nodes), self._fine)
 
 
 def _finite(potential: Array) -> Array:

@@ -138,6 +138,17 @@ class Iterate:
         f, g = self.potentials
         return (f, g + self.sinkhorn_step(1)) if axis else (f + self.sinkhorn_step(0), g)
 
+    def refitted(self) -> "Iterate":
+        """Make penalised rows exact again after `recentred`, which scales all their targets alike.
+
+        That step only scales the plan, so it needs no pass.
+        """
+        found, step = self.marginals, middle(self.sinkhorn_step(0))
+        scaled = replace(
+            found, f=found.f + step, log_rows=found.log_rows + step, log_cols=found.log_cols + step
+        )
+        return replace(self, marginals=scaled)
+
     def gain(self, axis: int) -> float:
         """How much a Sinkhorn step on one side would lower the dual, as a share of the mass."""
         step, soft = self.sinkhorn_step(axis), self.problem.softness[axis]

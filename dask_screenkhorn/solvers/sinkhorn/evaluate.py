@@ -27,10 +27,13 @@ class Evaluator:
     """Turns potentials into an `Iterate`, by asking the cost for their marginals.
 
     With a `sketcher` each pass also draws a sketch. With a `tol` it may skip what is negligible.
+    If it is `brief`, the marginals may lack their means, which `Cost.with_means` then finds.
     """
 
-    def __init__(self, cost: Cost, sketcher: Sketcher | None, tol: float = 0.0) -> None:
-        self.cost, self.sketcher, self.tol = cost, sketcher, tol
+    def __init__(
+        self, cost: Cost, sketcher: Sketcher | None, tol: float = 0.0, *, brief: bool = False
+    ) -> None:
+        self.cost, self.sketcher, self.tol, self._brief = cost, sketcher, tol, brief
         #: This turns False if the cost is of a kind that draws no sketch when it is asked for one.
         self.gets_sketches = sketcher is not None
         self.noise = 8 * float(np.finfo(cost.dtype).eps)  # in a sum of the plan
@@ -53,12 +56,14 @@ class Evaluator:
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Evaluate at (f, g), after making one side exact if the pass can do that for nothing."""
-        sketcher = self.sketcher if sketch and not self.driver_copy else None
+        needless = self.driver_copy or self.cost.has_products
+        sketcher = self.sketcher if sketch and not needless else None
         request = self._request(problem, *bounded(problem, f, g), sketcher)
-        found = self.cost.marginals(request)
+        found = (self.cost.sums if self._brief else self.cost.marginals)(request)
         problem.check_reachable((found.log_rows, found.log_cols))
         found = _park_stranded(problem, found)
-        self._exact = faint(found.log_rows), faint(found.log_cols)
+        if not self.cost.has_products:  # which sums every line exactly
+            self._exact = faint(found.log_rows), faint(found.log_cols)
         if request.sketch:
             self.gets_sketches = found.sketch is not None
         if sketcher and request.sketch and found.sketch:
@@ -67,7 +72,7 @@ class Evaluator:
             sketcher.learn_deep(found.deep, (found.log_rows, found.log_cols))
         f, g = recentred(problem, found.f, found.g)
         point = Iterate(problem, replace(found, f=f, g=g), self.cost)
-        if problem.capped is not None:
+        if problem.capped is not None and not self.cost.has_products:
             first, second = (
                 np.maximum(attainable, target + (point.log_unit - log_sum(target) - UNUSED))
                 for attainable, target in zip(point.log_attainable, point.log_targets, strict=True)
@@ -113,13 +118,15 @@ class Evaluator:
 
     def _request(self, problem: Problem, f: Array, g: Array, sketcher: Sketcher | None) -> Request:
         """Say what the next pass must find besides the marginals, and what it may skip."""
-        targets = self._expected or problem.log_targets(f, g)
         rows, cols = map(Fit, problem.log_weights, (1 / (1 + soft) for soft in problem.softness))
+        fits = (rows, cols) if self._fits_freely(problem) else None
+        if self.cost.has_products:  # it has nothing to skip or to draw
+            return Request(f, g, problem.reg, fits=fits)
+        targets = self._expected or problem.log_targets(f, g)
         depth = self.depth if sketcher else 0.0
         share = self._share * np.exp(-depth)
         return Request(
-            f, g, problem.reg, exact=self._exact, rank=self.rank,
-            fits=(rows, cols) if self._fits_freely(problem) else None,
+            f, g, problem.reg, exact=self._exact, rank=self.rank, fits=fits,
             sketch=sketcher.request(targets) if sketcher and not depth else None,
             deep=sketcher.request_deep(depth) if sketcher and depth else None,
             negligible=Negligible(targets[0], targets[1], share) if share else None,

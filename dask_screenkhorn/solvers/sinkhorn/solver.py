@@ -105,19 +105,21 @@ def converge(job: Job, init: WarmStart | None, *, sketching: bool = True) -> Sol
     cost, start, problems = job.cost, partial(resume_or_begin, job, init), candidates(job.problem)
     problem = next(problems)
     while problem:
-        evaluate = Evaluator(cost, Sketcher.within(cost) if sketching else None, job.run["tol"])
+        sketcher = Sketcher.within(cost) if sketching else None
+        evaluate = Evaluator(cost, sketcher, job.run["tol"], brief=True)
         solver = Sinkhorn(evaluate, with_close_totals(solved := problem), start)
         loop, problem = job.loop(solver, max(job.iterations_left, 1)), None
         if loop.status is Status.INFEASIBLE and (cut := solver.rule.cut):
             problem, last = problems.send(cut), loop.last.state
             start = partial(begin, init=solved.rescaled(*last.true_potentials, last.problem.reg))
     best, problem = solver.result(loop), replace(job.problem, b=solved.b)
+    found = best.cost.with_means(best.marginals, problem.reg)
     exact = problem.is_constrained(0) and problem.is_constrained(1)
     report = job.report(
         loop.status, measure="marginal error" if exact else "optimality residual", error=best.error,
         deficit=solver.rule.deficit, blockers=solver.rule.cut and problem.blockers(solver.rule.cut),
     )  # fmt: skip
-    return Solution._of(problem, best.cost, best.marginals, report)
+    return Solution._of(problem, best.cost, found, report)
 
 
 def resume_or_begin(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
-from ...costs.cost import Coarse, Cost
+from ...costs.cost import Coarse, Cost, Pooled
 from ...costs.passes.marginals import Request
 from ...costs.passes.skipping import Negligible
 from ...costs.passes.summing import check_entries
@@ -21,11 +21,13 @@ from .evaluate import Evaluator
 from .iteration import ROUGH_ERROR, Sinkhorn
 from .leap import DEEP
 from .sampling import DENSITY, Sketcher, sinkhorn_needs, stratified
+from .separable import FEWEST_NODES, WIDTH
 from .sweeps import DriverCopy
 
 POOR_INIT = 0.5  # an error above which a sample gives a better start than `init` does
 # The problem between groups only gives a start, so it is solved roughly.
 COARSE_ERROR, COARSE_STEPS = 3e-3, 30
+NODES_FACTOR = 4.01  # by which reg may fall from a problem between nodes to the one that it starts
 ROUGH = 1e-3  # Skipping may lose this share of a point's mass while it is fitted to the groups.
 # A deep pass can skip little. On separate clusters, or a cost with more entries than this, it takes
 # longer than several plain passes, so that many requests for one are ignored.
@@ -57,6 +59,8 @@ def begin(
             return point
     if not evaluate.sketcher:
         return evaluate.with_fitted_side(problem, *problem.log_weights)
+    if pooled := cost.pooled(WIDTH * problem.reg, FEWEST_NODES):
+        return evaluate.with_fitted_side(*_from_nodes(pooled, problem))
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
         may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
@@ -71,6 +75,22 @@ def begin(
     whole = copy and copy.costs.size == math.prod(cost.shape)
     costs = (copy.costs.T if copy.axis else copy.costs) if copy and whole else None
     return from_sample(CostSample.of(cost, problem, costs), evaluate, problem)
+
+
+def _from_nodes(pooled: Pooled, problem: Problem) -> tuple[Problem, Array, Array]:
+    """Solve between nodes, at a reg whose kernel spans them, and fit the columns to that."""
+    weights = (np.maximum(pooled.pool(axis, problem.weights[axis]), 1e-300) for axis in (0, 1))
+    reg = pooled.width / WIDTH if pooled.width > 1.01 * WIDTH * problem.reg else problem.reg
+    nodes = problem.with_weights(*weights).with_reg(reg)
+    evaluate = Evaluator(pooled.cost, Sketcher.within(pooled.cost), COARSE_ERROR, brief=True)
+    solver = Sinkhorn(evaluate, nodes, begin)
+    found = solver.result(Loop(solver, COARSE_ERROR, COARSE_STEPS).run()).potentials[0]
+    (f, log_b), log_sums = problem.log_weights, pooled.to_nodes(1).log_products(found, reg, 1)
+    g = log_b - log_sums / (1 + nodes.softness[1])
+    if problem.limited:  # the level of f then matters too
+        f = f + pooled.spread(0, found - nodes.log_weights[0])
+    problem = problem.with_reg(max(problem.reg, reg / NODES_FACTOR))
+    return problem, *(problem.rescaled(f, g, reg) if reg != problem.reg else (f, g))
 
 
 def _from_coarse(coarse: Coarse, problem: Problem) -> tuple[Problem, Array, Array]:

@@ -8,6 +8,8 @@ import numpy as np
 from .dual import Iterate
 from .evaluate import Evaluator
 from .leap import DEEP, leap
+from .newton import LONGEST_REACH
+from .separable import Newton
 from .sketch import SketchStep, sketch_step
 from .sweeps import LONGEST_STEP
 
@@ -20,6 +22,8 @@ UNSOLVED = 0.08  # a step that leaves this share of the error in its own model c
 # Deep passes are costly, so one stage has this many runs of leaps, each of at most so many.
 LEAPS, MOST_LEAPS = 3, 6
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
+FIRST_REACH = 16.0  # nats by which a first Newton step may move a column
+SLOW = 0.4  # once a Newton step has left this share of the error, those that follow are checked
 
 
 def classic_steps(evaluate: Evaluator, point: Iterate) -> Steps:
@@ -38,6 +42,8 @@ def sketched_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """
     sketcher = evaluate.sketcher
     assert sketcher
+    if evaluate.cost.has_products:
+        yield from _newton_steps(evaluate, point)
     if evaluate.driver_copy:
         point = yield from _sweeps(evaluate, point)
     radius = RADIUS[point.marginals.fitted is not None] + sketcher.depth / 2
@@ -58,6 +64,33 @@ def sketched_steps(evaluate: Evaluator, point: Iterate) -> Steps:
         else:
             point = _sinkhorn_step(evaluate, point, _best_axis(point))
             yield "sinkhorn", point
+
+
+def _newton_steps(evaluate: Evaluator, point: Iterate) -> Steps:
+    """Take Newton's steps by the cost's own products, which serve better than a sketch.
+
+    A step that neither halves the error nor lowers the dual is cut back toward Sinkhorn's.
+    """
+    problem, reach, checked = point.problem, FIRST_REACH, False
+    newton, point = Newton(evaluate.cost, problem.reg), evaluate.fit_side(point)
+    while True:
+        if problem.softness[0]:
+            point = point.refitted()
+        answer, before = newton.answer(point, reach, evaluate.tol / 10, checked), point.error
+        for name, length in (("newton", 1.0), ("short newton", 0.25), ("sinkhorn", 0.0)):
+            f, g = point.potentials
+            y = (point.log_targets[1] - point.log_marginals[1]) / (1 + problem.softness[1])
+            y += length * answer
+            trial = evaluate.with_fitted_side(problem, f, np.add(y, g, out=y))
+            if not length or trial.error < before / 2 or point.rise_to(trial, evaluate.noise) <= 0:
+                point = trial
+            yield name, trial
+            if point is trial:
+                break
+            del trial
+        longest = float(np.ptp(answer))
+        reach = min(4 * reach, LONGEST_REACH) if length == 1 else max(min(reach, longest) / 4, 0.5)
+        checked = checked or point.error > SLOW * before
 
 
 def _sinkhorn_step(evaluate: Evaluator, point: Iterate, axis: int) -> Iterate:
