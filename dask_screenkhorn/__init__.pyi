@@ -13,6 +13,7 @@ from .plans.chains import Chain as Chain
 from .plans.chains import chain as chain
 from .plans.report import Screening as Screening
 from .plans.report import Status as Status
+from .plans.rigid import RigidMotion as RigidMotion
 from .plans.rounding import RoundedPlan as RoundedPlan
 from .plans.sparse import SparseSolution as SparseSolution
 from .solvers.batch.barycenter import Barycenter as Barycenter

@@ -257,6 +257,20 @@ class Cost(ABC):
         """
         return None
 
+    def draw(self, g: Array, reg: float, rows: Array, rng: np.random.Generator) -> Array:
+        """For each of `rows`, draw a column j with a chance in proportion to exp(g_j - C_ij / reg).
+
+        Only a kind that `has_products` offers this.
+        """
+        raise NotImplementedError
+
+    def bridge(self, potentials: tuple[Array, Array], reg: float, t: float) -> Array | None:
+        """Return the image, with a total of 1, of an entropic plan's mass at a time 0 < t < 1.
+
+        With None, `interpolate` makes the image from the plan's largest entries.
+        """
+        return None
+
     def as_tiles(self) -> "TiledCost | None":
         """Return the same cost as tiles, if there is a better way to make them than `entries`.
 

@@ -16,8 +16,10 @@ from ...runtime.source import Matrix
 from ..passes.pricing import Arcs, Search
 from ..tiled import TiledCost
 from . import pricing
+from .bridge import bridge
 from .cells import Axis, Cells
 from .cloud import CellCloud, CellCost
+from .draws import draw_targets
 from .memory import check_driver
 from .separable import Separable
 
@@ -61,6 +63,12 @@ class Grid(Separable):
 
     def check_size(self) -> None:
         check_driver(self.shapes[0], 0, driver_memory())
+
+    def draw(self, g: Array, reg: float, rows: Array, rng: np.random.Generator) -> Array:
+        return draw_targets(self.cells, self.spacing, self._blocks, g, reg, rows, rng)
+
+    def bridge(self, potentials: tuple[Array, Array], reg: float, t: float) -> Array | None:
+        return bridge(self.cells, self.spacing, self._blocks, self.shapes[0], potentials, reg, t)
 
     def as_tiles(self) -> TiledCost:
         whole = CellCost(CellCloud(self.shapes[0], self.spacing), self.recipe)
