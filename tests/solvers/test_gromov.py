@@ -23,10 +23,10 @@ def energy(plan):
 
 
 @pytest.mark.parametrize("alpha", [1, 0.6])
-@pytest.mark.parametrize("start", [None, "dense", "result"])
+@pytest.mark.parametrize("start", ["independent", "dense", "result"])
 def test_it_agrees_with_pot_from_the_same_start(alpha, start):
-    first = start and ds.emd(A, B, np.random.default_rng(1).random((30, 24)))
-    G0 = first and first.plan.toarray()
+    first = ds.emd(A, B, np.random.default_rng(1).random((30, 24)))
+    G0 = np.outer(A, B) if start == "independent" else first.plan.toarray()
     expected = ot.gromov.entropic_fused_gromov_wasserstein(
         M,
         C1,
@@ -42,7 +42,7 @@ def test_it_agrees_with_pot_from_the_same_start(alpha, start):
     )
     found = ds.gromov_wasserstein(
         X, Y, 0.03, A, B, M=M if alpha < 1 else None, alpha=alpha, tol=1e-9,
-        init=G0 if start == "dense" else first,
+        init=first if start == "result" else G0,
     )  # fmt: skip
     plan = found.plan.compute()
     assert l1(plan, expected) < 1e-6
@@ -101,7 +101,14 @@ def test_forbidden_pairs_that_allow_no_plan():
         ({"M": M, "alpha": 2}, "from 0 to 1"),
         ({"M": M.T, "alpha": 0.5}, "M has shape"),
         ({"init": M.T}, "init must be a plan of shape"),
-        ({"metric": "haversine"}, "only the metric"),
+        ({"init": -M}, "negative entry"),
+        ({"metric": "geodesics"}, "metric"),
+        ({"metric": "precomputed"}, "X must be a square matrix"),
+        ({"unbalanced": 0}, "above 0"),
+        ({"unbalanced": (0, 0)}, "nothing holds the other"),
+        ({"unbalanced": (np.inf, -1)}, "above 0"),
+        ({"unbalanced": (np.inf, 0), "mass": 0.5}, "cannot go with unbalanced"),
+        ({"mass": 1.5}, "lighter side"),
         ({"a": B}, "a has shape"),
     ],
 )
@@ -111,9 +118,10 @@ def test_bad_input(options, message):
 
 
 @pytest.mark.parametrize("second", [np.arange(4) / 6, np.array([0, 0.1, 0.2, 0.5])])
-def test_symmetry_does_not_hold_it_at_a_saddle(second):
+@pytest.mark.parametrize("init", [None, np.ones((28, 28))])
+def test_symmetry_does_not_hold_it_at_a_saddle(second, init):
     grid = np.stack(np.meshgrid(np.arange(7) / 6, second), axis=-1).reshape(-1, 2)
-    found = ds.gromov_wasserstein(grid, grid, 0.002)
+    found = ds.gromov_wasserstein(grid, grid, 0.002, init=init)
     best = ds.gromov_wasserstein(grid, grid, 0.002, init=np.eye(28))
     assert found.value == pytest.approx(best.value, rel=1e-3)
 

@@ -1,10 +1,6 @@
-"""Gromov-Wasserstein's iteration: linearise the energy at the last plan, and solve on that cost.
+"""Gromov-Wasserstein's iteration: linearise the energy at the last plan, and solve on that cost."""
 
-The linear cost depends on the plan only through W = Xᵀ P Y, so W is all the state there is.
-"""
-
-from dataclasses import replace
-from functools import partial
+import logging
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,192 +8,205 @@ from scipy.sparse import issparse
 
 from ...arrays import Array
 from ...costs.linearised import Linear
-from ...costs.passes.products import Conditional
-from ...costs.points.pointcloud import PointCloud
-from ...costs.tiled import tiled
+from ...costs.passes.marginals import Request
 from ...io.arrays import finite_array
-from ...plans.coupling import Coupling
 from ...plans.report import Status
 from ...plans.result import Result
+from ...problem import StrandedError
 from ...runtime.memory import Needs
 from ..init import WarmStart
 from ..job import Job
-from ..loop import Iteration, Loop, Saved, Solver
-from ..sinkhorn.dual import Iterate
-from ..sinkhorn.evaluate import Evaluator
-from ..sinkhorn.iteration import Sinkhorn
-from ..sinkhorn.sampling import Sketcher
-from ..sinkhorn.start import begin
-from ..solution import Solution
-from .energy import (
-    POINTS,
-    Space,
-    direct_cost,
-    energy_terms,
-    gradient_factors,
-    nudged,
-    squared_distance_cost,
-)
+from ..loop import Iteration, Saved, Solver
+from .energy import Energy, Moments
+from .levels import Level, Plan, Start
+from .search import search
+from .secants import Secants
+
+log = logging.getLogger("dask_screenkhorn")
 
 LOOSEST = 1e-3  # the largest tol of an inner solve
 FORCING = 0.03  # an inner solve's tol, as a share of the last iteration's error
-FAINT = 0.01  # a W below this share of its largest possible norm counts as having that share
 MOST_IDLE_STEPS = 200  # iterations without progress, after which the solve has stalled
-MOST_STEPS = 100  # of an inner solve
-MEASURE = "larger of the last change and the marginal error"
-LOCAL = ". The optimum is local: another init may lead to a better one"
+NEAR = 0.05  # a change below which the optimum is chosen, and steps may be lengthened
+# A stage divides reg by this. Once one changes the moments by less than the second figure, the
+# plan's blur no longer matters to them, and the next stage is the last.
+COOLING, SHARP = 3.0, 3e-3
+GROWTH, LEAST_SAMPLE = 6, 800  # times the points of one sample that the next has; the fewest
+SAMPLE_STEPS, SAMPLE_CHANGE = 25, 1e-3  # a sample is solved for this long, or to this change
 
 
 class Linearised(NamedTuple):
     """One iteration's plan, which is optimal for the energy linearised at the plan before."""
 
-    linear: Linear  # the cost that it was solved on
-    point: Iterate
+    plan: Plan
     means: Array  # of the second cloud's A, under each row of the plan
-    W: Array  # Xᵀ P Y, from which the next cost is made
-    estimate: float  # of `value_linear`, good enough to tell whether the iteration still gains
-    failure: Status | None  # of the entropic solve
-    deficit: float  # the mass that cannot be moved, if that is "infeasible"
+    moments: Moments  # of the plan
+    following: Moments  # from which the next cost is made
+    change: float
 
 
 class Descent(Solver[Linearised]):
-    """Mirror descent on the Gromov-Wasserstein energy, with one entropic solve for each step.
+    """Mirror descent on the energy, with one entropic solve for each step.
 
-    The job's cost is M, of which only the precision matters if α is 1.
+    Without a start of the user's, it begins at the best optimum that `search` finds. It follows
+    that through samples of rising size, and then among all the points, while reg comes down.
     """
 
-    def __init__(
-        self, job: Job, needs: Needs, spaces: tuple[Space, Space], alpha: float, init: Any
-    ) -> None:
-        self._job, self._needs, self._spaces, self._alpha = job, needs, spaces, alpha
-        self.reg, self._tol, self._init = job.problem.reg, job.run["tol"], init
-        self._size = (
-            job.problem.mass * (spaces[0].mean_square * spaces[1].mean_square) ** 0.5 or 1.0
-        )
-        self._least, self._idle, self._nudged = np.inf, 0, not alpha
+    def __init__(self, job: Job, needs: Needs, energy: Energy, init: Any) -> None:
+        self._job, self._energy, self._init = job, energy, init
+        self.reg, self._tol = job.problem.reg, job.run["tol"]
+        self._level, self._secants = Level(job, energy, needs, job.problem), Secants()
+        self._least, self._lowest, self._idle = np.inf, np.inf, 0
+        self._nudged = not energy.alpha
 
     def init(self) -> Iteration[Linearised]:
-        saved = self._job.saved("W")
-        return self._linearise(saved[0] if saved else self._first(self._init), None)
+        moments, reg, start = self._resumed() or self._given() or self._searched()
+        return self._iterate(self._level, moments, self._reg_now(reg), start, 1.0)
 
     def step(self, last: Iteration[Linearised]) -> Iteration[Linearised]:
-        new, self._least = self._linearise(last.state.W, last), min(self._least, last.error)
-        estimate = new.state.estimate
-        fallen = estimate < last.state.estimate - self._tol * abs(estimate)
-        self._idle = 0 if fallen or new.error < 0.99 * self._least else self._idle + 1
+        new = self._next(self._level, last, self._reg_now(self._cooler(last, self.reg)))
+        if last.reg == self.reg:
+            energy = float(self._energy.of(new.state.moments))
+            fallen = energy < self._lowest - self._tol * abs(energy)
+            self._idle = 0 if fallen or new.error < 0.99 * self._least else self._idle + 1
+            self._least, self._lowest = min(self._least, new.error), min(self._lowest, energy)
         return new
 
     def terminate(self, last: Iteration[Linearised]) -> Status | None:
+        failure = last.state.plan.failure
+        if last.reg > self.reg and failure is not Status.INFEASIBLE:
+            return None
         stalled = self._idle >= MOST_IDLE_STEPS and last.error > self._tol
-        return last.state.failure or (Status.STALLED if stalled else None)
+        return failure or (Status.STALLED if stalled else None)
 
     def checkpoint(self, last: Iteration[Linearised]) -> Saved:
-        return {"W": last.state.W}
+        """The plan itself, since its moments mean something only beside this call's factors."""
+        plan, (rows, cols) = last.state.plan, self._job.problem.support
+        f, g = plan.start.potentials.sides
+        return {
+            "linear_u": plan.linear.u, "linear_v": plan.linear.v, "f": f[rows], "g": g[cols],
+            "reg": last.reg, "constant": plan.constant, "folded": float(plan.linear.folded),
+        }  # fmt: skip
 
-    def solution(self, loop: Loop[Linearised]) -> Solution:
-        """The last entropic solution, with the energy as its value."""
-        job, last = self._job, loop.last.state
-        report = job.report(
-            loop.status, measure=MEASURE, error=loop.last.error, deficit=last.deficit
-        )
-        found = Solution._of(last.point.problem, last.point.cost, last.point.marginals, report)
-        coupling = found._coupling
-        if self._alpha < 1:
-            coupling = replace(coupling, recipe=job.cost.recipe, linear=last.linear)
-        value, status = self._value(coupling, last), found.status + LOCAL
-        return Solution(
-            coupling, replace(found._report, value_linear=value, passes=job.passes, status=status)
-        )
+    def _reg_now(self, reg: float) -> float:
+        """The last iteration that `max_iter` allows must be at the problem's own reg."""
+        return reg if self._job.iterations_left > 1 else self.reg
 
-    def _value(self, coupling: Coupling, last: Linearised) -> float:
-        """The plan's `value_linear`, summed pair by pair."""
-        job, (rows, cols) = self._job, coupling.problem.support
-        plan, masses = coupling.conditional(0), np.exp(coupling.log_marginals[0])
-        marginals = coupling.marginal(0), coupling.marginal(1)
-        energy, T = energy_terms(self._spaces, marginals, last.means)
-        u, v = last.means[rows] @ T, self._spaces[1].A[cols] @ T
-        tiles = coupling.tiles.on(job.runner, Needs(width=u.shape[1]))
-        value = self._alpha * (energy + squared_distance_cost(tiles, plan, masses, u, v))
-        if linear := coupling.linear:
-            paid = direct_cost(tiled(job.cost), plan, masses, linear, coupling.offsets)
-            value += linear.share * paid
-        return value
+    def _cooler(self, last: Iteration[Linearised], floor: float) -> float:
+        sharp = last.state.change < SHARP and last.step == "lower reg"
+        return floor if sharp or last.reg < 1.5 * COOLING * floor else last.reg / COOLING
 
-    def _first(self, init: Any) -> Array:
-        """W for the plan to start from."""
-        x, y = (space.points for space in self._spaces)
-        if init is None:
-            return np.zeros((x.shape[1], y.shape[1]))
-        plan = init if isinstance(init, Result) or issparse(init) else finite_array(init, "init")
-        if plan.shape != (len(x), len(y)):
-            raise ValueError(f"init must be a plan of shape {len(x), len(y)}, not {plan.shape}")
-        both, progress = np.column_stack([y, np.ones(len(y))]), self._job.run["progress"]
-        pulled = plan.pull(both, progress=progress) if isinstance(plan, Result) else plan @ both
-        if not (mass := pulled[:, -1].sum()) > 0:
-            raise ValueError("init must be a plan with some mass")
-        return np.asarray(x.T @ pulled[:, :-1] * (self._job.problem.mass / mass))
+    def _next(self, level: Level, last: Iteration[Linearised], reg: float) -> Iteration[Linearised]:
+        state = last.state
+        if reg == last.reg:
+            return self._iterate(level, state.following, reg, state.plan.start, last.error)
+        self._secants.jump()
+        new = self._iterate(level, state.following, reg, state.plan.start, 1.0)
+        return new._replace(step="lower reg")
 
-    def _linearise(self, W: Array, last: Iteration[Linearised] | None) -> Iteration[Linearised]:
-        """Solve on the cost that W implies, and find the W of that plan."""
-        (first, second), mass = self._spaces, self._job.problem.mass
-        left, right = gradient_factors(self._spaces, W, mass, self._alpha)
-        linear = Linear(first.A @ left, second.A @ right, 1 - self._alpha, precise=True)
-        point, failure, deficit = self._solve_linear(linear, last)
-        problem, found = point.problem, point.marginals
-        plan = Conditional(found.f - found.log_rows, found.g, self.reg, 0)
-        pulled, totals = point.cost.apply(plan, second.A[problem.support[1]], 0)
-        means = problem.spread(0, pulled / np.where(totals > 0, totals, 1)[:, None])
-        masses = np.exp(found.log_rows), np.exp(found.log_cols)
-        rows, cols = problem.spread(0, masses[0]), problem.spread(1, masses[1])
-
-        def paid(u: Array, T: Array) -> float:
-            """Σ P_ij |u_i - B_j T|², by an expansion that needs no pass but can cancel."""
-            return float(
-                rows @ (u * (u - 2 * means @ T)).sum(1) + cols @ ((second.A @ T) ** 2).sum(1)
-            )
-
-        energy, T = energy_terms(self._spaces, (rows, cols), means)
-        estimate = self._alpha * (energy + paid(means @ T, T))
-        if linear.share:  # what the plan pays for M is the rest of its cost
-            estimate += rows.sum() * found.mean_cost - paid(linear.u, right)
-            estimate += sum(map(np.dot, point.cost.offsets or (), masses))
-        moved = (first.points.T * rows) @ means[:, POINTS]
-        error = max(self._change(W, moved) if self._alpha else 0.0, point.error)
-        if error <= self._tol and not self._nudged:  # in case this is a saddle point
-            W, self._nudged = nudged(self._spaces, (problem.a, problem.b), moved), True
-            moved, error = W, max(error, self._change(moved, W))
-        state = Linearised(linear, point, means, moved, estimate, failure, deficit)
-        return Iteration("linearise", state, error, self.reg)
-
-    def _solve_linear(
-        self, linear: Linear, last: Iteration[Linearised] | None
-    ) -> tuple[Iterate, Status | None, float]:
-        """An entropic solve, the more precise the closer the whole iteration is to its end."""
-        job, dtype = self._job, self._job.cost.dtype
-        if linear.share:
-            cost = linear.on(job.cost)
+    def _iterate(
+        self, level: Level, moments: Moments, reg: float, start: Start | None, error: float
+    ) -> Iteration[Linearised]:
+        """Solve on the moments' cost, the more precisely the smaller the last `error` is."""
+        energy, tol = self._energy, max(min(FORCING * error, LOOSEST), self._tol / 4)
+        plan = level.solve(moments, reg, tol, start)
+        found, means = level.moments(plan.cost, plan.marginals, reg)
+        residual, size = energy.flat(found) - energy.flat(moments), float(energy.size(found))
+        change = float(np.linalg.norm(residual)) / size if energy.alpha else 0.0
+        if change > NEAR and not any(energy.free):  # the plain step cannot raise the objective
+            following, self._secants = found, Secants()
         else:
-            cost = PointCloud(linear.u.astype(dtype), linear.v.astype(dtype))
-        cost = cost.subset(*job.problem.support, any_order=True).on(job.runner, self._needs)
-        problem = job.problem.on(cost)
-        tol = max(min(FORCING * last.error if last else 1, LOOSEST), self._tol / 4)
-        start = partial(begin, init=last and self._start(last.state, linear).on(problem))
-        solver = Sinkhorn(Evaluator(cost, Sketcher.within(cost), tol), problem, start)
-        loop = Loop(solver, tol, MOST_STEPS).run()
-        point, status = solver.result(loop).without_sketch(), loop.status
-        failed = status not in (Status.CONVERGED, Status.MAX_ITER) and point.error > self._tol
-        return point, status if failed or status is Status.INFEASIBLE else None, solver.rule.deficit
+            following = energy.moved(found, self._secants.step(residual, size) - residual)
+        error = max(change, plan.error)
+        if error <= self._tol and not self._nudged:  # in case this is a saddle point
+            self._nudged, nudged = True, energy.nudged(found)
+            if nudged is not found:
+                following, self._secants = nudged, Secants()
+                error = max(
+                    error, np.linalg.norm(energy.flat(nudged) - energy.flat(found)).item() / size
+                )
+        return Iteration("linearise", Linearised(plan, means, found, following, change), error, reg)
 
-    def _change(self, old: Array, new: Array) -> float:
-        size = max(float(np.linalg.norm(new)), FAINT * self._size)
-        return float(np.linalg.norm(new - old)) / size
-
-    def _start(self, last: Linearised, linear: Linear) -> WarmStart:
-        """The last potentials, with the constants by which the new cost differs."""
-        f, g = (
-            last.point.problem.spread(axis, own) + (linear.norms[axis] - old) / self.reg
-            for axis, (own, old) in enumerate(
-                zip(last.point.true_potentials, last.linear.norms, strict=True)
-            )
+    def _searched(self) -> tuple[Moments, float, Start | None]:
+        """Search the small problems, and follow the best optimum through the samples."""
+        job, self._nudged = self._job, True
+        found = search(self._energy, job.cost if self._energy.alpha < 1 else None)
+        moments, reg, plan = found.moments, found.reg, None
+        sizes, most = list[int](), max(map(len, job.problem.support))
+        # Where pairs are forbidden, a sample may have no plan.
+        while (size := most // GROWTH ** (len(sizes) + 1)) >= LEAST_SAMPLE and not found.forbids:
+            sizes.insert(0, size)
+        for size in sizes * bool(self._energy.alpha):
+            level, floor = self._level.sampled(size), found.reg * found.points / size
+            try:
+                last = self._converge(level, moments, reg, max(floor, self.reg), plan)
+            except StrandedError:
+                break
+            if last.state.plan.failure:
+                break
+            moments, reg, plan = last.state.following, last.reg, last.state.plan
+        self._secants.jump()
+        return (
+            moments,
+            self.reg if reg < COOLING * self.reg else reg,
+            plan and self._level.extended(plan),
         )
-        return WarmStart((f, g), self.reg)
+
+    def _converge(
+        self, level: Level, moments: Moments, reg: float, floor: float, coarser: Plan | None
+    ) -> Iteration[Linearised]:
+        """Iterate on a sample, while reg comes down to `floor`."""
+        self._secants.jump()
+        floor, start = min(floor, reg), coarser and level.extended(coarser)
+        last = self._iterate(level, moments, max(reg / COOLING, floor), start, 1.0)
+        for _ in range(SAMPLE_STEPS):
+            log.debug(
+                "sample of %s: reg %g, error %.1e, %.2f passes",
+                last.state.plan.cost.shape,
+                last.reg,
+                last.error,
+                self._job.passes,
+            )
+            if last.state.plan.failure or (
+                last.reg == floor and last.error <= max(SAMPLE_CHANGE, self._tol)
+            ):
+                break
+            last = self._next(level, last, self._cooler(last, floor))
+        return last
+
+    def _given(self) -> tuple[Moments, float, None] | None:
+        """The moments of the user's plan."""
+        if (init := self._init) is None:
+            return None
+        problem, progress = self._job.problem, self._job.run["progress"]
+        plan = init if isinstance(init, Result) or issparse(init) else finite_array(init, "init")
+        if plan.shape != problem.shape:
+            raise ValueError(f"init must be a plan of shape {problem.shape}, not {plan.shape}")
+        B = self._energy.spaces[1].A * (problem.b > 0)[:, None]
+        if isinstance(plan, Result):
+            pulled, q = np.asarray(plan.pull(B, progress=progress)), np.ravel(plan.marginal_b)
+        elif plan.min() < 0:
+            raise ValueError("init must be a plan, but has a negative entry")
+        else:
+            pulled, q = plan @ B, (problem.a > 0) @ plan
+        (rows, cols), p = problem.support, pulled[:, 0]
+        if not p[rows].sum() > 0:
+            raise ValueError("init must be a plan with some mass")
+        means = pulled[rows] / np.where(p > 0, p, 1)[rows, None]
+        return self._energy.moments((p[rows], q[cols]), (rows, cols), means), self.reg, None
+
+    def _resumed(self) -> tuple[Moments, float, Start | None] | None:
+        job, energy = self._job, self._energy
+        if saved := job.saved("linear_u", "linear_v", "f", "g", "reg", "constant", "folded"):
+            u, v, f, g, reg, constant, folded = saved
+            cost = self._level.cost(Linear(u, v, 1 - energy.alpha, True, bool(folded)))
+            sides = job.problem.spread(0, f, -np.inf), job.problem.spread(1, g, -np.inf)
+            f, g = (own[points] for own, points in zip(sides, cost.positions, strict=True))
+            moments, _ = self._level.moments(cost, cost.marginals(Request(f, g, reg)), reg)
+            self._nudged |= self._init is None
+            return moments, reg, Start(WarmStart(sides, reg), constant)
+        if saved := job.saved("W"):  # XᵀPY, which earlier releases saved
+            x, y = (np.linalg.pinv(np.asarray(own.projection), 1e-12) for own in energy.spaces)
+            moments = energy.independent()
+            return moments._replace(cross=moments.cross + x.T @ saved[0] @ y), self.reg, None
+        return None

@@ -1,154 +1,198 @@
-"""The Gromov-Wasserstein energy between squared distances, and its linear cost at a plan.
+"""The Gromov-Wasserstein energy as a function of a plan's moments, and its linear cost there.
 
-The squared distances within a cloud are the matrix A J Aᵀ, where A has the columns |x|², 1 and x,
-and J is small. B is the A of the second cloud. So the energy and its gradient can be had from the
-product P B, without any n × n matrix (Scetbon, Peyré and Cuturi 2022).
+With distances A J Aᵀ and B K Bᵀ, the energy Σ (C_ik - D_jl)² P_ij P_kl depends on the plan only
+through three small matrices. They are all the state that an iteration has.
 """
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...arrays import Array
-from ...costs.cost import Offsets
-from ...costs.linearised import Linear, blended, squared_distances
-from ...costs.passes.products import Conditional, plan_tile
-from ...costs.tiled import TiledCost
-from ...kernels.tiles import Tile, dense
-from ...runtime.passes import WHOLE, Pass, Results, Side, summed
+from ...problem import Problem
+from .spaces import Space
 
-POINTS = slice(2, None)  # the columns of A that hold the points
+FAINT = 0.01  # a correlation below this share of the largest possible counts as having that share
+THIN = 1e-4  # the least variance that a marginal is taken to have along an axis of its cloud
 UNRELATED = 0.01  # a correlation below this may be 0 by symmetry alone
-NUDGE = 0.05  # the correlation that is then tried
+NUDGE, NUDGED_AXES = 0.05, 16  # the correlation that is then tried, and along how many axes
+NEGLIGIBLE = 1e-15  # of the cost: what is dropped from it even where reg is smaller
 
 
-class Space(NamedTuple):
-    """One cloud, as its A. Its points and their squared lengths are centred under its weights."""
+class Moments(NamedTuple):
+    """Of a plan P with marginals p and q. Any leading axes are separate plans."""
 
-    A: Array
-    mean_square: float
+    cross: Array  # Aᵀ P B
+    rows: Array  # Aᵀ diag(p) A
+    cols: Array  # Bᵀ diag(q) B
 
-    @classmethod
-    def of(cls, points: Array, weights: Array) -> "Space":
-        points = points - np.average(points, 0, weights)
-        squares = (points * points).sum(axis=1)
-        mean = float(np.average(squares, 0, weights))
-        return cls(np.column_stack([squares - mean, np.ones(len(points)), points]), mean)
+
+class Vectors(NamedTuple):
+    """The energy's gradient as |u_i - v_j|², up to a constant and to those of an exact side."""
+
+    u: Array
+    v: Array
+    rank: int  # the columns that the two sides share
+    constant: float  # that was left out
+
+
+@dataclass(frozen=True)
+class Energy:
+    """α times the energy between two spaces, under a problem's constraints."""
+
+    spaces: tuple[Space, Space]
+    problem: Problem
+    alpha: float
+
+    @cached_property
+    def free(self) -> tuple[bool, bool]:
+        """Whether each side's marginal may differ from its weights."""
+        return not self.problem.is_constrained(0), not self.problem.is_constrained(1)
 
     @property
-    def points(self) -> Array:
-        return self.A[:, POINTS]
+    def has_free_mass(self) -> bool:
+        return max(self.problem.rho) < np.inf
 
-    def axes(self, weights: Array) -> Array:
-        """The cloud's principal axes as columns, longest first, each as long as its deviation."""
-        variances, axes = np.linalg.eigh((self.points.T * weights) @ self.points)
-        used = np.flatnonzero(variances > 1e-10 * variances[-1])[::-1]
-        return np.asarray(axes[:, used] * np.sqrt(variances[used]))
+    @cached_property
+    def mass(self) -> float:
+        """The plan's total. If that is free, the iteration finds the plan's shape at this total."""
+        problem, totals = self.problem, (self.problem.a.sum(), self.problem.b.sum())
+        if self.has_free_mass:
+            return float(np.sqrt(totals[0]) * np.sqrt(totals[1]))
+        return problem.moved or float(totals[self.free[0]])
 
-    def times_j(self, matrix: Array) -> Array:
-        """J times a matrix."""
-        return np.vstack(
-            [matrix[1], matrix[0] + 2 * self.mean_square * matrix[1], -2 * matrix[POINTS]]
+    @cached_property
+    def scale(self) -> float:
+        """About the range of the objective over all plans."""
+        first, second = (float(np.linalg.norm(space.J[1:])) for space in self.spaces)
+        return 4 * self.alpha * self.mass**2 * first * second
+
+    def settled(self, moments: Moments) -> Moments:
+        """Take out what the marginal error of an exact side has added."""
+        cross, sides = moments.cross.copy(), [moments.rows, moments.cols]
+        if not all(self.free):
+            cross[..., 1:, 1:] -= cross[..., 1:, :1] * cross[..., :1, 1:] / self.mass
+        for axis, lines in enumerate((cross, cross.mT)):
+            if not self.free[axis]:
+                lines[..., 1:, 0] = 0
+                sides[axis] = np.broadcast_to(
+                    self.mass * np.eye(lines.shape[-2]), sides[axis].shape
+                )
+        return Moments(cross, *sides)
+
+    def moments(
+        self, masses: tuple[Array, Array], points: tuple[Array, Array], means: Array
+    ) -> Moments:
+        """Of a plan among some points, given its marginals and the mean of B under each row."""
+        (p, q), sides = (own * (self.mass / own.sum()) for own in masses), []
+        for space, chosen, own, free in zip(self.spaces, points, (p, q), self.free, strict=True):
+            sides.append((space.A[chosen].T * own) @ space.A[chosen] if free else space.J)
+        return self.settled(Moments((self.spaces[0].A[points[0]].T * p) @ means, *sides))
+
+    def independent(self) -> Moments:
+        """Of the plan abᵀ."""
+        rows, cols = (self.mass * np.eye(len(space.J)) for space in self.spaces)
+        return Moments(rows[:, :1] * cols[0] / self.mass, rows, cols)
+
+    def of(self, moments: Moments) -> Array:
+        """α times the energy, by an expansion that can cancel."""
+        J, K = (space.J for space in self.spaces)
+        rows, cols = J @ moments.rows, K @ moments.cols
+        total = (rows * rows.mT).sum((-1, -2)) + (cols * cols.mT).sum((-1, -2))
+        crossed = (J @ moments.cross @ K * moments.cross).sum((-1, -2))
+        return np.asarray(self.alpha * (total - 2 * crossed))
+
+    @cached_property
+    def units(self) -> Moments:
+        """What each moment is multiplied by, so that all are on the scale of a distance."""
+        x, y = (
+            np.sqrt(own.sizes if any(self.free) else np.abs(np.append(0, own.J.diagonal()[1:])))
+            for own in self.spaces
         )
+        return Moments(np.outer(x, y), np.outer(x, x) * self.free[0], np.outer(y, y) * self.free[1])
 
+    def size(self, moments: Moments) -> Array:
+        """What a change of the moments is relative to. For squared distances it is ‖XᵀPY‖."""
+        units = self.units.cross[1:, 1:]
+        least = FAINT * self.mass * float(np.linalg.norm(units)) or 1.0
+        return np.maximum(np.linalg.norm(units * moments.cross[..., 1:, 1:], axis=(-1, -2)), least)
 
-def energy_terms(
-    spaces: tuple[Space, Space], marginals: tuple[Array, Array], means: Array
-) -> tuple[float, Array]:
-    """A number E and a matrix T such that the energy is E + Σ P_ij |(means_i - B_j) T|².
+    def flat(self, moments: Moments) -> Array:
+        """The moments that can change, as a vector in which distances mean something."""
+        parts = zip(moments, self.units, (True, *self.free), strict=True)
+        scaled = [
+            (own * unit).reshape(*own.shape[:-2], -1) for own, unit, varies in parts if varies
+        ]
+        return np.concatenate(scaled, axis=-1)
 
-    The energy is Σ (|x_i - x_k|² - |y_j - y_l|²)² P_ij P_kl, and row i of `means` is the mean of B
-    under row i of P. E is the energy of sending each source to its mean, and the sum is what the
-    spread about those means adds. Both are sums of squares. The usual expansion in second moments
-    is not, and it cancels to nothing when the clouds match well.
-    """
-    (first, second), (rows, cols) = spaces, (np.sqrt(own)[:, None] for own in marginals)
-    joint = np.linalg.qr(rows * np.column_stack([first.A, means]), "r")
-    x, y = np.hsplit(joint, [first.A.shape[1]])
-    mismatch = x @ first.times_j(x.T) - y @ second.times_j(y.T)
-    spread = np.asarray(np.linalg.qr(np.vstack([y, cols * second.A]), "r"))
-    return float(np.square(mismatch).sum()), second.times_j(spread.T)
+    def moved(self, moments: Moments, step: Array) -> Moments:
+        """The moments after a step in the space of `flat`."""
+        parts = []
+        for own, unit, varies in zip(moments, self.units, (True, *self.free), strict=True):
+            if varies:
+                part, step = step[: unit.size].reshape(unit.shape), step[unit.size :]
+                own = own + np.divide(part, unit, out=np.zeros(unit.shape), where=unit > 0)
+            parts.append(own)
+        return Moments(*parts)
 
+    def gradient(self, moments: Moments, reg: float, tol: float, least_rank: int) -> Vectors:
+        """The linear cost at a plan, less those of its terms that are negligible beside `tol`.
 
-def squared_distance_cost(
-    tiles: TiledCost, plan: Conditional, masses: Array, u: Array, v: Array
-) -> float:
-    """Σ P_ij |u_i - v_j|² in one pass, where P is `plan` with its rows scaled to these masses."""
-    rows = {"f": plan.f, "mass": masses, "u": u}
-    work = Pass(
-        "energy", partial(_pay_distances, plan.reg), {"cost": summed(WHOLE)}, rows,
-        {"g": plan.g, "v": v}, u.shape[1], plan.visible(tiles.bounds, tiles.dtype),
-    )  # fmt: skip
-    return float(tiles.run(work).get("cost", 0.0))
+        It is 2α Σ P_kl (C_ik - D_jl)². The vectors are centred and balanced under the plan's own
+        marginals, so that points which match well have nearly the same ones, and passes can skip
+        the others. A free side gets one more column, which holds the term of its points alone.
+        """
+        first, second = self.spaces
+        K = 2 * self.alpha * first.J @ moments.cross @ second.J
+        (x, root_x), (y, root_y) = map(self._spread, moments[1:])
+        left, values, right = np.linalg.svd(root_x @ K[1:, 1:] @ root_y, full_matrices=False)
+        left, right = np.linalg.solve(root_x, left), np.linalg.solve(root_y, right.T)
+        sizes = values * np.linalg.norm(left, axis=0) * np.linalg.norm(right, axis=0)
+        tails, whole = np.sqrt(np.cumsum(sizes[::-1] ** 2)), float(np.linalg.norm(sizes))
+        rank = max(int((tails > max(tol * min(reg, whole), NEGLIGIBLE * whole)).sum()), least_rank)
+        scales, sides, constant = np.sqrt(values[:rank]), [], 2 * x @ K @ y * all(self.free)
+        for axis, (space, mean, factor) in enumerate(((first, x, left), (second, y, right))):
+            own = np.zeros((len(space.A), max(rank + sum(self.free), 1)))
+            own[:, :rank] = (space.A[:, 1:] - mean[1:]) @ (factor[:, :rank] * scales)
+            if self.free[axis]:
+                terms = self.own_terms(space.A, moments, axis) - np.square(own).sum(axis=1)
+                terms -= 2 * space.A @ (x @ K if axis else K @ y)
+                constant += (least := terms[self.problem.support[axis]].min())
+                own[:, rank + (axis and self.free[0])] = np.sqrt(np.maximum(terms - least, 0))
+            sides.append(own)
+        return Vectors(sides[0], sides[1], rank, float(constant))
 
+    def own_terms(self, A: Array, moments: Moments, axis: int) -> Array:
+        """2α Σ p_k C_ik² for points of one side, given their rows of its A."""
+        rows = A @ self.spaces[axis].J
+        return np.asarray(2 * self.alpha * (rows @ moments[1 + axis] * rows).sum(axis=-1))
 
-def _pay_distances(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
-    plan = plan_tile(reg, tile, rows, cols, np.float64)
-    plan *= squared_distances(rows["u"], cols["v"])
-    return {"cost": rows["mass"] @ plan.sum(axis=1)}
+    def _spread(self, gram: Array) -> tuple[Array, Array]:
+        """The mean of a side's A under its marginal, and the root of its covariance."""
+        mean = gram[0] / self.mass
+        values, axes = np.linalg.eigh(gram[1:, 1:] / self.mass - np.outer(mean[1:], mean[1:]))
+        return mean, axes * np.sqrt(np.maximum(values, THIN)) @ axes.T
 
+    def nudged(self, moments: Moments) -> Moments:
+        """Add a little correlation between those axes of the two clouds that have none.
 
-def direct_cost(
-    tiles: TiledCost, plan: Conditional, masses: Array, linear: Linear, offsets: Offsets | None
-) -> float:
-    """⟨P, M⟩ in one pass over M itself, for a plan on the `linear` cost less its `offsets`.
-
-    M can be far smaller than the rest of that cost, and so cannot be had by a subtraction.
-    """
-    down, across = offsets or map(np.zeros, tiles.shape)
-    rows = {"f": plan.f, "mass": masses, "u": linear.u[tiles.positions[0]], "offset": down}
-    cols = {"g": plan.g, "v": linear.v[tiles.positions[1]], "offset": across}
-    visit, fields = partial(_pay_direct, plan.reg, linear.share), {"cost": summed(WHOLE)}
-    return float(tiles.run(Pass("energy", visit, fields, rows, cols, linear.u.shape[1]))["cost"])
-
-
-def _pay_direct(reg: float, share: float, tile: Tile, rows: Side, cols: Side) -> Results:
-    M = dense(tile)
-    cost = blended(share, M, rows["u"], cols["v"]).astype(M.dtype, copy=False)
-    cost -= rows["offset"][:, None] + cols["offset"]
-    plan = plan_tile(reg, cost, rows, cols, np.float64)
-    np.multiply(plan, M, out=plan, where=plan > 0)
-    return {"cost": rows["mass"] @ plan.sum(axis=1)}
-
-
-def gradient_factors(
-    spaces: tuple[Space, Space], W: Array, mass: float, weight: float
-) -> tuple[Array, Array]:
-    """Matrices L and R such that `weight` times the energy's gradient is |(A L)_i - (B R)_j|².
-
-    That is up to constants of the rows and of the columns, at a plan with Xᵀ P Y = W. The gradient
-    is -16 x_iᵀ W y_j - 4 mass |x_i|² |y_j|².
-    """
-    left, values, right = np.linalg.svd(W, full_matrices=False)
-    sizes = [float(space.A[:, 0].std()) or 1.0 for space in spaces]
-    factors = []
-    for axes, ratio in ((left, sizes[1] / sizes[0]), (right.T, sizes[0] / sizes[1])):
-        factor = np.zeros((len(axes) + 2, len(values) + 1))
-        factor[0, 0], factor[POINTS, 1:] = (
-            np.sqrt(2 * weight * mass * ratio),
-            axes * np.sqrt(8 * weight * values),
+        A cloud's symmetry keeps such a correlation at 0 in every iteration, even at a saddle point.
+        """
+        x, y = (space.axes[:NUDGED_AXES] for space in self.spaces)
+        if not (x.size and y.size):
+            return moments
+        left, values, right = np.linalg.svd(moments.cross[np.ix_(x, y)] / self.mass)
+        if (related := int((values >= UNRELATED).sum())) == len(values):
+            return moments
+        # Within what is left, the longest axes are paired.
+        left, right = (
+            own @ np.linalg.svd(space.J.diagonal()[axes, None] * own)[2][: len(values) - related].T
+            for own, space, axes in zip(
+                (left[:, related:], right[related:].T), self.spaces, (x, y), strict=True
+            )
         )
-        factors.append(factor)
-    return factors[0], factors[1]
-
-
-def nudged(spaces: tuple[Space, Space], weights: tuple[Array, Array], W: Array) -> Array:
-    """W with a little correlation between those axes of the two clouds that have none.
-
-    A cloud's symmetry keeps such a correlation at 0 in every iteration, even at a saddle point.
-    """
-    first, second = map(Space.axes, spaces, weights)
-    if not (first.size and second.size):
-        return W
-    correlations = np.linalg.pinv(first) @ W @ np.linalg.pinv(second).T
-    left, values, right = np.linalg.svd(correlations)
-    if (related := int((values >= UNRELATED).sum())) == len(values):
-        return W
-    # Within what is left, the longest axes are paired.
-    left, right = left[:, related:], right[related:].T
-    left, right = (
-        own @ np.linalg.svd(axes @ own)[2][: len(values) - related].T
-        for own, axes in ((left, first), (right, second))
-    )
-    return np.asarray(W + NUDGE * (first @ left) @ (second @ right).T)
+        cross = moments.cross.copy()
+        cross[np.ix_(x, y)] += NUDGE * self.mass * left @ right.T
+        return moments._replace(cross=cross)

@@ -3,125 +3,140 @@
 import copy
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import Array
 from ...checks import make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
-from ...costs.points.coordinates import degree_columns
+from ...costs.points.metrics import Metric
 from ...costs.points.pointcloud import PointCloud
-from ...costs.points.reading import PointSet, PointsLike, read_points
+from ...costs.points.reading import PointsLike
 from ...costs.tiled import tiled
 from ...io.labels import Labels, are_named
+from ...io.location import is_url
 from ...options import RunOptions, checks_keywords, complete
-from ...plans.extension import as_dense
 from ...plans.report import GROMOV
 from ...plans.result import Result
-from ...problem import Weights
+from ...problem import Penalties, Problem, Weights
 from ..job import running, warn_unconverged, with_workdir
 from ..sinkhorn.sampling import sinkhorn_needs
 from ..solution import Solution
 from .descent import Descent
-from .energy import Space
+from .energy import Energy
+from .inputs import Within, within
+from .result import solution
 
 
 @checks_keywords
 def gromov_wasserstein(
-    X: PointsLike,
-    Y: PointsLike,
+    X: PointsLike | CostLike,
+    Y: PointsLike | CostLike,
     reg: float,
     a: Weights = None,
     b: Weights = None,
     *,
-    metric: Literal["sqeuclidean"] | None = None,
     M: CostLike | None = None,
     alpha: float = 1.0,
+    metric: Metric | None = None,
+    unbalanced: Penalties = None,
+    mass: float | None = None,
     init: Result[Any] | ArrayLike | None = None,
     **run: Unpack[RunOptions],
 ) -> Solution:
-    """Match two clouds, which may differ in dimension, by the distances within each::
+    """Match two clouds, which may differ in dimension, by the distances C and D within each::
 
-        minimise α Σ (|x_i - x_k|² - |y_j - y_l|²)² P_ij P_kl + (1 - α) ⟨P, M⟩ + reg KL(P | abᵀ)
+        minimise α Σ (C_ik - D_jl)² P_ij P_kl + (1 - α) ⟨P, M⟩ + reg KL(P | abᵀ)
 
-    The problem is not convex, so **the optimum is local**. The first two terms are `value_linear`.
+    The first two terms are `value_linear`. The problem is not convex, so **the optimum is local**.
+    It is the best that many starts find on a coarse copy of the problem, followed from there while
+    reg comes down by stages. The same call always gives the same one.
 
     Parameters
     ----------
     X, Y
-        Points, as for `PointCloud`, and not matrices of distances as in POT. `reg` is in units of
-        their distance to the fourth power.
-    metric
-        The distance within each cloud, which can only be "sqeuclidean". It must be given for
-        columns that are named as latitude and longitude.
+        Points, as for `PointCloud`, or distances if `metric` is "precomputed".
+    reg
+        In the units of C², which by default is the points' distance to the fourth power.
     M, alpha
         For the fused problem, a cost between the clouds in any form, and α below 1.
+    metric
+        The distance within each cloud. It is any of `PointCloud`'s, and by default "sqeuclidean".
+        "geodesic" is the shortest path through each point's 15 nearest neighbours, or through a
+        graph that is given as a square sparse matrix of its edges' lengths. With "precomputed", X
+        and Y are symmetric matrices in any form that M may have.
+
+        Under any metric but "sqeuclidean", a cloud of over 512 points has its distances
+        approximated. The result's `distance_error` is the measured relative error of that, and
+        `value_linear` is within `energy_error` of the true one.
+    mass
+        The total to move. Both sides' weights are then upper limits.
+    unbalanced
+        ρ, or a pair. A side with `inf` is exact, and the other adds ρ KL(its marginal | its
+        weights) to the objective, so `(inf, 0)` is the semi-relaxed problem. If neither is exact,
+        the plan's total m is free, and the objective is that of Séjourné, Vialard and Peyré::
+
+            α Σ (C_ik - D_jl)² P_ij P_kl + (1 - α) (m / w) ⟨P, M⟩
+            + (ρ₁ KL⊗(P1 | a) + ρ₂ KL⊗(Pᵀ1 | b) + reg KL⊗(P | abᵀ)) / 2w
+
+        Here KL⊗(p | a) is KL(p ⊗ p | a ⊗ a), and w is √(Σa Σb), which by default is 1. Every term
+        is of second degree in P, so a large M makes the plan lighter but never empty.
     init
-        The plan to start from: an earlier result, or an n × m array. By default it is abᵀ.
+        The plan to start from: an earlier result, or an n × m array. There is then no search, and
+        there are no stages.
     tol
-        It stops once an iteration changes Xᵀ P Y by less than this share, and the marginal error
-        is within it too.
+        It stops once an iteration changes the plan's moments, such as Xᵀ P Y, by less than this
+        share, and the marginal error is within it too.
 
     The other arguments are as for `sinkhorn`, and an iteration is one whole entropic solve.
     """
-    run = complete(run, M)
+    stores = (M, X, Y) if isinstance(metric, str) and metric == "precomputed" else (M,)
+    run = complete(run, next(filter(is_url, stores), None))
     if not (isinstance(alpha, Real) and 0 <= float(alpha) <= 1):
         raise ValueError(f"alpha must be a number from 0 to 1, not {alpha!r}")
     if (M is None) != (alpha == 1):
         raise ValueError("M and an alpha below 1 go together: alpha=1 gives M no weight")
-    if metric not in (None, "sqeuclidean"):
-        raise ValueError(f"gromov_wasserstein has only the metric 'sqeuclidean', not {metric!r}")
-    x, y = read_points(X, "X"), read_points(Y, "Y")
-    clouds = _coordinates(x, metric), _coordinates(y, metric)
+    x, y = (within(own, name, metric, run["storage_options"]) for own, name in ((X, "X"), (Y, "Y")))
     base = _between(x, y, M, run)
-    problem = make_problem(a, b, base, reg)
-    spaces = Space.of(clouds[0], problem.a), Space.of(clouds[1], problem.b)
-    width = max(space.A.shape[1] for space in spaces)
-    needs = replace(sinkhorn_needs(problem, modest=True), revisits=False, width=width)
-    with running(GROMOV, problem, run, None, spaces[0].A, spaces[1].A, float(alpha)) as job:
+    problem = _problem(a, b, base, reg, unbalanced, mass)
+    identity = () if run["checkpoint"] is None else (x.identity(problem.a), y.identity(problem.b))
+    needs = with_workdir(replace(sinkhorn_needs(problem, modest=True), revisits=False), run)
+    with running(GROMOV, problem, run, None, *identity, float(alpha)) as job:
+        spaces = x.space(problem.a, job.runner, needs), y.space(problem.b, job.runner, needs)
+        held = sum(space.A.nbytes for space in spaces)
+        needs = replace(
+            needs, width=max(len(own.J) for own in spaces), driver=needs.driver + 4 * held
+        )
         job.use(tiled(base.prepared(problem.reg, job.runner)), needs, any_order=False)
-        solver = Descent(job, with_workdir(needs, run), spaces, float(alpha), init)
-        solution = solver.solution(job.loop(solver))
-    warn_unconverged(solution)
-    return solution
+        energy = Energy(spaces, job.problem, float(alpha))
+        found = solution(job, energy, job.loop(Descent(job, needs, energy, init)))
+    warn_unconverged(found)
+    return found
 
 
-def _coordinates(points: PointSet, metric: str | None) -> Array:
-    """The points as a dense array, unless they seem to be degrees or distances."""
-    if metric is None and degree_columns(points):
-        raise ValueError(
-            f"{points.name} has columns named as latitude and longitude, and gromov_wasserstein "
-            "has no haversine metric. Project the places onto a plane or into three dimensions, "
-            "or pass metric='sqeuclidean' for squared degrees"
-        )
-    if _are_distances(values := as_dense(points.values)):
-        raise ValueError(
-            f"{points.name} looks like a matrix of distances, as POT takes, but gromov_wasserstein "
-            "takes the points themselves, one in each row. If you have only distances, embed them "
-            "first (sklearn.manifold.MDS). If these rows are points, add a column of zeros to them"
-        )
-    return values
+def _problem(a: Weights, b: Weights, M: Cost, reg: float, unbalanced: Any, mass: Any) -> Problem:
+    """Check the problem, in which one side's penalty may be 0."""
+    pair = tuple(unbalanced) if np.ndim(unbalanced) == 1 else ()
+    if not any(
+        unpriced := [isinstance(rho, Real) and rho is not False and rho == 0 for rho in pair]
+    ):
+        return make_problem(a, b, M, reg, unbalanced, mass=mass)
+    if all(unpriced):
+        raise ValueError("unbalanced may be 0 on one side, but then nothing holds the other")
+    stand_in: Any = tuple(1.0 if free else rho for rho, free in zip(pair, unpriced, strict=True))
+    problem = make_problem(a, b, M, reg, stand_in, mass=mass)
+    return replace(problem, rho=(0.0, problem.rho[1]) if unpriced[0] else (problem.rho[0], 0.0))
 
 
-def _are_distances(values: Array) -> bool:
-    """A symmetric matrix with zeros on its diagonal is hardly ever a cloud of points."""
-    if not (2 < len(values) == values.shape[1] and values.any()):
-        return False
-    slack = 1e-3 * np.abs(values).max()  # for distances that were computed in float32
-    return bool(max(np.abs(values.diagonal()).max(), np.abs(values - values.T).max()) <= slack)
-
-
-def _between(x: PointSet, y: PointSet, M: Any, run: RunOptions) -> Cost:
+def _between(x: Within, y: Within, M: Any, run: RunOptions) -> Cost:
     """M with the points' labels. Without M it is a cost of zeros, in the points' precision."""
-    shape = x.values.shape[0], y.values.shape[0]
     if M is None:
-        M = PointCloud(np.zeros(shape[0], x.values.dtype), np.zeros(shape[1], y.values.dtype))
+        M = PointCloud(np.zeros(x.size, x.dtype), np.zeros(y.size, y.dtype))
     base = copy.copy(as_cost(M, run["storage_options"]))
-    if base.shape != shape:
-        raise ValueError(f"M has shape {base.shape}, but X has {shape[0]} points and Y {shape[1]}")
+    if base.shape != (x.size, y.size):
+        raise ValueError(f"M has shape {base.shape}, but X has {x.size} points and Y {y.size}")
     rows, cols = map(_same_order, (x.labels, y.labels), base.labels, "XY")
     base.labels = rows, cols
     return base
