@@ -1,4 +1,4 @@
-"""The debiased Sinkhorn divergence between two point clouds.
+"""The debiased Sinkhorn divergence between two point clouds or two images.
 
 It is a difference of three transport values, and can be far smaller than any of them. So each value
 is taken from the dual, with a bound on its error, and the solves are repeated at lower tolerances
@@ -7,19 +7,17 @@ until that bound is small against the difference.
 
 import warnings
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
-from scipy.sparse import issparse
 from scipy.special import exprel
 
-from ..arrays import Array
 from ..checks import make_problem
-from ..costs.points.metrics import POOLED, Metric, embed
-from ..costs.points.pointcloud import PointCloud
+from ..costs.cost import Cost
+from ..costs.grid.grid import Grid
+from ..costs.points.metrics import Metric
 from ..costs.points.reading import PointsLike
-from ..costs.points.sparse import embed_sparse
+from ..costs.spaces import USAGE, Cross, Spaces, between
 from ..errors import AccuracyWarning, ConvergenceWarning
 from ..io.arguments import warn_caller
 from ..io.location import Location
@@ -41,8 +39,8 @@ SETTLED = 1e-9  # below this residual, the last round's change tells the error b
 
 @checks_keywords
 def sinkhorn_divergence(
-    X: PointsLike,
-    Y: PointsLike,
+    X: PointsLike | Grid,
+    Y: PointsLike | Grid | None,
     reg: float,
     a: Weights = None,
     b: Weights = None,
@@ -59,33 +57,41 @@ def sinkhorn_divergence(
     are as for `sinkhorn` and reach all three solves, but `unbalanced` is one number and
     `checkpoint` is a folder for their checkpoints.
 
+    For two images, `X` and `Y` are their `Grid`, and `a` and `b` are the images.
+
     The solves go on past `tol`, in float64 if need be, until the result is known to 1%. Where
     that cannot be done, an `AccuracyWarning` gives the uncertainty. A metric under which the sum
     is negative gives no divergence, and raises `ValueError`.
     """
-    cross = PointCloud(X, Y, metric, scale=scale)
+    if isinstance(reg, Cost):
+        raise ValueError(f"the third argument is reg, and not a cost; {USAGE}")
+    cross = between(X, Y, metric, scale)
     return divergence_of(cross, reg, a, b, unbalanced, complete(run))[0]
 
 
 def divergence_of(
-    cross: PointCloud, reg: float, a: Weights, b: Weights, unbalanced: Penalties, run: RunOptions,
+    cross: Cross, reg: float, a: Weights, b: Weights, unbalanced: Penalties, run: RunOptions,
     accuracy: float = ACCURACY,
 ) -> tuple[float, dict[str, Solution]]:  # fmt: skip
     """The divergence to within the share `accuracy`, and the solution of each of its terms."""
     problem = make_problem(a, b, cross, reg, unbalanced)
     if problem.rho[0] != problem.rho[1]:
         raise ValueError("unbalanced must be one number: a divergence treats both sides alike")
-    terms = _Terms.of(cross, problem, run)
+    with current_runner(run["progress"]) as runner:
+        spaces = Spaces.of(cross, problem.support, problem.reg, runner)
+    terms = _Terms(spaces, problem, run)
     found = terms.solve(run["tol"], run["max_iter"], {})
     for pair, solution in terms.solutions.items():
         if solution.reason in (Status.INFEASIBLE, Status.OVERFLOW):
-            between = " to ".join(pair.upper())
+            sides = " to ".join(pair.upper())
             raise ValueError(
-                f"there is no divergence, since the solve of {between} is {solution.status}"
+                f"there is no divergence, since the solve of {sides} is {solution.status}"
             )
     if any(solution.reason is Status.MAX_ITER for solution in terms.solutions.values()):
         value = max(found.value, 0.0)  # the solver has warned
-    elif found.value <= found.uncertainty / accuracy and terms.are_one_measure():
+    elif found.value <= found.uncertainty / accuracy and spaces.are_one_measure(
+        problem.a, problem.b
+    ):
         value = 0.0
     else:
         steps = min(run["max_iter"], REFINING_STEPS)
@@ -110,41 +116,11 @@ class _Estimate(NamedTuple):
 class _Terms:
     """The three problems, and the last solution of each."""
 
-    points: dict[str, Any]
-    weights: dict[str, Array]
-    metric: Metric
-    divisor: float
+    spaces: Spaces
     problem: Problem
     run: RunOptions
-    largest_cost: float
     rounds: int = 0
     solutions: dict[str, Solution] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, cross: PointCloud, problem: Problem, run: RunOptions) -> "_Terms":
-        x, y, metric = cross.X, cross.Y, cross.metric
-        if metric in POOLED:  # all three terms must measure with the same variances
-            whiten = embed_sparse if issparse(x) or issparse(y) else embed
-            (x, y), metric = whiten(x, y, str(metric)), "euclidean"
-        rows, cols = problem.support
-        padded = (len(rows), len(cols)) != cross.shape
-        magnitudes, size = cross, partial(_absolute, metric) if callable(metric) else metric
-        if cross.scale != "max" or padded or callable(metric):
-            magnitudes = PointCloud(x[rows], y[cols], size, scale="max")
-        with current_runner(run["progress"]) as runner:
-            for cloud in (cross, magnitudes):
-                cloud.prepared(problem.reg, runner)
-        points, weights = {"x": x, "y": y}, {"x": problem.a, "y": problem.b}
-        largest = magnitudes.divisor / cross.divisor
-        return cls(points, weights, metric, cross.divisor, problem, run, largest)
-
-    @property
-    def in_float32(self) -> bool:
-        floats = any(points.dtype == np.float32 for points in self.points.values())
-        return floats and self.metric != "haversine"
-
-    def use_float64(self) -> None:
-        self.points = {side: points.astype(np.float64) for side, points in self.points.items()}
 
     def starts(self, close: bool) -> dict[str, Any]:
         """The `init` of each solve in the next round.
@@ -157,17 +133,16 @@ class _Terms:
 
     def solve(self, tol: float, max_iter: int, starts: dict[str, Any]) -> _Estimate:
         """One round: solve all three problems."""
-        suffix = f"-{self.rounds}-float{32 if self.in_float32 else 64}" if self.rounds else ""
+        single, weights = self.spaces.in_float32, {"x": self.problem.a, "y": self.problem.b}
+        suffix = f"-{self.rounds}-float{32 if single else 64}" if self.rounds else ""
         self.rounds += 1
         problem, value, residual, size = self.problem, 0.0, 0.0, 0.0
         for pair, factor in TERMS.items():
-            left, right = (self.points[side] for side in pair)
             folder = self.run["checkpoint"]
             state = folder and (Location.of(folder) / (pair + suffix)).url
             run = self.run | {"tol": tol, "max_iter": max_iter, "checkpoint": state}
             self.solutions[pair] = solution = sinkhorn(
-                self.weights[pair[0]], self.weights[pair[1]],
-                PointCloud(left, right, self.metric, scale=self.divisor), problem.reg,
+                weights[pair[0]], weights[pair[1]], self.spaces.cost(pair), problem.reg,
                 unbalanced=None if problem.rho == BALANCED else problem.rho,
                 init=starts.get(pair), **run,
             )  # fmt: skip
@@ -177,31 +152,8 @@ class _Terms:
             size += abs(factor) * dual.size
         # The dual is concave, so it is short by at most its gradient times the way still to go,
         # and no potential has further to go than the costs range.
-        eps = float(np.finfo(np.float32 if self.in_float32 else np.float64).eps)
-        return _Estimate(value, residual, residual * self.largest_cost, eps * size)
-
-    def are_one_measure(self) -> bool:
-        """Whether both sides have the same points with the same weights, in whatever order."""
-        if len(self.weights["x"]) != len(self.weights["y"]):
-            return False
-        first, second = (
-            sorted(zip(map(bytes, _rows(self.points[side])), self.weights[side], strict=True))
-            for side in "xy"
-        )
-        return first == second
-
-
-def _absolute(metric: Any, x: Array, y: Array) -> Any:
-    return np.abs(metric(x, y))
-
-
-def _rows(points: Any) -> Any:
-    """Each point as an array, which has the same bytes for equal points."""
-    points = points.astype(np.float64) if points.dtype.kind == "f" else points
-    if not issparse(points):
-        return np.asarray(points)
-    entries = np.column_stack([points.indices, points.data])
-    return np.split(entries, points.indptr[1:-1])
+        eps = float(np.finfo(np.float32 if single else np.float64).eps)
+        return _Estimate(value, residual, residual * self.spaces.largest_cost, eps * size)
 
 
 class _Dual(NamedTuple):
@@ -233,13 +185,14 @@ def _refined(
     terms: _Terms, found: _Estimate, tol: float, max_iter: int, accuracy: float
 ) -> _Estimate:
     """Lower tol until the estimate is accurate, or cannot be made more so."""
-    reg, mass = terms.problem.reg, max(weights.sum() for weights in terms.weights.values())
+    problem, spaces = terms.problem, terms.spaces
+    reg, mass = problem.reg, max(problem.a.sum(), problem.b.sum())
     while found.uncertainty > (allowed := accuracy * abs(found.value)):
         reached = min(tol, found.residual / mass)
-        enough = min(allowed / (8 * mass * terms.largest_cost), reached / 4)
+        enough = min(allowed / (8 * mass * spaces.largest_cost), reached / 4)
         tol = max(enough, reached * LARGEST_STRIDE, FINEST_DOUBLE)
-        if terms.in_float32 and (tol < FINEST_SINGLE or found.rounding > allowed / 2):
-            terms.use_float64()
+        if spaces.in_float32 and (tol < FINEST_SINGLE or found.rounding > allowed / 2):
+            spaces.use_float64()
         elif reached <= FINEST_DOUBLE:
             break
         starts = terms.starts(close=terms.rounds == 1 and found.value < CLOSE * reg * mass)

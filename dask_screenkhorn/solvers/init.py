@@ -37,6 +37,8 @@ class WarmStart(NamedTuple):
         else:
             pair = "(log_u, log_v)" if problem.reg else "(alpha, beta)"
             raise ValueError(f"init must be a Solution or a pair {pair}")
+        if problem.shapes and tuple(own.shape for own in start.sides) == problem.shapes:
+            start = start._replace(sides=(start.sides[0].ravel(), start.sides[1].ravel()))
         for axis, (values, size) in enumerate(zip(start.sides, problem.shape, strict=True)):
             if values.shape != (size,):
                 shapes = f"{values.shape}, but {'ab'[axis]} has shape {(size,)}"

@@ -47,6 +47,12 @@ class Grid(Separable):
         super().__init__((cells, cells), _checked_spacing(spacing, sizes))
         self.shapes, self.recipe = (sizes, sizes), {"grid": list(sizes), "spacing": [*self.spacing]}
 
+    @property
+    def largest_cost(self) -> float:
+        """The squared distance between opposite corners."""
+        sides = zip(self.shapes[0], self.spacing, strict=True)
+        return sum(((size - 1) * step) ** 2 for size, step in sides)
+
     def c_transform(self, search: Search) -> tuple[Array, Arcs]:
         return pricing.c_transform(self, search)
 

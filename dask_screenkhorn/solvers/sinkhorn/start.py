@@ -90,7 +90,8 @@ def _from_nodes(pooled: Pooled, problem: Problem) -> tuple[Problem, Array, Array
     if problem.limited:  # the level of f then matters too
         f = f + pooled.spread(0, found - nodes.log_weights[0])
     problem = problem.with_reg(max(problem.reg, reg / NODES_FACTOR))
-    return problem, *(problem.rescaled(f, g, reg) if reg != problem.reg else (f, g))
+    f, g = problem.rescaled(f, g, reg) if reg != problem.reg else (f, g)
+    return problem, f, g
 
 
 def _from_coarse(coarse: Coarse, problem: Problem) -> tuple[Problem, Array, Array]:
