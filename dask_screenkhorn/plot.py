@@ -52,7 +52,7 @@ def marginals(
     )
     for ax, name, found, weights, optimised in sides:
         points = np.flatnonzero(weights)
-        ratios = found[points] / weights[points]
+        ratios = found.ravel()[points] / weights.ravel()[points]
         ranks = np.unique(np.linspace(0, len(points) - 1, MOST_MARKERS).round().astype(int))
         order = np.argsort(ratios)[ranks]
         screened = np.isin(points[order], points if optimised is None else optimised, invert=True)

@@ -71,7 +71,7 @@ def _write(
     for side, columns in names.items():
         table |= {name: column[table.get(side, slice(None))] for name, column in columns.items()}
     remark = ""
-    if given["with_unmatched"] and len(left := np.flatnonzero(kept := solution.unmatched)):
+    if given["with_unmatched"] and len(left := np.flatnonzero(kept := solution.unmatched.ravel())):
         rest = {name: column[left] for name, column in names["source"].items()}
         table = _appended(table, rest | {"source": left, "weight": kept[left]})
         remark = f", with the unmatched sources ({len(left):,}) last"
@@ -134,7 +134,7 @@ def _destinations(solution: Solution | SparseSolution, given: Options) -> dict[s
     else:
         raise click.UsageError("this result holds no dense points to average; give --values")
     # A point that sends nothing has no destination, and zeros would look like one.
-    means[(solution.marginal_a if axis else solution.marginal_b) == 0] = np.nan
+    means[solution._coupling.marginal(1 - axis) == 0] = np.nan
     # The names are ours, so that no text from a user's file reaches a spreadsheet as a formula.
     return {f"x{k}": column for k, column in enumerate(means.T)}
 

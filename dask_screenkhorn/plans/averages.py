@@ -87,5 +87,9 @@ def at_other_points(
     order = np.argsort(others)
     part = cost.subset(*(points, others[order])[:: -1 if axis else 1])
     potential = coupling.true_potentials[1 - axis][order]
+    if part.has_products and not matrix.shape[1]:
+        with part.open(Needs(), progress) as opened:
+            log_sums = opened.log_products(potential, coupling.problem.reg, axis)
+        return Averages(np.empty((len(points), 0)), log_sums)
     with tiled(part).open(Needs(width=matrix.shape[1] + 1), progress) as tiles:
         return averages(tiles, potential, coupling.problem.reg, matrix[order], axis)

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.arrays import finite_array
-from ..io.labels import Carried, Values, carry_labelled, match
+from ..io.labels import Carried, Values, match
 from .groups import Groups, as_table
+from .images import carry_shaped
 from .mapping import averaged, features
 from .operators import PlanOperator
 from .result import Result
@@ -46,6 +47,7 @@ class Chain(PlanOperator):
         self._ends = first, last = [self.solutions[k]._coupling.problem for k in (0, -1)]
         super().__init__((len(first.a), len(last.b)))
         self._labels = first.labels[0], last.labels[1]
+        self._shapes = (first.shapes or [self.shape[:1]])[0], (last.shapes or [self.shape[1:]])[-1]
         self.converged = all(own.converged for own in self.solutions)
         self.marginal_error = sum(own.marginal_error for own in self.solutions)
 
@@ -58,7 +60,7 @@ class Chain(PlanOperator):
         carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
         if normalize:
             carry = partial(averaged, carry, axis=1, recipe=self.solutions[0]._coupling.recipe)
-        return carry_labelled(carry, x, self._labels, 1)
+        return carry_shaped(carry, x, self._labels, self._shapes, 1)
 
     def pull(self, y: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """Where the mass y on the last targets came from: their ancestors.
@@ -69,7 +71,7 @@ class Chain(PlanOperator):
         carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
         if normalize:
             carry = partial(averaged, carry, axis=0, recipe=self.solutions[-1]._coupling.recipe)
-        return carry_labelled(carry, y, self._labels, 0)
+        return carry_shaped(carry, y, self._labels, self._shapes, 0)
 
     def transitions(
         self,
@@ -86,7 +88,7 @@ class Chain(PlanOperator):
         def masses() -> Array:
             members = rows.codes[:, None] == np.arange(len(rows.names))
             arrived = self._carry(
-                members * self.solutions[0].marginal_a[:, None], 1, False, progress
+                members * self.solutions[0].marginal_a.reshape(-1, 1), 1, False, progress
             )
             table = np.zeros((len(cols.names), len(rows.names)))
             np.add.at(table, cols.codes, arrived)
@@ -104,7 +106,7 @@ class Chain(PlanOperator):
             if axis and k:
                 values = values[self._orders[k - 1]]
             if not normalize:
-                marginal = solution.marginal_a if axis else solution.marginal_b
+                marginal = solution._coupling.marginal(1 - axis)
                 values = (values.T / np.where(marginal > 1e-290, marginal, np.inf)).T
             values = solution._carry(values, axis, normalize, progress)
             if k and not axis:
@@ -131,6 +133,9 @@ def _meeting(k: int, first: Result[Any], second: Result[Any]) -> Array:
             f"{fault}: the one ends at {first.shape[1]:,} points, and the other starts from "
             f"{second.shape[0]:,}. Give them in order of time"
         )
+    shapes = first._coupling.problem.shapes, second._coupling.problem.shapes
+    if shapes[0] and shapes[1] and shapes[0][1] != shapes[1][0]:
+        raise ValueError(f"{fault}: their grids have the shapes {shapes[0][1]} and {shapes[1][0]}")
     ends, starts = first._coupling.problem.labels[1], second._coupling.problem.labels[0]
     try:
         order = match(ends, starts, f"plan {k}'s targets", "source") if ends and starts else None

@@ -14,7 +14,7 @@ from ..costs.cost import Cost, Offsets, restored
 from ..costs.linearised import Linear
 from ..costs.passes.pricing import Arcs
 from ..costs.passes.products import Conditional
-from ..costs.tiled import TiledCost, tiled
+from ..costs.tiled import TiledCost, sorted_tiles, tiled
 from ..kernels.tiles import Tile, dense
 from ..problem import Problem
 from ..runtime.arrays import Chunks
@@ -70,6 +70,17 @@ class Coupling(SolvedProblem):
     def open(self, progress: bool | None, width: int = 1) -> AbstractContextManager[TiledCost]:
         """Bind the cost's tiles to the scheduler, for passes that hold `width` numbers a point."""
         return self.tiles.open(Needs(width=width), progress)
+
+    def for_tiles(self) -> "Coupling":
+        """The same plan, with its points in the order that lets a pass over tiles skip the most."""
+        tiles, order = sorted_tiles(self.cost)
+        if order is None:
+            return self
+        (f, g), (down, across), (rows, cols) = self.potentials, self.log_marginals, order
+        return replace(
+            self, problem=self.problem.on(tiles), source=tiles, potentials=(f[rows], g[cols]),
+            log_marginals=(down[rows], across[cols]),
+        )  # fmt: skip
 
     def reproducible(self) -> "Coupling":
         """The same plan, on a cost whose last bits do not depend on its tiling."""

@@ -1,4 +1,4 @@
-"""The pass that draws pairs from a plan."""
+"""Drawing pairs from a plan."""
 
 from functools import partial
 
@@ -10,12 +10,28 @@ from ..costs.tiled import TiledCost
 from ..kernels.arrivals import arrivals
 from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile
+from ..runtime.memory import Needs
 from ..runtime.passes import WHOLE, Field, Pass, Results, Side
+from .coupling import Coupling
 
 DRAW_BYTES = 96  # of the driver's memory for each draw
 
 
-def draw_pairs(
+def draw(
+    coupling: Coupling, k: int, rng: np.random.Generator, progress: bool | None
+) -> tuple[Array, Array]:
+    """Draw k independent pairs: by the cost's own means if it has any, and else in one pass."""
+    masses = np.exp(coupling.log_marginals[0] - coupling.log_marginals[0].max())
+    if not coupling.cost.has_products:
+        with coupling.reproducible().open(progress) as tiles:
+            return _in_a_pass(tiles, coupling.conditional(0), masses, k, rng)
+    rows = rng.choice(len(masses), k, p=masses / masses.sum())
+    with coupling.cost.open(Needs(), progress) as cost:
+        cols = cost.draw(coupling.potentials[1], coupling.problem.reg, rows, rng)
+    return cost.positions[0][rows], cost.positions[1][cols]
+
+
+def _in_a_pass(
     tiles: TiledCost, plan: Conditional, masses: Array, k: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Draw k independent pairs from a plan whose rows sum to 1 and have these masses.

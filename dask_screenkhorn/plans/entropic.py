@@ -13,9 +13,8 @@ from ..io.location import Location, Options, PathLike
 from ..problem import BALANCED
 from ..runtime.arrays import Chunks, check_target, write_matrix
 from ..runtime.runner import current_runner
-from . import extension, gradients, mapping, matches, printing, rounding
+from . import draws, extension, gradients, mapping, matches, printing, rounding
 from .coupling import Coupling
-from .draws import draw_pairs
 from .report import Report, Screening
 from .result import Result
 
@@ -32,6 +31,7 @@ class EntropicPlan(Result[Coupling]):
     ) -> None:
         super().__init__(coupling, report)
         self.screening = screening
+        self.distance_error, self.energy_error = report.distance_error, report.energy_error
         self._gradients: tuple[Array, Array] | None = None
 
     @property
@@ -44,6 +44,8 @@ class EntropicPlan(Result[Coupling]):
     @cached_property
     def value(self) -> float:
         """⟨P, M⟩ + reg Σ P log(P / abᵀ), as in `ot.solve`, plus any prices or penalties."""
+        if self._report.value is not None:
+            return self._report.value
         problem, value = self._coupling.problem, self.value_linear - self.reg * self.entropy
         sides = zip(self._coupling.log_marginals, problem.log_weights, problem.rho, strict=True)
         for log_marginal, log_weights, rho in sides:
@@ -71,9 +73,7 @@ class EntropicPlan(Result[Coupling]):
         return mapping.between(self._coupling, groups, progress)
 
     def _draw(self, k: int, rng: np.random.Generator, progress: bool | None) -> tuple[Array, Array]:
-        coupling, logs = self._coupling.reproducible(), self._coupling.log_marginals[0]
-        with coupling.open(progress) as tiles:
-            return draw_pairs(tiles, coupling.conditional(0), np.exp(logs - logs.max()), k, rng)
+        return draws.draw(self._coupling, k, rng, progress)
 
     def gradient(self, wrt: str, *, progress: bool | None = None) -> Array:
         """The gradient of `value` in the weights "a" or "b", or in the points "X" or "Y".
@@ -94,8 +94,11 @@ class EntropicPlan(Result[Coupling]):
         if wrt in "ab":
             if self._coupling.problem.partial:
                 raise ValueError("partial transport has gradients only in the points, 'X' and 'Y'")
-            return gradients.of_one_side(self._coupling, "ab".index(wrt), progress)
-        self._gradients = self._gradients or gradients.of_points(self._coupling, progress)
+            gradient = gradients.of_one_side(self._coupling, axis := "ab".index(wrt), progress)
+            return self._coupling.problem.shaped(axis, gradient)
+        self._gradients = self._gradients or gradients.of_points(
+            self._coupling.for_tiles(), progress
+        )
         return self._gradients["XY".index(wrt)].copy()
 
     def transform(
@@ -110,22 +113,16 @@ class EntropicPlan(Result[Coupling]):
         self._need_own_cost("transform")
         return extension.transform(self._coupling, X_new, values, progress)
 
-    def _need_own_cost(self, method: str) -> None:
-        if self._report.linearised:
-            raise ValueError(
-                f"{method} needs a fixed cost, and that of {self.solver} depends on the plan"
-            )
-
     def top_k(self, k: int, axis: int = 1, *, progress: bool | None = None) -> tuple[Array, Array]:
         """(indices, weights) of each row's k largest entries, largest first, in one pass.
 
         They are n × k; with `axis=0` they are m × k, for each column. Ties go to the lower index.
         Where fewer than k pairs can carry mass, the rest have index -1 and weight 0.
         """
-        return matches.top_k(self._coupling, k, axis, progress)
+        return matches.top_k(self._coupling.for_tiles(), k, axis, progress)
 
     def _shares(self, size: matches.Size, progress: bool | None) -> "csr_array":
-        return matches.sparse_shares(self._coupling, size, progress)
+        return matches.sparse_shares(self._coupling.for_tiles(), size, progress)
 
     def round(self, *, progress: bool | None = None) -> rounding.RoundedPlan:
         """A plan with exact marginals, within twice the marginals' L1 error of this one."""
@@ -152,6 +149,8 @@ class EntropicPlan(Result[Coupling]):
     def summary(self) -> dict[str, Any]:
         """The scalars, under their attribute names."""
         out = super().summary()
+        if self._report.linearised:
+            out |= {"distance_error": self.distance_error, "energy_error": self.energy_error}
         if kept := self.screening:
             names = "epsilon kappa log_epsilon log_kappa objective mass"
             scalars = {name: getattr(kept, name) for name in names.split()}

@@ -24,6 +24,7 @@ from ..runtime.source import working_dtype
 from . import blockwise
 from .averages import at_other_points
 from .coupling import Coupling
+from .images import as_rows
 from .mapping import averaged, features, in_kind, is_lazy, lazy_features
 
 if TYPE_CHECKING:
@@ -65,6 +66,9 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
             f"X_new must hold points as rows; give a single one the shape (1, {width})"
         )
     fitted = PointSet(given["X"], "the fitted X", given["columns"])
+    if values is not None and (shapes := coupling.problem.shapes):
+        rows, channels = as_rows(values, shapes[1], "values")
+        values = rows[:, 0] if channels == () else rows
     values = aligned(values, coupling.problem.labels[1], "values", "target")
     columns = given["columns"] if values is None else getattr(values, "columns", None)
     points = paired(fitted, read, given["metric"])[1].values

@@ -28,6 +28,8 @@ class Groups(NamedTuple):
         own = problem.labels[axis]
         if own and are_named(own) and is_a(labels, "pandas", "Series") and len(labels) > size:
             labels = labels[labels.index.isin(own.index)]  # such as a column for all time points
+        if problem.shapes and np.ndim(labels) > 1 and np.shape(labels) == problem.shapes[axis]:
+            labels = np.asarray(labels).ravel()
         labels = aligned_vector(labels, own, f"{side}_labels", side)
         if np.shape(labels) != (size,):
             raise ValueError(

@@ -134,6 +134,8 @@ def carry_lazily(
 def between(coupling: Coupling, bins: tuple[Array, Array], progress: bool | None) -> Array:
     """The plan's mass between groups of points, given each point's group as a number from 0."""
     shape = (int(bins[0].max()) + 1, int(bins[1].max()) + 1)
+    if coupling.cost.has_products:
+        return _between_by_products(coupling, bins, shape, progress)
     (rows, cols), masses = coupling.problem.support, np.exp(coupling.log_marginals[0])
     plan, visit = coupling.conditional(0), partial(_bin, coupling.problem.reg, shape)
     by_row = {"f": plan.f, "group": bins[0][rows], "mass": masses}
@@ -144,6 +146,22 @@ def between(coupling: Coupling, bins: tuple[Array, Array], progress: bool | None
             Pass("coarsen", visit, {"masses": summed(WHOLE)}, by_row, by_col, 1, tile_mask)
         )
     return np.asarray(found.get("masses", np.zeros(shape)))
+
+
+def _between_by_products(
+    coupling: Coupling, bins: tuple[Array, Array], shape: tuple[int, int], progress: bool | None
+) -> Array:
+    """As `between`, with one product for each group of the side that has fewer."""
+    axis, table = int(shape[0] < shape[1]), np.zeros(sorted(shape))
+    own, other = (bins[k][coupling.problem.support[k]] for k in (axis, 1 - axis))
+    f, g = coupling.potentials[axis], coupling.potentials[1 - axis]
+    with coupling.cost.open(Needs(), progress) as cost:
+        for group in np.unique(other):
+            logs = cost.log_products(
+                np.where(other == group, g, -np.inf), coupling.problem.reg, axis
+            )
+            table[group] = np.bincount(own, np.exp(f + logs), max(shape))
+    return table if axis else table.T
 
 
 def _bin(reg: float, shape: tuple[int, int], tile: Tile, rows: Side, cols: Side) -> Results:

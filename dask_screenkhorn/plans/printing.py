@@ -79,6 +79,11 @@ def _lines(solution: Any) -> dict[str, str]:
         lines["unmatched"] = (
             f"{solution.unmatched.sum():.6g} of the sources' {solution.a.sum():.6g}"
         )
+    if (report := solution._report).distance_error:
+        lines["distance_error"] = (
+            f"{report.distance_error:.2g}, so value_linear is within {report.energy_error:.2g} of "
+            "the true one"
+        )
     if kept := solution.screening:
         lines["screening"] = (
             f"kept {len(kept.rows):,} rows and {len(kept.cols):,} columns, "

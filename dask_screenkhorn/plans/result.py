@@ -10,13 +10,15 @@ import numpy as np
 
 from ..arrays import Array
 from ..io.arguments import count
-from ..io.labels import Carried, Pair, Values, are_named, carry_labelled
+from ..io.labels import Carried, Pair, Values, are_named
 from ..io.limits import check_memory
 from ..io.location import Location, Options, PathLike
 from . import printing, rigid
 from .coupling import SolvedProblem
 from .draws import DRAW_BYTES
 from .groups import Groups, as_table
+from .images import carry_shaped
+from .interpolation import Interpolant, interpolate
 from .mapping import averaged
 from .matches import Size, scaled_rows
 from .operators import PlanOperator
@@ -51,11 +53,11 @@ class Result(PlanOperator, Generic[C]):
 
     @property
     def a(self) -> Array:
-        return self._coupling.problem.a.copy()
+        return self._shaped(0, self._coupling.problem.a.copy())
 
     @property
     def b(self) -> Array:
-        return self._coupling.problem.b.copy()
+        return self._shaped(1, self._coupling.problem.b.copy())
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -77,25 +79,29 @@ class Result(PlanOperator, Generic[C]):
     @property
     def marginal_a(self) -> Array:
         """P 1."""
-        return self._coupling.marginal(0)
+        return self._shaped(0, self._coupling.marginal(0))
 
     @property
     def marginal_b(self) -> Array:
         """Pᵀ1."""
-        return self._coupling.marginal(1)
+        return self._shaped(1, self._coupling.marginal(1))
 
     @property
     def unmatched(self) -> Array:
         """The mass left at each source, a - P1. It is 0 where the sources must move in full."""
         problem = self._coupling.problem
         moves = problem.is_constrained(0) and self.reason is not Status.INFEASIBLE
-        return np.zeros(self.shape[0]) if moves else problem.left(self._coupling.sent())
+        left = np.zeros(self.shape[0]) if moves else problem.left(self._coupling.sent())
+        return self._shaped(0, left)
+
+    def _shaped(self, axis: int, values: Array) -> Array:
+        return self._coupling.problem.shaped(axis, values)
 
     @cached_property
     def marginal_error(self) -> float:
         """(‖P1 - a‖₁ + ‖Pᵀ1 - b‖₁) over the mass to move. Of limits, only a breach counts."""
         problem = self._coupling.problem
-        missed = problem.missed(0, self.marginal_a) + problem.missed(1, self.marginal_b)
+        missed = sum(problem.missed(axis, self._coupling.marginal(axis)) for axis in (0, 1))
         return (missed + 2 * self._report.skipped) / problem.mass
 
     def push(self, x: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
@@ -104,24 +110,25 @@ class Result(PlanOperator, Generic[C]):
         `normalize` divides by Pᵀ1, which for one-hot labels gives each target's share of each
         class. A target with no mass gets zeros. Labelled rows are matched to the sources by
         label, and give a result of the same type with the targets' labels. A Dask array gives a
-        lazy Dask array.
+        lazy Dask array. On a `Grid`, an image gives an image, with any channels last.
         """
-        carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
-        if normalize:
-            carry = partial(averaged, carry, axis=1, recipe=self._coupling.recipe)
-        return carry_labelled(carry, x, self._coupling.problem.labels, 1)
+        return self._carry_any(x, 1, normalize, progress)
 
     def pull(self, y: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """P y for a vector or a matrix with a row for each target, in one pass at most.
 
         `normalize` divides by P1, which for the targets' coordinates gives the barycentric map.
         Under haversine the targets' own places are averaged on the sphere. A source with no mass
-        gets zeros. Labels and Dask arrays are treated as by `push`.
+        gets zeros. Labels, Dask arrays and images are treated as by `push`.
         """
-        carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
+        return self._carry_any(y, 0, normalize, progress)
+
+    def _carry_any(self, values: Values, axis: int, normalize: bool, progress: bool | None) -> Any:
+        problem = self._coupling.problem
+        carry = partial(self._carry, axis=axis, normalize=normalize, progress=progress)
         if normalize:
-            carry = partial(averaged, carry, axis=0, recipe=self._coupling.recipe)
-        return carry_labelled(carry, y, self._coupling.problem.labels, 0)
+            carry = partial(averaged, carry, axis=axis, recipe=self._coupling.recipe)
+        return carry_shaped(carry, values, problem.labels, problem.shapes, axis)
 
     def transitions(
         self,
@@ -190,6 +197,26 @@ class Result(PlanOperator, Generic[C]):
         self._need_mass("to fit a motion to")
         mean = partial(self._carry, axis=0, normalize=True, progress=progress)
         return rigid.fit(self._coupling.problem, self._coupling.marginal(0), mean, X, Y, reflect)
+
+    def interpolate(self, t: "ArrayLike", *, progress: bool | None = None) -> Array | Interpolant:
+        """Where the mass is when it has gone a share t of the way. A list of times adds an axis.
+
+        On a `Grid` it is an image, which is `marginal_a` at 0 and `marginal_b` at 1. An entropic
+        plan's mass strays from its straight paths by up to √(reg/8), which blurs the image.
+
+        For a `PointCloud` it is `(points, weights)`. An exact plan has a point for each row of
+        `pairs()`. An entropic plan has one for each source, on its way to the mean of its targets.
+        Under haversine they follow great circles.
+        """
+        self._need_own_cost("interpolate")
+        self._need_mass("to move")
+        return interpolate(self._coupling, t, progress)
+
+    def _need_own_cost(self, method: str) -> None:
+        if self._report.linearised:
+            raise ValueError(
+                f"{method} needs a fixed cost, and that of {self.solver} depends on the plan"
+            )
 
     def _need_mass(self, purpose: str) -> None:
         if not 0 < self._coupling.marginal(0).sum() < np.inf:

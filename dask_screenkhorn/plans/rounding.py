@@ -4,6 +4,7 @@ It is diag(x) Q diag(y) + left rightᵀ, where Q is the solved plan with rows th
 pass makes Q's entries in the same way and in float64, so rounding in them cannot upset the sums.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,14 +12,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, Pick
+from ..costs.cost import Cost
+from ..costs.passes.marginals import Request
 from ..costs.passes.products import Conditional, plan_tile, product
+from ..costs.ranges import sampled_range
 from ..costs.tiled import TiledCost
-from ..io.labels import Carried, Values, carry_labelled
+from ..io.labels import Carried, Values
 from ..kernels.pairs import PairTile
 from ..kernels.tiles import Tile, dense, subtile
 from ..problem import BALANCED
+from ..runtime.memory import Needs
 from ..runtime.passes import COLS, ROWS, WHOLE, Pass, Results, Side, summed
 from .coupling import Coupling
+from .images import carry_shaped
 from .mapping import features
 from .operators import PlanOperator
 
@@ -68,7 +74,8 @@ class RoundedPlan(PlanOperator):
 
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
         carry = partial(self._product, axis=axis, normalize=normalize, progress=progress)
-        return carry_labelled(carry, values, self._coupling.problem.labels, axis)
+        problem = self._coupling.problem
+        return carry_shaped(carry, values, problem.labels, problem.shapes, axis)
 
     def _times(self, matrix: Array, axis: int) -> Array:
         return self._product(matrix, axis, False, None)
@@ -77,8 +84,10 @@ class RoundedPlan(PlanOperator):
         coupling, problem = self._coupling, self._coupling.problem
         matrix, shape = features(problem, values, axis)
         scaled = matrix * self._scalings[1 - axis][:, None]
-        with coupling.open(progress, matrix.shape[1]) as tiles:
-            out = product(tiles, coupling.conditional(0), scaled, axis).values
+        with _opened(coupling, progress, matrix.shape[1]) as cost:
+            # Tiles are not skipped, since a column's scale may magnify entries that its rows lose.
+            multiply = partial(product, cost) if isinstance(cost, TiledCost) else cost.apply
+            out = multiply(coupling.conditional(0), scaled, axis).values
         out *= self._scalings[axis][:, None]
         out += np.outer(self._rank_one[axis], self._rank_one[1 - axis] @ matrix)
         if normalize:
@@ -98,7 +107,7 @@ def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
             "bounds. For the exact plan and its cost, call emd with the same arguments"
         )
     coupling, (a, b) = coupling.reproducible(), problem.weights
-    with coupling.open(progress) as tiles:
+    with _opened(coupling, progress) as tiles:
         x, y = np.exp(coupling.log_marginals[0]), np.ones(len(b))
         x = x * (a / np.maximum(_scaled_sums(tiles, plan, x, y).rows, a))
         y = b / np.maximum(_scaled_sums(tiles, plan, x, y).cols, b)
@@ -110,6 +119,14 @@ def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
     a = scaled.rows + left * right.sum() if problem.capped == 0 else a
     b = scaled.cols + right * left.sum() if problem.capped == 1 else b
     return RoundedPlan(coupling, (x, y), (left, right), (a, b), value)
+
+
+def _opened(
+    coupling: Coupling, progress: bool | None, width: int = 1
+) -> AbstractContextManager[Cost]:
+    """The cost itself if its products are quick, and else its tiles."""
+    cost = coupling.cost if coupling.cost.has_products else coupling.tiles
+    return cost.open(Needs(width=width), progress)
 
 
 def _shortfall(weights: Array, marginal: Array) -> Array:
@@ -137,7 +154,16 @@ class _Scaled(NamedTuple):
     cost: float
 
 
-def _scaled_sums(tiles: TiledCost, plan: Conditional, x: Array, y: Array) -> _Scaled:
+def _summed_by(cost: Cost, f: Array, g: Array, reg: float, x: Array, y: Array) -> _Scaled:
+    with np.errstate(divide="ignore"):
+        found = cost.marginals(Request(f + np.log(x), g + np.log(y), reg, "round"))
+    rows = np.exp(found.log_rows)
+    return _Scaled(rows, np.exp(found.log_cols), float(rows.sum() * found.mean_cost))
+
+
+def _scaled_sums(tiles: Cost, plan: Conditional, x: Array, y: Array) -> _Scaled:
+    if not isinstance(tiles, TiledCost):
+        return _summed_by(tiles, plan.f, plan.g, plan.reg, x, y)
     fields = {"rows": summed(ROWS), "cols": summed(COLS), "cost": summed(WHOLE)}
     rows, cols = _with_offsets(tiles, {"f": plan.f, "scale": x}, {"g": plan.g, "scale": y})
     return _Scaled(**tiles.run(Pass("round", partial(_scaled, plan.reg), fields, rows, cols)))
@@ -151,8 +177,13 @@ def _scaled(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     return results | {"cost": float(x @ (plan @ y))}
 
 
-def _rank_one_cost(tiles: TiledCost, left: Array, right: Array) -> float:
+def _rank_one_cost(tiles: Cost, left: Array, right: Array) -> float:
     """leftᵀ M right, which is inf if it puts mass on a forbidden pair."""
+    if not isinstance(tiles, TiledCost):  # it is the plan at a reg that dwarfs every cost
+        if not (left.any() and right.any()):
+            return 0.0
+        flat = 2.0**60 * (sampled_range(tiles) or 1)
+        return _summed_by(tiles, 0 * left, 0 * right, flat, left, right).cost
     rows, cols = _with_offsets(tiles, {"mass": left}, {"mass": right})
     return float(tiles.run(Pass("round", _bilinear, {"cost": summed(WHOLE)}, rows, cols))["cost"])
 

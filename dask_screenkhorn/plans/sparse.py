@@ -37,7 +37,7 @@ class SparseSolution(Result[SparseCoupling]):
 
     def __init__(self, coupling: SparseCoupling, report: Report) -> None:
         super().__init__(coupling, report)
-        self.value = self.value_linear + coupling.problem.paid(self.marginal_a)
+        self.value = self.value_linear + coupling.problem.paid(coupling.marginal(0))
         self.gap = coupling.gap
 
     @property

@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..costs.checksum import checksum, known_by_sample
 from ..costs.cost import Cost, Offsets
 from ..costs.gibbs import Kernel
+from ..costs.grid.grid import Grid
 from ..costs.linearised import Linear
 from ..costs.opening import CostLike, as_cost, open_cost
 from ..costs.pairs.pairs import Pairs
@@ -50,6 +51,7 @@ def write_result(
         "unbalanced": [_number(rho) for rho in problem.rho],
         "at_most": None if problem.capped is None else SIDES[problem.capped],
         "partial": partial,
+        "shapes": problem.shapes,
         "fingerprint": coupling.fingerprint,
         "report": asdict(report),
         "screening": screening and _split("screening", vars(screening), arrays),
@@ -85,6 +87,7 @@ def read_result(
     problem = Problem(
         arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped,
         prices=partial.get("unmatched"), moved=partial.get("mass"), minimum=partial.get("minimum"),
+        shapes=(tuple(shapes[0]), tuple(shapes[1])) if (shapes := header.get("shapes")) else None,
     )  # fmt: skip
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     offsets, fingerprint = None, header["fingerprint"]
@@ -147,6 +150,8 @@ def _reopen(recipe: Any, options: Options) -> Cost | str:
         return (
             base if isinstance(base, str) else restrict(base, max_cost=float(limit), groups=groups)
         )
+    if "grid" in recipe:
+        return Grid(recipe["grid"], recipe["spacing"])
     if "pairs" in recipe:
         return Pairs(recipe["pairs"])
     if "metric" in recipe:

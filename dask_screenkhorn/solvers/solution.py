@@ -8,6 +8,7 @@ from ..costs.checksum import known_by_sample
 from ..costs.cost import Cost
 from ..costs.opening import CostLike
 from ..costs.passes.marginals import Marginals
+from ..costs.tiled import TiledCost
 from ..io.location import Location, Options, PathLike
 from ..logs import log_sum
 from ..plans.averages import check_marginal
@@ -41,6 +42,9 @@ class Solution(EntropicPlan):
         A dict for each iteration (iteration, step, error, reg, passes, seconds), and their count.
     passes
         Entries of M read or computed, over n·m, with set-up and diagnostics.
+    distance_error, energy_error
+        From `gromov_wasserstein`: the measured relative error of the distances within the clouds,
+        and the most by which that can have changed `value_linear`. Both are 0 for exact distances.
     screening
         A `Screening` from Screenkhorn, and None from Sinkhorn.
     """
@@ -89,9 +93,9 @@ def load(
 ) -> Solution | SparseSolution:
     """Read a result that `save` wrote.
 
-    A stored cost is opened again where it was, and a `PointCloud` with a named metric is saved in
-    the result. Pass any other cost, or one that has moved, as `M`; without it the potentials and
-    figures are there, but not an entropic plan. A sparse plan needs no cost.
+    A stored cost is opened again where it was, and a `Grid`, or a `PointCloud` with a named metric,
+    is saved in the result. Pass any other cost, or one that has moved, as `M`; without it the
+    potentials and figures are there, but not an entropic plan. A sparse plan needs no cost.
 
     A cost with another shape or fingerprint raises `ValueError`. Checking a matrix takes one pass;
     with `verify=False` that is left to the first method that makes a pass anyway. A metric that
@@ -99,7 +103,9 @@ def load(
     """
     coupling, report, screening = read_result(Location.of(path, storage_options), M)
     needed = isinstance(coupling, Coupling) or M is not None
-    if verify and needed and not isinstance(coupling.source, str):
+    if (
+        verify and needed and isinstance(coupling.source, TiledCost)
+    ):  # other kinds are checked by now
         coupling.tiles.verified(progress)
     if isinstance(coupling, Coupling):
         if M is not None and known_by_sample(coupling.cost):
