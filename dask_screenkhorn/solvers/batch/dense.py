@@ -50,6 +50,12 @@ class Dense(NamedTuple):
         f = log_a - log_product(g, self.K.T)
         return f + self.shifts, log_product(f, self.K)
 
+    def log_products(self, logs: Array, axis: int) -> Array:
+        """For each point of side `axis`, the log of its products with the rows of exp(logs)."""
+        if axis:
+            return log_product(logs - self.shifts, self.K)
+        return log_product(logs, self.K.T) - self.shifts
+
     def solve(self, log_a: Array, log_b: Array, tol: float) -> tuple[Array, list[Marginals]]:
         """Sweep until all problems reach `tol`, and return each one's error and marginals."""
         masses = np.exp(log_a).sum(axis=1, keepdims=True)

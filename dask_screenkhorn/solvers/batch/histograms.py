@@ -28,17 +28,22 @@ def read_histograms(value: Any, M: Cost, axis: int, name: str) -> tuple[Array, f
     rows = np.array(array.reshape(size, -1).T, np.float64, order="C")
     if (bad := (rows.min(axis=1) < 0) | ~(rows.sum(axis=1) > 0)).any():
         raise ValueError(
-            f"column {np.argmax(bad)} of {name} has a negative weight, or none above 0"
+            f"{noun(M)} {np.argmax(bad)} of {name} has a negative weight, or none above 0"
         )
     return rows, max(precision_of(own, value) for own in array.reshape(size, -1).T)
 
 
-def check_equal_totals(histograms: Array, precision: float) -> None:
+def noun(M: Cost) -> str:
+    """What a message calls one of the user's histograms."""
+    return "image" if M.shapes else "column"
+
+
+def check_equal_totals(histograms: Array, precision: float, M: Cost) -> None:
     totals = histograms.sum(axis=1)
     if totals.min() < totals.max() * (1 - max(MASS_TOLERANCE, 2 * precision)):
         raise ValueError(
-            f"the columns of A sum to between {totals.min():.9} and {totals.max():.9}, but "
-            "transport needs equal totals. Normalise each column"
+            f"the {noun(M)}s of A sum to between {totals.min():.9} and {totals.max():.9}, but "
+            f"transport needs equal totals. Normalise each {noun(M)}"
         )
 
 

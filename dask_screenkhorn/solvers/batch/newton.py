@@ -3,6 +3,9 @@
 Given steps x_k for the rows' potentials, the best columns' potentials bring every plan to the
 weighted geometric mean of their column sums. So the dual is a function of x alone, with no
 constraint. Arrays here have a row for each histogram.
+
+A debiased barycentre is that mean times the scaling of its own plan. The model takes that plan to
+leave all mass in place, so the scaling grows as the mean does, and the barycentre as its square.
 """
 
 from collections.abc import Sequence
@@ -80,12 +83,13 @@ class BarycenterDual(NamedTuple):
     logs: Array  # of the barycentre at x = 0
     targets: Array
     shares: Array
+    power: int = 1  # of the geometric mean, in the barycentre
 
     def at(self, x: Array) -> Trial:
         sums = self.plans.down(u := np.exp(x))
-        logs = self.logs + self.shares @ np.log(sums)
+        logs = self.logs + self.power * self.shares @ np.log(sums)
         v = np.exp(logs - (total := log_sum(logs))) / sums
-        value = total - float(self.shares @ (self.targets * x).sum(axis=1))
+        value = total / self.power - float(self.shares @ (self.targets * x).sum(axis=1))
         return Trial(x, u, sums, v, u * self.plans.up(v) + TINY, value)
 
     def solve(self, radius: float, goal: float) -> Trial:
@@ -115,11 +119,14 @@ class BarycenterDual(NamedTuple):
         """A Newton direction, damped so that no potential moves by much more than `reach`."""
         missing, weights = self.targets - trial.rows, self.shares[:, None] * free
         diagonal = trial.rows * (1 + 1e-12) + np.abs(missing) / reach
+        barycentre = trial.v[0] * trial.sums[0]
 
         def times(direction: Array) -> Array:
             direction = direction.reshape(free.shape)
             means = self.plans.down(trial.u * direction) / trial.sums
-            back = trial.u * self.plans.up(trial.v * (means - self.shares @ means))
+            common = self.shares @ means
+            common += (self.power - 1) * (common - barycentre @ common)
+            back = trial.u * self.plans.up(trial.v * (means - common))
             return np.ravel(weights * (diagonal * direction - back))
 
         scaling, step = np.ravel(free / (self.shares[:, None] * diagonal)), np.zeros(free.size)

@@ -29,7 +29,8 @@ from ..exact.start import first_network
 from ..job import Job, running
 from ..loop import Iteration, Saved, Solver
 from .dense import small_costs
-from .histograms import check_equal_totals, mean_shares, read_histograms
+from .histograms import check_equal_totals, mean_shares, noun, read_histograms
+from .images import as_columns
 from .sharing import MEMBERS
 from .solver import solve_batch
 
@@ -73,7 +74,8 @@ def pairwise(
 
     P is the plan of `emd`, or with a `reg` of `sinkhorn`. M is n × n, and the columns have equal
     totals. `tol` and `max_iter` apply to each pair, and the `callback` is called for each round of
-    pairs. The other arguments are as for `sinkhorn`.
+    pairs. On a `Grid`, A is a list or a stack of arrays of its shape. The other arguments are as
+    for `sinkhorn`.
     """
     run = complete(run, M, TOL) if reg is None else complete(run, M)
     cost = as_cost(M, run["storage_options"])
@@ -81,8 +83,9 @@ def pairwise(
         raise ValueError(
             f"M must be square, from the histograms' points to the same points, not {cost.shape}"
         )
+    A = as_columns(A, cost, 0, "A")
     (sources, precision), (targets, _) = (read_histograms(A, cost, axis, "A") for axis in (0, 1))
-    check_equal_totals(sources, precision)
+    check_equal_totals(sources, precision, cost)
     weights = mean_shares(sources), mean_shares(targets)
     problem = (
         make_exact_problem(*weights, cost) if reg is None else make_problem(*weights, cost, reg)
@@ -97,7 +100,7 @@ def pairwise(
     if (failed := np.argwhere(statuses != Status.CONVERGED.value)).size:
         text = (
             f"{statuses[*failed[0]]}: {len(failed)} of {values.size} pairs did not converge. The "
-            f"first is from column {failed[0, 0]} to column {failed[0, 1]}"
+            f"first is from {noun(cost)} {failed[0, 0]} to {noun(cost)} {failed[0, 1]}"
         )
         warn_caller(text, ConvergenceWarning)
     matrices: list[Any] = [values, np.where(errors < UNSOLVED, errors, np.inf), statuses]
@@ -119,7 +122,8 @@ class AllPairs(Solver[None]):
         self._job, self.reg, count = job, job.problem.reg, len(sources)
         run = job.run | {"checkpoint": None, "callback": None}
         self._problems, self._symmetric = _Problems(cost, sources, targets, self.reg, run), False
-        if (costs := small_costs(job.cost)) is not None:
+        by_products = self.reg and job.cost.has_products
+        if not by_products and (costs := small_costs(job.cost)) is not None:
             check_entries(costs, *job.cost.positions)
             a, b = sources[:, job.cost.positions[0]], targets[:, job.cost.positions[1]]
             run |= {"progress": False, "workdir": None, "storage_options": None}

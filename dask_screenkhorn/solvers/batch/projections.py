@@ -1,138 +1,102 @@
-"""The barycentre's solver: stages of falling reg, and a Newton solve after each pass."""
+"""The barycentre's solver for a cost in tiles: a Newton solve after each pass."""
 
-import math
 from functools import partial
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.marginals import Fit, Marginals, Request
-from ...costs.passes.summing import check_entries
-from ...costs.ranges import cost_range, sampled_range
 from ...costs.tiled import tiled
 from ...logs import capped_exp, log_sum
-from ...plans.report import Status
 from ...runtime.passes import ROWS
 from ..job import Job
-from ..loop import Iteration, Saved, Solver
-from ..sinkhorn.iteration import FEASIBILITY_PERIOD, Schedule
+from ..loop import Iteration
+from ..sinkhorn.iteration import FEASIBILITY_PERIOD
 from ..sinkhorn.newton import debiased_target
 from ..sinkhorn.sampling import Sketcher
 from ..sinkhorn.sketch import ENOUGH, FAR, FORCING, SketchModel
 from ..sinkhorn.steps import LARGEST_RADIUS
-from .dense import Dense, small_costs
-from .histograms import floored
+from .debiasing import OwnPlan
+from .dense import Dense
 from .newton import BarycenterDual, DensePlans, Plans, SketchedPlans
 from .sharing import SharedPasses
+from .stages import Point, Stages, reached
 
-COLD_SPREAD = 100.0  # the first stage has the costs spread over this many reg
-ROUGH_ERROR = 0.3  # from this error, one more step ends a stage above the final reg
 RADIUS = 8.0  # nats: the first trust radius
-MOST_IDLE = 60  # iterations without progress
-NOWHERE = 1e3  # nats below the faintest: the barycentre at a point that a histogram cannot reach
+
+#: f, g, the skew of any own plan, and the logs of the barycentre that they should give.
+Step: TypeAlias = tuple[Array, Array, Array | None, Array]
 
 
-class Point(NamedTuple):
-    """Potentials with a row for each histogram. The weighted mean of the rows of g is 0."""
+class Projections(Stages):
+    """Takes Newton's steps on a model of the plans. reg goes up again if they are stuck."""
 
-    f: Array
-    g: Array
-    reg: float
-    log_rows: Array
-    log_sums: Array  # of each plan's columns, without g
-    logs: Array  # of the barycentre, which has a mass of 1
-    dual: float  # with the best g for this f
-    error: float
+    ROUGH_ERROR = 0.3  # since one more step is taken before reg falls
 
-
-class Projections(Solver[Point]):
-    """Brings all plans to one marginal. reg steps down to the problem's, or up if it is stuck."""
-
-    def __init__(self, job: Job, histograms: Array, shares: Array) -> None:
-        self._job, self._shares, self.reg = job, shares, job.problem.reg
-        self._given, self._log_a = histograms, np.log(floored(histograms))
+    def __init__(
+        self, job: Job, histograms: Array, shares: Array, costs: Array | None, debias: bool
+    ) -> None:
+        super().__init__(job, histograms, shares, costs, debias)
         self._shared = SharedPasses(tiled(job.cost))
         self._cost = self._shared.view()
         self._sketchers = [Sketcher.within(job.cost, len(shares)) for _ in shares]
-        if (costs := small_costs(job.cost)) is not None:
-            check_entries(costs, *job.cost.positions)
-        self._costs = costs
         self._rank: Array | None = None  # if set, the next pass tests feasibility with it
         self._forbids, self._radius = False, RADIUS
         self._safe: Point | None = None  # where the last Newton step began
+        #: In a debiased stage, the last step's model of the barycentre: its logs less twice those
+        #: of the geometric mean.
+        self._base: Array | float = 0.0
         self._found: list[Marginals] = []  # by the last pass, with their sketches
-        self.deficit = 0.0  # the share of the mass that is proved to have nowhere to go
-
-    def init(self) -> Iteration[Point]:
-        cost = self._job.cost
-        if saved := self._job.saved("g", "reg"):
-            g, reg = saved[0].T, saved[1]
-        else:
-            warm = sampled_range(cost) if self._costs is None else cost_range(self._costs)
-            reg = warm / COLD_SPREAD if warm > 2 * COLD_SPREAD * self.reg else self.reg
-            g = np.zeros((len(self._shares), cost.shape[1]))
-        uniform = np.full(cost.shape[1], -math.log(cost.shape[1]))
-        self._schedule = Schedule(self.reg, reg, ROUGH_ERROR)
-        return self._begin_stage("start", g, reg, uniform)
 
     def step(self, last: Iteration[Point]) -> Iteration[Point]:
         point = last.state
-        if reg := self._schedule.higher(1e-6):
-            return self._begin_stage("higher reg", point.g * (point.reg / reg), reg, point.logs)
-        if (
-            (safe := self._safe)
-            and point.dual < safe.dual - self._noise
-            and point.error > safe.error
-        ):
+        # The own plan's error falls slowly at any reg, so only that of the others shows a snag.
+        if point.missed == point.error and (reg := self._schedule.higher(1e-6)):
+            return self._change_reg("higher reg", point, reg)
+        if (safe := self._safe) and point.missed > safe.error and self._has_fallen(safe, point):
             self._radius, self._safe = max(self._radius / 4, 0.1), None
-            return self._iteration(
-                "sinkhorn", self._at(*self._projected(safe.f, safe.log_sums), point.reg)
-            )
+            projected = self._projected(safe, safe.f, safe.log_sums)
+            return self._iteration("sinkhorn", self._at(*projected, point.reg))
         self._safe = point
-        f, g, logs = self._newton_step(point)
+        f, g, skew, logs = self._newton_step(point)
         if reg := self._schedule.lower(point.reg, point.error):
             return self._begin_stage("lower reg", g * (point.reg / reg), reg, logs)
-        return self._iteration("newton", self._at(f, g, logs, point.reg))
+        return self._iteration("newton", self._at(f, g, skew, logs, point.reg))
 
-    def terminate(self, last: Iteration[Point]) -> Status | None:
-        errors = self._schedule.errors
-        if self.deficit > max(self._job.run["tol"] / 4, 1e-12):
-            return Status.INFEASIBLE
-        idle = len(errors) > MOST_IDLE and errors[-1] > 0.99 * errors[-1 - MOST_IDLE]
-        return Status.STALLED if idle else None
+    def _has_fallen(self, safe: Point, point: Point) -> bool:
+        """Whether the dual that the last step set out to raise is lower by more than rounding."""
 
-    def checkpoint(self, last: Iteration[Point]) -> Saved:
-        return {"g": last.state.g.T, "reg": last.reg}
+        def dual(at: Point) -> float:
+            if not at.own:
+                return at.dual
+            return self._gain(at.f) - log_sum(self._base + 2 * self._shares @ at.log_sums) / 2
 
-    def at_own_reg(self, point: Point) -> Point:
-        """Carry the potentials of an unfinished stage to the problem's reg."""
-        return self._begin_stage("", point.g * (point.reg / self.reg), self.reg, point.logs).state
+        return dual(point) < dual(safe) - 8 * float(np.finfo(self._job.cost.dtype).eps) - 1e-12
 
-    @property
-    def _noise(self) -> float:
-        return 8 * float(np.finfo(self._job.cost.dtype).eps) + 1e-12
-
-    def _begin_stage(self, name: str, g: Array, reg: float, logs: Array) -> Iteration[Point]:
-        self._dense, self._radius, self._safe = Dense.of(self._costs, reg), RADIUS, None
-        self._schedule.begin_stage()
-        return self._iteration(name, self._at(None, g, logs, reg))
+    def _first_point(self, g: Array, skew: Array | None, reg: float, logs: Array) -> Point:
+        self._dense = Dense.of(self._costs, reg) if skew is None else None
+        self._radius, self._safe = RADIUS, None
+        return self._at(None, g, skew, logs, reg)
 
     def _iteration(self, name: str, point: Point) -> Iteration[Point]:
-        """Note the error. The potentials of rows that block a plan rise, so rank them by that."""
+        """The potentials of rows that block a plan rise, so rank them by that."""
         if len(errors := self._schedule.errors) % FEASIBILITY_PERIOD == 0:
             if self._forbids:
                 self._rank = point.f - (self._earlier if errors else self._log_a)
             self._earlier: Array = point.f
-        self._schedule.note(point.error)
-        return Iteration(name, point, point.error, point.reg)
+        return super()._iteration(name, point)
 
-    def _projected(self, f: Array, log_sums: Array) -> tuple[Array, Array, Array]:
-        """f and g whose plans all bring a mass of 1 to one barycentre, and the logs of that."""
-        total = log_sum(logs := self._shares @ log_sums)
-        return f - total, logs - log_sums, logs - total
+    def _projected(self, point: Point, f: Array, log_sums: Array) -> Step:
+        """Potentials whose plans all bring a mass of 1 to one barycentre, and the logs of that."""
+        logs = self._shares @ log_sums
+        if not point.own:
+            return f - (total := log_sum(logs)), logs - log_sums, None, logs - total
+        logs = self._base + 2 * logs
+        logs -= log_sum(logs)
+        return f, logs - log_sums, self._skew, logs
 
-    def _newton_step(self, point: Point) -> tuple[Array, Array, Array]:
+    def _newton_step(self, point: Point) -> Step:
         """Solve the problem on a model of the plans, within the trust radius."""
         rows, cols = (
             np.exp(np.clip(x, -100, 100)) for x in (point.log_rows, point.g + point.log_sums)
@@ -144,11 +108,23 @@ class Projections(Solver[Point]):
             targets = debiased_target(plans.up(cols), rows, rows * np.exp(near))
         targets = np.maximum(targets / targets.sum(axis=1, keepdims=True), 1e-100)
         goal = max(FORCING * min(point.error, 1), self._job.run["tol"] / 5)
-        trial = BarycenterDual(plans, point.logs, targets, self._shares).solve(self._radius, goal)
+        logs, power = (self._sharpened(point, point.own), 2) if point.own else (point.logs, 1)
+        dual = BarycenterDual(plans, logs, targets, self._shares, power)
+        trial = dual.solve(self._radius, goal)
         if np.abs(trial.x[targets > 1e-9]).max() > 0.99 * self._radius:
             self._radius = min(2 * self._radius, LARGEST_RADIUS)
         f = point.f + trial.x + needed - near
-        return self._projected(f, point.log_sums + np.log(trial.sums))
+        return self._projected(point, f, point.log_sums + np.log(trial.sums))
+
+    def _sharpened(self, point: Point, own: OwnPlan) -> Array:
+        """Move the model of the own plan on, and return the logs of the barycentre that it gives.
+
+        Only this step has momentum, which would magnify the noise in a step from sketches.
+        """
+        base = own.mean - (own.row_sums + own.col_sums) / 2
+        self._base, self._skew = self._momentum.next(np.array([base, own.next_skew]), point.error)
+        logs = self._base + 2 * self._shares @ point.log_sums
+        return np.asarray(logs - log_sum(logs))
 
     def _plans(self, point: Point, rows: Array, cols: Array) -> Plans:
         if self._dense:
@@ -162,30 +138,28 @@ class Projections(Solver[Point]):
             models.append(SketchModel.fit(found.sketch, sums, trust, floor))
         return SketchedPlans(models)
 
-    def _at(self, f: Array | None, g: Array, logs: Array, reg: float) -> Point:
+    def _at(self, f: Array | None, g: Array, skew: Array | None, logs: Array, reg: float) -> Point:
         """Measure the plans. `logs` is the expected barycentre, which guides the sketches."""
         if self._dense:
-            (f, log_sums), log_rows = self._dense.sweep(self._log_a, g), self._log_a
-        else:
-            self._found = self._shared.together([
-                partial(self._sum, k, None if f is None else f[k], g[k], logs, reg)
-                for k in range(len(g))
-            ])  # fmt: skip
-            f, log_rows, log_cols = (
-                np.array([getattr(own, name) for own in self._found])
-                for name in ("f", "log_rows", "log_cols")
-            )
-            reached, log_sums = log_cols > -np.inf, log_cols - g
-            nowhere = log_sums.min(where=reached, initial=0) - NOWHERE / self._shares[:, None]
-            log_sums = np.where(reached, log_sums, nowhere)
-            self._test_feasibility()
-        a, total = np.exp(self._log_a), log_sum(logs := self._shares @ log_sums)
-        cols = capped_exp(g + log_sums if self._dense else log_cols)
-        missed = np.abs(cols - np.exp(logs - total)).sum(1) + np.abs(capped_exp(log_rows) - a).sum(
-            1
+            f, log_sums = self._dense.sweep(self._log_a, g)
+            return self._measured(f, g, reg, self._log_a, log_sums, None)
+        calls = [
+            partial(self._sum, k, None if f is None else f[k], g[k], logs, reg)
+            for k in range(len(g))
+        ]
+        if skew is not None:
+            mean = self._shares @ g
+            calls.append(partial(self._cost.marginals, Request(mean + skew, mean - skew, reg)))
+        self._found, own = self._shared.together(calls), None
+        if skew is not None:
+            last = self._found.pop()
+            own = OwnPlan(mean, skew, last.log_rows - last.f, reached(last.log_cols - last.g))
+        f, log_rows, log_cols = (
+            np.array([getattr(plan, name) for plan in self._found])
+            for name in ("f", "log_rows", "log_cols")
         )
-        dual = float(self._shares @ (a * f).sum(axis=1)) - total
-        return Point(f, g, reg, log_rows, log_sums, logs - total, dual, float(missed.max()))
+        self._test_feasibility()
+        return self._measured(f, g, reg, log_rows, log_cols - g, own)
 
     def _sum(self, k: int, f: Array | None, g: Array, logs: Array, reg: float) -> Marginals:
         """Sum and sketch plan k. Where f is unknown or far off, the rows are made exact first.

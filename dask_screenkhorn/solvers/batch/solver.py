@@ -15,7 +15,7 @@ from ...checks import MASS_TOLERANCE, labelled, make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.marginals import Marginals
-from ...costs.tiled import tiled
+from ...costs.tiled import TiledCost
 from ...errors import ConvergenceWarning
 from ...io.arguments import warn_caller
 from ...options import RunOptions, checks_keywords, complete
@@ -30,7 +30,8 @@ from ..sinkhorn.sampling import Sketcher, sinkhorn_needs
 from ..sinkhorn.start import POOR_INIT, CostSample, begin, from_sample
 from ..solution import Solution
 from .dense import Dense, small_costs
-from .histograms import by_columns, floored, mean_shares, read_histograms
+from .histograms import by_columns, floored, mean_shares, noun, read_histograms
+from .images import as_columns
 from .parts import own_costs, restricted
 from .sharing import MEMBER_WIDTH, MEMBERS, SharedPasses
 from .sweeps import SampledKernel, Swept
@@ -50,10 +51,13 @@ def sinkhorn_batch(
 
     A vector, or None for uniform weights, serves every problem. An iteration is one step of up to
     32 problems, and the `callback` gets the worst error. Each solution's `passes` are those of the
-    whole batch. The other arguments are as for `sinkhorn`.
+    whole batch. On a `Grid`, A and B are each a list or a stack of arrays of its shape, or one such
+    array. The other arguments are as for `sinkhorn`.
     """
     run = complete(run, M)
-    cost = as_cost(M, run["storage_options"]).including(A, B)
+    cost = as_cost(M, run["storage_options"])
+    A, B = as_columns(A, cost, 0, "A"), as_columns(B, cost, 1, "B")
+    cost = cost.including(A, B)
     solutions = solve_batch(A, by_columns(B, A), cost, reg, run)
     if failed := [k for k, own in enumerate(solutions) if not own.converged]:
         warn_caller(
@@ -69,7 +73,7 @@ def solve_batch(
 ) -> list[Solution]:
     """`sinkhorn_batch`, with no warning."""
     (a, of_a), (b, of_b) = read_histograms(A, cost, 0, "A"), read_histograms(B, cost, 1, "B")
-    weights = _paired(a, b, max(MASS_TOLERANCE, of_a + of_b))
+    weights = _paired(a, b, max(MASS_TOLERANCE, of_a + of_b), noun(cost))
     union = make_problem(mean_shares(weights[0]), mean_shares(weights[1]), cost, reg)
     members, needs = min(count := len(weights[0]), MEMBERS), sinkhorn_needs(union)
     needs = replace(
@@ -77,21 +81,21 @@ def solve_batch(
         returned=(members * needs.returned[0], members * needs.returned[1]),
     )  # fmt: skip
     with running("sinkhorn", labelled(union, A, B), run, None, *weights) as job:
-        job.use(tiled(cost.prepared(union.reg, job.runner)), needs)
+        job.use(cost.prepared(union.reg, job.runner), needs)
         job.loop(batch := Batch(job, weights))
         return batch.solutions()
 
 
-def _paired(a: Array, b: Array, allowance: float) -> tuple[Array, Array]:
+def _paired(a: Array, b: Array, allowance: float, noun: str) -> tuple[Array, Array]:
     """Give each problem a row of `a` and a row of `b`, with `b` scaled to the same total."""
     if len(a) != len(b) and min(len(a), len(b)) > 1:
-        raise ValueError(f"A has {len(a)} columns and B has {len(b)}; they must pair up")
+        raise ValueError(f"A has {len(a)} {noun}s and B has {len(b)}; they must pair up")
     totals = np.broadcast_arrays(a.sum(axis=1), b.sum(axis=1))
     if (apart := ~np.isclose(totals[0], totals[1], allowance, 0)).any():
         k = np.argmax(apart)
         raise ValueError(
-            f"column {k} sums to {totals[0][k]:.9} in A and to {totals[1][k]:.9} in B, but "
-            "transport needs equal totals. Normalise each column"
+            f"{noun} {k} sums to {totals[0][k]:.9} in A and to {totals[1][k]:.9} in B, but "
+            f"transport needs equal totals. Normalise each {noun}"
         )
     return np.broadcast_to(a, (len(apart), a.shape[1])).copy(), b * (totals[0] / totals[1])[:, None]
 
@@ -115,9 +119,12 @@ class Batch(Solver[None]):
         saved = job.saved("regs", "f", "g") or [np.zeros(count), *empty]
         self._regs, self._f, self._g = map(np.array, saved)
         self._sample: CostSample | None = None
-        # Where a cost can group its points, each problem skips most tiles, and all skip others.
-        alone = job.cost.coarse(job.problem.weights) is not None
-        self._shared = None if alone else SharedPasses(tiled(job.cost))
+        # Only tiles have a read to share. Where a cost can group its points, each problem skips
+        # most tiles, and all skip others.
+        self._tiles = job.cost if isinstance(job.cost, TiledCost) else None
+        self._shared = None
+        if self._tiles and job.cost.coarse(job.problem.weights) is None:
+            self._shared = SharedPasses(self._tiles)
         self._cost = self._shared.view() if self._shared else job.cost
         self._steps: Iterator[str] = chain(self._sweeps(), self._own_steps())
 
@@ -143,12 +150,13 @@ class Batch(Solver[None]):
         points = dict(zip(members, ends, strict=True))
         # These refer back to the batch, which would then hold its memory until a collection.
         self._steps, self._members = iter(()), {}
-        parts = own_costs(tiled(job.cost), *self._given)
+        parts = own_costs(job.cost, *self._given)
         solutions = []
         for k, (a, b, part) in enumerate(zip(*self._given, parts, strict=True)):
             if k in members:
                 (solver, loop), point = members[k], points[k]
-                found, offsets = point.marginals, point.cost.offsets
+                found = point.cost.with_means(point.marginals, self.reg)
+                offsets = point.cost.offsets
                 figures = {"error": point.error, "deficit": solver.rule.deficit}
                 report = job.report(loop.status, self._histories[k], **figures)
             else:
@@ -164,6 +172,8 @@ class Batch(Solver[None]):
         """Sweep all problems on a small cost at once, and on a large one by groups."""
         job, tol, count = self._job, self._job.run["tol"], len(self._errors)
         log_a, log_b = map(np.log, self._weights)
+        if not self._tiles:
+            return
         if dense := Dense.of(costs := small_costs(job.cost), self.reg):
             errors, found = dense.solve(log_a, log_b, tol)
             f, g = np.array([own.f for own in found]), np.array([own.g for own in found])
@@ -172,7 +182,7 @@ class Batch(Solver[None]):
             return
         if job.cost.is_listed or not self._shared:
             return
-        kernel = SampledKernel.of(tiled(job.cost), job.problem, tol) if count >= FEWEST else None
+        kernel = SampledKernel.of(self._tiles, job.problem, tol) if count >= FEWEST else None
         for first in range(0, count, MEMBERS):
             group = range(first, min(first + MEMBERS, count))
             begun = (self._regs[group] == self.reg).all()
@@ -217,7 +227,7 @@ class Batch(Solver[None]):
         for k in range(count):
             if k not in self._solved and k not in self._members:
                 sketcher = Sketcher.within(job.cost, min(count - len(self._solved), MEMBERS))
-                evaluate = Evaluator(self._cost, sketcher, tol)
+                evaluate = Evaluator(self._cost, sketcher, tol, brief=True)
                 problem = job.problem.with_weights(*(own[k] for own in self._weights))
                 solver = Sinkhorn(evaluate, problem, partial(self._start, k))
                 self._members[k] = solver, Loop(solver, tol, math.inf)
