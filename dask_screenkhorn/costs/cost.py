@@ -241,6 +241,14 @@ class Cost(ABC):
         """
         raise NotImplementedError
 
+    def effort(self, reg: float, stage: float) -> float:
+        """The work of `log_products` since `on`, as a share of a whole solve on tiles at this reg.
+
+        `stage` is the reg that the solve has come down to, or inf before it begins. `sinkhorn` goes
+        on with `as_tiles` once the share is above 1.
+        """
+        return 0.0
+
     def sums(self, request: Request) -> Marginals:
         """Like `marginals`, but `mean_cost` and `mean_log` may be left as NaN to save work."""
         return self.marginals(request)

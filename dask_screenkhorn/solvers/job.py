@@ -56,7 +56,7 @@ class Job:
         part, self._size = cost.subset(rows, cols, any_order=any_order), cost.size
         if self.history and hasattr(self, "cost"):  # a later phase, which can share cached tiles
             same = all(map(np.array_equal, part.positions, self.cost.positions))
-            part = self.cost if same else part
+            part = self.cost if same and type(part) is type(self.cost) else part
         elif self.checkpoint and self.checkpoint.fingerprint:
             part.expect(self.checkpoint.fingerprint)
         self.cost = part.on(self.runner, with_workdir(needs, self.run))

@@ -16,6 +16,7 @@ from ..passes.marginals import Marginals, Request
 from ..passes.pricing import Arcs, Search
 from ..passes.products import Conditional, Product
 from .cells import Cells
+from .effort import Effort
 from .memory import plan_blocks
 from .pooling import Pool, node_gap
 from .products import Blocks, Stage, log_product
@@ -31,6 +32,7 @@ class Separable(Cost):
     _runner: Runner | None = None
     _blocks: Blocks | None = None
     _room = Room()
+    _effort: Effort | None = None
 
     def __init__(self, cells: tuple[Cells, Cells], spacing: tuple[float, ...]) -> None:
         self.cells, self._spacing = cells, spacing
@@ -42,6 +44,9 @@ class Separable(Cost):
 
     def log_products(self, logs: Array, reg: float, axis: int) -> Array:
         return self._log_products(logs, reg, axis, None)
+
+    def effort(self, reg: float, stage: float) -> float:
+        return self._effort.share(reg, stage) if self._effort else 0.0
 
     def marginals(self, request: Request) -> Marginals:
         return self.with_means(self.sums(request), request.reg)
@@ -98,13 +103,13 @@ class Separable(Cost):
 
     def on(self, runner: Runner, needs: Needs) -> Self:
         opened = copy.copy(self)
-        opened._runner = runner
+        opened._runner, opened._effort = runner, Effort(self.cells, self.spacing)
         opened._blocks, opened._room = plan_blocks(self.cells, runner, needs)
         return opened
 
     def detached(self) -> Self:
         other = copy.copy(self)
-        other._runner = other._blocks = None
+        other._runner = other._blocks = other._effort = None
         return other
 
     @property
@@ -126,6 +131,8 @@ class Separable(Cost):
             Stage(source.axes[k], target.axes[k], size**2 / reg, k == squared)
             for k, size in enumerate(self.spacing)
         ]
+        if self._effort:
+            self._effort.add(self.cells, math.prod(logs.shape[:-1]))
         if self._runner:  # a pass finds both marginals, and so is two products
             self._runner.entries += math.prod(logs.shape[:-1]) * self.size // 2
         return target.picked(log_product(source.boxed(logs, -np.inf), stages, self._blocks))
@@ -137,6 +144,7 @@ class _Between(Separable):
     def __init__(self, cells: tuple[Cells, Cells], fine: Separable) -> None:
         super().__init__(cells, fine.spacing)
         self._runner, self._blocks, self._room = fine._runner, fine._blocks, fine._room
+        self._effort = fine._effort
 
     def c_transform(self, search: Search) -> tuple[Array, Arcs]:
         raise NotImplementedError("no exact plan is between nodes")

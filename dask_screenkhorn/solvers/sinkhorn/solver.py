@@ -1,5 +1,6 @@
 """`sinkhorn`: entropic transport, solved to convergence."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Literal, Unpack
@@ -15,7 +16,8 @@ from ..solution import Solution
 from .dual import Iterate, with_close_totals
 from .easing import candidates
 from .evaluate import Evaluator
-from .iteration import Sinkhorn
+from .handover import Watched, brought_back, move_to_tiles, onward
+from .iteration import Start
 from .sampling import Sketcher, sinkhorn_needs
 from .start import begin
 
@@ -42,10 +44,11 @@ def sinkhorn(
     Parameters
     ----------
     a, b
-        Weights of the n sources and the m targets, with equal totals. None is uniform.
+        Weights of the n sources and the m targets, with equal totals. None is uniform. On a `Grid`
+        they are arrays of its shape.
     M
         The n × m cost: a NumPy, Dask, zarr, xarray or HDF5 array, a path or URL, a `PointCloud`,
-        a `Kernel`, or what `open_cost` returns. `inf` forbids a pair.
+        a `Kernel`, a `Grid`, or what `open_cost` returns. `inf` forbids a pair.
     reg
         The regularisation η, in the cost's units.
     method
@@ -102,17 +105,27 @@ def sinkhorn(
 
 def converge(job: Job, init: WarmStart | None, *, sketching: bool = True) -> Solution:
     """Solve the job's problem, from its checkpoint or else from `init`."""
-    cost, start, problems = job.cost, partial(resume_or_begin, job, init), candidates(job.problem)
-    problem = next(problems)
+    own, watching = job.cost, sketching and job.cost.has_products
+    if watching and own.effort(job.problem.reg, math.inf) > 1:
+        move_to_tiles(job)
+        watching = False
+    start: Start = partial(resume_or_begin, job, init)
+    problem = next(problems := candidates(job.problem))
     while problem:
-        sketcher = Sketcher.within(cost) if sketching else None
-        evaluate = Evaluator(cost, sketcher, job.run["tol"], brief=True)
-        solver = Sinkhorn(evaluate, with_close_totals(solved := problem), start)
+        sketcher = Sketcher.within(job.cost) if sketching else None
+        evaluate = Evaluator(job.cost, sketcher, job.run["tol"], brief=True)
+        solver = Watched(evaluate, with_close_totals(solved := problem), start)
+        solver.watching = watching
         loop, problem = job.loop(solver, max(job.iterations_left, 1)), None
+        if solver.outrun and job.iterations_left > 0:
+            move_to_tiles(job)
+            start, watching = onward((loop.best or loop.last).state), False
+            problem = solved.on(job.cost)
         if loop.status is Status.INFEASIBLE and (cut := solver.rule.cut):
             problem, last = problems.send(cut), loop.last.state
             start = partial(begin, init=solved.rescaled(*last.true_potentials, last.problem.reg))
-    best, problem = solver.result(loop), replace(job.problem, b=solved.b)
+    best = brought_back(solver.result(loop), own) if own.has_products else solver.result(loop)
+    problem = replace(job.problem, b=solved.b, points=best.problem.points)
     found = best.cost.with_means(best.marginals, problem.reg)
     exact = problem.is_constrained(0) and problem.is_constrained(1)
     report = job.report(

@@ -22,6 +22,7 @@ UNSOLVED = 0.08  # a step that leaves this share of the error in its own model c
 # Deep passes are costly, so one stage has this many runs of leaps, each of at most so many.
 LEAPS, MOST_LEAPS = 3, 6
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
+NO_GAIN = 1e-6  # below this error a step's gain, which is about its square, nears the rounding
 FIRST_REACH = 16.0  # nats by which a first Newton step may move a column
 SLOW = 0.4  # once a Newton step has left this share of the error, those that follow are checked
 
@@ -101,6 +102,8 @@ def _best_axis(point: Iterate) -> int:
     """Choose the side on which Sinkhorn's step lowers the dual most."""
     if point.marginals.fitted is not None:
         return point.unfitted_axis
+    if point.error < NO_GAIN:
+        return int(np.abs(point.gradients[1]).sum() > np.abs(point.gradients[0]).sum())
     return int(point.gain(1) > point.gain(0))
 
 
