@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array
-from .costs.cost import Cost
+from .costs.cost import Cost, Shapes
 from .io.arguments import positive
 from .io.arrays import as_array, finite_array
-from .io.kinds import is_a, is_path
+from .io.images import Image, oriented, read_image
 from .io.labels import SIDES, Labels, aligned_vector, are_named, labels_of
-from .io.opening import open_array
 from .problem import BALANCED, AtMost, Penalties, PerPoint, Problem, Weights
 
 # Totals that differ by less than this share are taken to differ by rounding.
@@ -64,7 +63,9 @@ def _checked(
     M.check_size()
     rows, cols = M.labels
     if M.shapes:
-        a, b = flat_image(a, M.shapes[0], "a"), flat_image(b, M.shapes[1], "b")
+        first = a if hasattr(a, "dims") else b
+        partial = {name: oriented(own, first, name, "a") for name, own in partial.items()}
+        a, b = _flat_images(a, b, M.shapes)
     a, b = aligned_vector(a, rows, "a", "source"), aligned_vector(b, cols, "b", "target")
     labels = _best_labels(rows, a), _best_labels(cols, b)
     uniform = capped is not None and (a, b)[1 - capped] is None
@@ -87,32 +88,38 @@ def _checked(
 
 def flat_image(weights: Weights, shape: tuple[int, ...], name: str) -> Array | None:
     """Read and check weights that are an array of this shape, or its cells in C order."""
+    return _whole(_weight_image(weights, shape, name), None, name)
+
+
+def _flat_images(a: Weights, b: Weights, shapes: Shapes) -> tuple[Array | None, Array | None]:
+    """Read and check both sides' images. Each one's total may vouch for the other's store."""
+    first = _weight_image(a, shapes[0], "a")
+    second = _weight_image(oriented(b, a, "b", "a"), shapes[1], "b")
+    return _whole(first, second, "a"), _whole(second, first, "b")
+
+
+def _weight_image(weights: Weights, shape: tuple[int, ...], name: str) -> Image | None:
     if weights is None or (isinstance(weights, list | tuple) and not weights):
         return None
-    image = finite_array(_read_image(weights, shape, name), name)
-    if image.min() < 0:
-        at = np.unravel_index(np.argmax(image < 0), image.shape)
+    image = read_image(weights, shape, name)
+    if (values := finite_array(image.values, name)).min() < 0:
+        at = np.unravel_index(np.argmax(values < 0), values.shape)
         place = ", ".join(map(str, at))
-        raise ValueError(f"{name}[{place}] is {image[at]}; a weight cannot be negative")
-    return image.reshape(-1)
+        raise ValueError(f"{name}[{place}] is {values[at]}; a weight cannot be negative")
+    return image
 
 
-def _read_image(value: Any, shape: tuple[int, ...], name: str) -> Array:
-    """Read a value for each cell. A wrong shape is refused before anything is read."""
-    stored = is_a(value, "zarr", "Array", "Group") or is_path(value)
-    if stored:
-        value = open_array(value, dimensions=(len(shape), 1))
-    elif not hasattr(value, "shape") or np.isnan(value.shape).any():
-        value = as_array(value, name)
-    if (found := tuple(value.shape)) not in (shape, (math.prod(shape),)):
-        hints = {
-            "; it looks transposed": found == shape[::-1],
-            "; a colour image needs one weight for each pixel": found[:-1] == shape,
-            "; for several images, use sinkhorn_batch": found[1:] == shape,
-        }
-        hint = next((text for text, fits in hints.items() if fits), "")
-        raise ValueError(f"{name} has shape {found}, but the grid has shape {shape}{hint}")
-    return as_array(value.read_decoded() if stored else value, name)
+def _whole(image: Image | None, other: Image | None, name: str) -> Array | None:
+    """An image's cells. zarr stores no empty chunk, so only a total can show that none was lost."""
+    if image and image.gap:
+        total, *wanted = (own.values.sum(dtype=np.float64) for own in (image, other) if own)
+        if not any(math.isclose(total, own, rel_tol=MASS_TOLERANCE) for own in (1.0, *wanted)):
+            raise ValueError(
+                f"{image.gap}. It may be empty background, or lost: {name} sums to {total:.9g}, "
+                "which is neither 1 nor the other side's total. If nothing is lost, pass the "
+                f"values themselves, as np.asarray({name})"
+            )
+    return image.values.reshape(-1) if image else None
 
 
 def _check_combination(given: set[str], rho: tuple[float, float], at_most: AtMost) -> None:
@@ -160,8 +167,11 @@ def _per_point(value: PerPoint, name: str, problem: Problem, axis: int) -> Array
     if value is None:
         return None
     size, side = problem.shape[axis], SIDES[axis]
-    if problem.shapes and not isinstance(value, Real):
-        value = _read_image(value, problem.shapes[axis], name).reshape(-1)
+    if problem.shapes and not isinstance(value, Real) and getattr(value, "shape", None) != ():
+        image = read_image(value, problem.shapes[axis], name)
+        if image.gap:
+            raise ValueError(f"{image.gap}. If nothing is lost, pass np.asarray({name})")
+        value = image.values.reshape(-1)
     values = as_array(aligned_vector(value, problem.labels[axis], name, side), name)
     if values.shape not in ((), (size,)):
         raise ValueError(
@@ -244,9 +254,12 @@ def _weights(value: Weights, name: str, size: int) -> tuple[Array, float]:
     read = np.empty(0) if value is None else finite_array(value, name)
     weights = read.astype(np.float64)
     if weights.ndim != 1:
-        hint = "; for several histograms, use sinkhorn_batch" * (weights.shape[1:] > (1,))
-        if weights.size == size and hint:
-            hint = f"; for an image, use Grid({weights.shape}) as the cost, or flatten it"
+        hint = ""
+        if weights.ndim == 2 and len(weights) == size != weights.size:
+            hint = "; for several histograms, use sinkhorn_batch"
+        if 1 < weights.ndim <= 3 and weights.size > len(weights):
+            hint += f"; for an image, use Grid({weights.shape}) as the cost"
+            hint += ", or flatten it" * (weights.size == size)
         raise ValueError(f"{name} must be a vector, but has shape {weights.shape}{hint}")
     if not weights.size:  # POT spells uniform weights as []
         return np.full(size, 1 / size), 0.0

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def as_array(value: object, name: str) -> Array:
-    """A real NumPy array, from anything array-like."""
-    loaded = _loaded(value, name)
+def as_array(value: object, name: str, *, allow_missing: bool = False) -> Array:
+    """A real NumPy array, from anything array-like. Missing chunks are an error unless allowed."""
+    loaded = _loaded(value, name, allow_missing=allow_missing)
     if np.ma.is_masked(loaded):
         raise ValueError(f"{name} has masked entries; fill them first")
     try:
@@ -60,7 +60,9 @@ def xarray_data(array: "xr.DataArray", name: str) -> tuple[Any, Packing | None]:
     return data, packing
 
 
-def _loaded(value: Any, name: str, declared: Packing | None = None) -> Any:
+def _loaded(
+    value: Any, name: str, declared: Packing | None = None, allow_missing: bool = False
+) -> Any:
     """The values of a stored, lazy or foreign array, in a form that NumPy takes."""
     if is_sparse(value):
         advice = f"pass {name}.toarray()" if hasattr(value, "toarray") else "make it dense"
@@ -68,11 +70,11 @@ def _loaded(value: Any, name: str, declared: Packing | None = None) -> Any:
     if is_tabular(value):
         return with_index(value)
     if is_a(value, "zarr", "Array", "Group") or is_path(value):
-        return open_array(value, dimensions=(1, 2)).read_decoded()
+        return open_array(value, allow_missing=allow_missing, dimensions=(1, 2)).read_decoded()
     if is_a(value, "dask.array", "Array"):
         if not np.isnan(value.shape).any():
             check_rows(name, value.shape, value.dtype.itemsize)
-        return checked_graph(value, name, declared=declared).compute()
+        return checked_graph(value, name, allow_missing, declared).compute()
     if comes_from(value, "torch") and hasattr(value, "detach"):
         narrow = str(value.dtype).startswith(("torch.bfloat16", "torch.float8"))  # not in NumPy
         return (value.float() if narrow else value).numpy(force=True)
@@ -82,10 +84,10 @@ def _loaded(value: Any, name: str, declared: Packing | None = None) -> Any:
         return _loaded(matrix, f"{name}.X")
     if comes_from(value, "h5py") and getattr(value, "shape", None):
         check_rows(name, value.shape, value.dtype.itemsize)
-        return unpacked(Hdf5Array(value, False)[...], value.attrs, name)
+        return unpacked(Hdf5Array(value, allow_missing)[...], value.attrs, name)
     if comes_from(value, "xarray") and hasattr(value, "variable"):
         check_rows(name, value.shape, value.dtype.itemsize)
         data, packing = xarray_data(value, name)
-        values = as_array(_loaded(data, name, packing), name)
+        values = as_array(_loaded(data, name, packing, allow_missing), name)
         return packing.unpack(values) if packing else values
     return value

@@ -173,7 +173,7 @@ def _dual(solution: Solution, rho: float) -> _Dual:
         (solution.a, solution.b), (f + shift, g - shift), marginals, strict=True
     ):
         used = weights > 0
-        weights, logs, marginal = weights[used], logs[used], marginal[used]
+        weights, logs, marginal = weights[used], logs[used.ravel()], marginal[used]
         potential = reg * (logs - np.log(weights))
         value += weights @ (potential * exprel(-potential / rho))
         residual += np.abs(marginal - weights * np.exp(-potential / rho)).sum()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...io.images import oriented
 from ...io.kinds import is_a, is_tabular
 from ...io.labels import SIDES, Labels, aligned, are_named, keyed
 from ..cost import Cost
@@ -16,6 +17,12 @@ def group_codes(groups: Any, cost: Cost) -> tuple[Array, Array]:
 
     if not (isinstance(groups, tuple | list) and len(groups) == 2):
         raise ValueError("groups must be a pair (source_groups, target_groups)")
+    if cost.shapes:
+        groups = groups[0], oriented(groups[1], groups[0], "groups[1]", "groups[0]")
+        groups = [
+            np.ravel(own) if len(shape) > 1 and np.shape(own) == shape else own
+            for own, shape in zip(groups, cost.shapes, strict=True)
+        ]
     first, second = map(_as_frame, groups, cost.labels, cost.shape, SIDES)
     if first.shape[1] > 1 and set(first.columns) == set(second.columns):
         second = second[first.columns]

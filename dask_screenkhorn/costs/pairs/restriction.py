@@ -46,8 +46,9 @@ def restrict(
     """The cost `M`, with every pair forbidden that costs more than `max_cost` or joins two groups.
 
     `groups` is (source_groups, target_groups). Each is a vector, or a frame whose columns must all
-    agree, and is matched to the points by label. The allowed pairs are found when the cost is first
-    used. If they are few they are listed, as in `Pairs`, whose `workdir` this is.
+    agree, and is matched to the points by label. On a `Grid` each may be an image of labels. The
+    allowed pairs are found when the cost is first used. If they are few they are listed, as in
+    `Pairs`, whose `workdir` this is.
     """
     if max_cost is None and groups is None:
         raise ValueError("restrict needs max_cost, groups or both")
@@ -76,6 +77,7 @@ class Restricted(TiledCost):
     ) -> None:
         self.base, self.max_cost, self.groups, self.workdir = base, max_cost, groups, workdir
         self.shape, self.dtype, self.labels = base.shape, base.dtype, base.labels
+        self.shapes = base.shapes
         self._prepared: dict[float, TiledCost] = {}
 
     @property
@@ -88,6 +90,7 @@ class Restricted(TiledCost):
             with nullcontext(runner) if runner else current_runner() as own:
                 before, base = own.entries, tiled(self.base.prepared(reg, own))
                 self._prepared = {reg: self._applied(base, own)}
+                self._prepared[reg].shapes = self.shapes
                 own.entries = before  # a solve counts its passes over what is left
         return self._prepared[reg]
 

@@ -81,15 +81,17 @@ def screenkhorn(
     budgeted = ns_budget is not None or nt_budget is not None
     needs, start = screenkhorn_needs(problem, budgets, budgeted), WarmStart.of(init, problem)
     with running("screenkhorn", problem, run, budgets) as job:
-        cost = tiled(cost.prepared(problem.reg, job.runner))
-        job.use(cost, needs, any_order=not budgets)
+        cost = cost.prepared(problem.reg, job.runner)
+        job.use(
+            cost if cost.has_products and not budgets else tiled(cost), needs, any_order=not budgets
+        )
         if budgets:
             solution = _screened(job, budgets, start, budgeted)
         else:
             solution = converge(job, start)
             solution.screening = _nothing_screened(solution)
         if solution.reason is Status.MAX_ITER and job.iterations_left:
-            solution = _freed(job, cost, solution)
+            solution = _freed(job, cost if cost.has_products else tiled(cost), solution)
     warn_unconverged(solution)
     if budgeted and solution.marginal_error > ACCURACY_LIMIT:
         warn_caller(

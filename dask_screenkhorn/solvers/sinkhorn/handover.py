@@ -10,9 +10,8 @@ from ...costs.tiled import tiled
 from ...plans.report import Status
 from ...problem import Problem
 from ..job import Job
-from ..loop import Iteration, Loop
+from ..loop import Iteration
 from .dual import Iterate
-from .evaluate import Evaluator
 from .iteration import Sinkhorn, Start
 from .sampling import sinkhorn_needs
 from .start import POOR_INIT, begin
