@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..costs.cost import Cost
-from ..costs.passes.products import exponentials
+from ..costs.passes.products import Conditional, exponentials
 from ..costs.ranges import sampled_range
 from ..costs.tiled import tiled
 from ..kernels.pairs import PairTile
@@ -87,9 +87,13 @@ def at_other_points(
     order = np.argsort(others)
     part = cost.subset(*(points, others[order])[:: -1 if axis else 1])
     potential = coupling.true_potentials[1 - axis][order]
-    if part.has_products and not matrix.shape[1]:
-        with part.open(Needs(), progress) as opened:
-            log_sums = opened.log_products(potential, coupling.problem.reg, axis)
-        return Averages(np.empty((len(points), 0)), log_sums)
+    if part.has_products:
+        with part.open(Needs(width=matrix.shape[1] + 1), progress) as opened:
+            log_sums = opened.log_products(potential, reg := coupling.problem.reg, axis)
+            if not matrix.shape[1]:
+                return Averages(np.empty((len(points), 0)), log_sums)
+            f, g = (-finite_or_zero(log_sums), potential)[:: -1 if axis else 1]
+            found = opened.apply(Conditional(f, g, reg, axis), matrix[order], axis)
+        return Averages(found.values / np.where(found.sums > 0, found.sums, 1)[:, None], log_sums)
     with tiled(part).open(Needs(width=matrix.shape[1] + 1), progress) as tiles:
         return averages(tiles, potential, coupling.problem.reg, matrix[order], axis)

@@ -96,9 +96,7 @@ class EntropicPlan(Result[Coupling]):
                 raise ValueError("partial transport has gradients only in the points, 'X' and 'Y'")
             gradient = gradients.of_one_side(self._coupling, axis := "ab".index(wrt), progress)
             return self._coupling.problem.shaped(axis, gradient)
-        self._gradients = self._gradients or gradients.of_points(
-            self._coupling.for_tiles(), progress
-        )
+        self._gradients = self._gradients or gradients.of_points(self._coupling, progress)
         return self._gradients["XY".index(wrt)].copy()
 
     def transform(
@@ -107,8 +105,11 @@ class EntropicPlan(Result[Coupling]):
         """The barycentric map of any points: the mean of the targets that each would be sent to.
 
         With `values`, which has a row for each target, it is the mean of those. On the problem's
-        own sources it is `pull(Y, normalize=True)`. The cost must be a `PointCloud`. If either
-        argument is a Dask array, the result is a lazy one.
+        own sources it is `pull(Y, normalize=True)`. The cost must be a `PointCloud` or a `Grid`.
+        If either argument is a Dask array, so is the result.
+
+        On a `Grid`, points that are all centres of cells are summed one axis at a time. Any others
+        are each compared with every cell.
         """
         self._need_own_cost("transform")
         return extension.transform(self._coupling, X_new, values, progress)

@@ -72,8 +72,11 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
     values = aligned(values, coupling.problem.labels[1], "values", "target")
     columns = given["columns"] if values is None else getattr(values, "columns", None)
     points = paired(fitted, read, given["metric"])[1].values
-    if blocks and (lazy or source.bands) and not issparse(points):
-        out: Any = _blockwise(coupling, points, given["Y"] if values is None else values)
+    if (cells := _cells_at(coupling, points)) is not None:
+        out: Any = _at_cells(coupling, cells, given["Y"] if values is None else values, progress)
+        out = in_kind(out, new, values)
+    elif blocks and (lazy or source.bands) and not issparse(points):
+        out = _blockwise(coupling, points, given["Y"] if values is None else values)
         out = out if lazy else out.compute()
     else:
         average = partial(extended, coupling, points, axis=0, progress=progress)
@@ -83,6 +86,26 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
         return out
     pd = sys.modules["pandas"]
     return pd.DataFrame(out, new.index, columns) if out.ndim == 2 else pd.Series(out, new.index)
+
+
+def _cells_at(coupling: Coupling, points: Any) -> Array | None:
+    """On a grid, the cell that each point is the centre of, or None if one lies elsewhere."""
+    grid = coupling.recipe or {}
+    if not ("grid" in grid and coupling.cost.has_products and isinstance(points, np.ndarray)):
+        return None
+    places = points / np.array(grid["spacing"])
+    nearest = np.clip(np.rint(places), 0, np.subtract(grid["grid"], 1))
+    if not np.allclose(places, nearest, 4 * np.finfo(np.float64).eps, 0):
+        return None
+    return np.asarray(np.ravel_multi_index(tuple(nearest.astype(int).T), grid["grid"]))
+
+
+def _at_cells(coupling: Coupling, cells: Array, values: Any, progress: bool | None) -> Array:
+    """As `extended`, for a grid's own cells, whose sums go one axis at a time."""
+    matrix, shape = features(coupling.problem, values, 0, "values")
+    distinct, again = np.unique(cells, return_inverse=True)
+    out = at_other_points(coupling, coupling.cost, distinct, matrix, 0, progress).values[again]
+    return out.reshape(len(out), *shape)
 
 
 def _blockwise(coupling: Coupling, new: Any, values: Any) -> "da.Array":

@@ -13,6 +13,7 @@ from .averages import at_other_points
 from .coupling import Coupling
 from .derivatives import point_gradients
 from .extension import as_dense, points_of
+from .mapping import carry
 
 DIFFERENTIABLE = (*METRICS, "minkowski", *(name for name in SLOPES if name not in METRICS))
 
@@ -80,6 +81,13 @@ def of_points(coupling: Coupling, progress: bool | None) -> tuple[Array, Array]:
     given, problem = points_of(coupling, "a gradient for points"), coupling.problem
     check_differentiable(metric := given["metric"])
     X, Y = as_dense(given["X"]), as_dense(given["Y"])
+    if coupling.cost.has_products and metric == "sqeuclidean":
+        x, y = X - (centre := X.mean(axis=0)), Y - centre
+        down, across = (
+            coupling.marginal(axis)[:, None] * (own - carry(coupling, other, axis, True, progress))
+            for axis, own, other in ((0, x, y), (1, y, x))
+        )
+        return 2 / given["scale"] * down, 2 / given["scale"] * across
     kind, factor = METRICS.get(metric, (ROOT, 1.0))
     x, y = embed(X, Y, metric)
     if coupling.offsets:  # a tile must hold the distances themselves

@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anndata
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_matrix
 from sklearn.datasets import load_digits
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -96,9 +98,27 @@ def test_cells_takes_the_days_asked_for(run, tmp_path):
         run("cells.py", path, "--days", 1, 4)
 
 
-def test_two_views_are_aligned(run):
-    (rows,) = run("two_views.py")
-    assert float(rows[-1]["Closer than the true partner"].rstrip("%")) < 5
+@pytest.mark.parametrize("form", ["npz", "h5ad"])
+def test_slices_are_turned_back(run, tmp_path, form):
+    rng = np.random.default_rng(0)
+    spots = np.indices((9, 8)).reshape(2, -1).T / 8
+    rates = np.exp(1 + np.cos(spots @ rng.normal(0, 2, (2, 60)) + rng.uniform(0, 7, 60)))
+    counts, kept = rng.poisson(rates, (2, *rates.shape)), spots[:, 0] < 1
+    counts, places = (counts[0], counts[1][kept]), (spots, spots[kept] + 3)
+    if form == "npz":
+        paths = [tmp_path / "slices.npz"]
+        np.savez(*paths, counts_1=counts[0], counts_2=counts[1], xy_1=places[0], xy_2=places[1])
+    else:
+        paths = [tmp_path / "first.h5ad", tmp_path / "second.h5ad"]
+        for path, own, xy, step in zip(paths, counts, places, (1, -1), strict=True):
+            one = anndata.AnnData(csr_matrix(own), obsm={"spatial": xy})
+            one[:, ::step].write_h5ad(path)  # genes are paired by name
+    ((centred, aligned),) = run("slices.py", *paths, "--turn", 130, "--mass", 0.8)
+    assert float(aligned["Turned by"].rstrip("°")) == pytest.approx(-130, abs=3)
+    assert aligned["Mirrored"] == "no"
+    assert (
+        float(centred["Held-out correlation"]) < 0.5 < 0.85 < float(aligned["Held-out correlation"])
+    )
 
 
 def test_airports_are_assigned_by_name(run, tmp_path):

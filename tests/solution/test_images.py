@@ -117,6 +117,10 @@ def test_sums_and_draws_visit_no_entries(case, monkeypatch):
     bins = np.where(expected > 10, np.cumsum(expected > 10), 0)
     assert chisquare(np.bincount(bins, counts), np.bincount(bins, expected)).pvalue > 1e-3
     rounded = found.round()
+    x, weights = case.cells, np.exp(found.potentials[1] - case.M / 0.8)
+    close(found.transform(x[::-2]), (weights @ x / weights.sum(axis=1, keepdims=True))[::-2])
+    close(found.gradient("X"), 2 * (P.sum(axis=1)[:, None] * x - P @ x))
+    close(found.gradient("Y"), 2 * (P.sum(axis=0)[:, None] * x - P.T @ x))
     assert found.gradient("a").shape == case.shape
     close(rounded.push(np.ones(case.shape)), case.b, atol=1e-13)
     monkeypatch.undo()
