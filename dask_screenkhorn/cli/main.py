@@ -68,7 +68,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make half a million objects that last. Searching those for cycles, again and again and
     # once more at exit, would take a quarter of a small job's time.
-    gc.set_threshold(30_000)
+    gc.set_threshold(300_000)
     code = run()
     gc.freeze()
     sys.exit(code)

@@ -7,7 +7,6 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..arrays import Array
@@ -18,6 +17,7 @@ from .parquet import Dataset, open_parquet
 from .tables import Table, read_table
 
 if TYPE_CHECKING:
+    import narwhals.stable.v2 as nw
     import pandas as pd
     from dask.delayed import Delayed
     from narwhals.stable.v2.typing import IntoFrame
@@ -82,6 +82,7 @@ def _numbered_throughout(frame: Any) -> Any:
 
 
 def _converted(value: Any) -> pd.DataFrame | pd.Series:
+    import narwhals.stable.v2 as nw
     import pandas as pd
 
     frame = nw.from_native(value, allow_series=True, pass_through=True)
@@ -138,6 +139,8 @@ def selected(table: Any, columns: Sequence[Any], name: str) -> Any:
             table = table.reset_index()
         check_columns(unique, list(table.columns), name)
         return table[unique]
+    import narwhals.stable.v2 as nw
+
     frame = nw.from_native(table, pass_through=True)
     if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
         raise ValueError(
@@ -153,6 +156,8 @@ def _read_part(part: Dataset, columns: Any, numbers: Any, name: str) -> tuple[Ar
 
 
 def _arrays(table: Any, columns: Any, numbers: Any, name: str) -> tuple[Array, ...]:
+    import narwhals.stable.v2 as nw
+
     frame = nw.from_native(table, eager_only=True)
     return tuple(
         (_numbers if column in numbers else _ids)(frame.get_column(column), name)
@@ -161,6 +166,8 @@ def _arrays(table: Any, columns: Any, numbers: Any, name: str) -> tuple[Array, .
 
 
 def _numbers(column: nw.Series[Any], name: str) -> Array:
+    import narwhals.stable.v2 as nw
+
     if column.dtype == nw.Float32:
         return np.asarray(column.to_numpy(), np.float32)
     if not (column.dtype.is_numeric() or column.dtype in (nw.Boolean, nw.Object)):

@@ -11,6 +11,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from itertools import islice
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -137,6 +138,24 @@ def read_text(
     return frame[used], [names[k] for k in used], delimiter
 
 
+def plain_columns(text: str, wanted: Sequence[str]) -> tuple[list[str], list[list[str]]] | None:
+    """The names and the rows of a regular table with commas, and its header on the first line.
+
+    Anything else gives None, and is left to `read_text`.
+    """
+    text = text.removeprefix("\ufeff").rstrip("\n")
+    try:
+        if "\0" in text or _find_delimiter(text.split("\n", HEAD)[:HEAD], wanted, None) != ",":
+            return None
+        names, *rows = csv.reader(io.StringIO(text), skipinitialspace=True, strict=True)
+    except (ValueError, csv.Error):
+        return None
+    names = [name.strip() for name in names]
+    regular = len(names) > 1 and {len(row) for row in rows} == {len(names)}
+    complete = all(names) and _matches(names, wanted) == len(set(map(name_key, wanted)))
+    return (names, rows) if regular and complete else None
+
+
 def _all_cells(text: str, wanted: Sequence[str], decimal: str | None) -> tuple[pd.DataFrame, str]:
     """Every line that is not empty, titles and header included; and the delimiter."""
     import pandas as pd
@@ -159,9 +178,12 @@ def _find_delimiter(lines: list[str], wanted: Sequence[str], decimal: str | None
     body = [line.strip() for line in lines if line.strip() and not _REMARK.match(line)]
     if decimal == "," and all(is_number(line, ",") for line in body):
         return ";"  # one column
+    keys = set(map(name_key, wanted))
 
+    @cache
     def merit(delimiter: str) -> tuple[int, int]:
-        named = max((_matches(row, wanted) for row in _split(lines, delimiter)), default=0)
+        rows = (keys.intersection(map(name_key, row)) for row in _split(lines, delimiter))
+        named = max(map(len, rows), default=0)
         return named, _split_alike(body, delimiter)
 
     best = max(DELIMITERS, key=merit)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 
 # A whole word, or the end of one, as in pickuplat.
 _LATITUDE = re.compile(r"latitud|\bbreite|\blat(s|deg|dd)?\b|\blatt?\w* (deg|dd)|(?<!\b[fps])lat$")
@@ -12,6 +13,7 @@ _LONGITUDE = re.compile(
 MOST_COORDINATES = 100
 
 
+@lru_cache(2**12)  # the search for a header asks about the same cells many times
 def name_key(name: str) -> str:
     """What is left of a column's name without its case, spacing and a leading '#'."""
     return re.sub(r"[\s_-]+", " ", name.replace("\ufeff", "").lstrip("#").strip().casefold())

@@ -102,7 +102,7 @@ def test_cells_takes_the_days_asked_for(run, tmp_path):
 def test_slices_are_turned_back(run, tmp_path, form):
     rng = np.random.default_rng(0)
     spots = np.indices((9, 8)).reshape(2, -1).T / 8
-    rates = np.exp(1 + np.cos(spots @ rng.normal(0, 2, (2, 60)) + rng.uniform(0, 7, 60)))
+    rates = np.exp(3 + np.cos(spots @ rng.normal(0, 2, (2, 60)) + rng.uniform(0, 7, 60)))
     counts, kept = rng.poisson(rates, (2, *rates.shape)), spots[:, 0] < 1
     counts, places = (counts[0], counts[1][kept]), (spots, spots[kept] + 3)
     if form == "npz":
@@ -111,8 +111,10 @@ def test_slices_are_turned_back(run, tmp_path, form):
     else:
         paths = [tmp_path / "first.h5ad", tmp_path / "second.h5ad"]
         for path, own, xy, step in zip(paths, counts, places, (1, -1), strict=True):
-            one = anndata.AnnData(csr_matrix(own), obsm={"spatial": xy})
-            one[:, ::step].write_h5ad(path)  # genes are paired by name
+            one = anndata.AnnData(csr_matrix(own), obsm={"spatial": xy})[:, ::step].copy()
+            for table in (one.obs, one.var):  # anndata cannot write pandas' own strings
+                table.index = table.index.astype(object)
+            one.write_h5ad(path)  # with the second's genes in reverse
     ((centred, aligned),) = run("slices.py", *paths, "--turn", 130, "--mass", 0.8)
     assert float(aligned["Turned by"].rstrip("°")) == pytest.approx(-130, abs=3)
     assert aligned["Mirrored"] == "no"

@@ -1,0 +1,30 @@
+"""A small job is quick because of what it does not import."""
+
+import subprocess
+import sys
+
+from distributed.system import MEMORY_LIMIT
+
+from dask_screenkhorn.io.limits import system_memory
+
+LINE = "solve --source p.csv --target p.csv --source-weight-column pop --normalize --reg 50"
+
+
+def test_a_second_run_imports_no_frames_or_compiler(tmp_path):
+    (tmp_path / "p.csv").write_text("name,lat,lon,pop\nAda,40,-100,5\nBly,41,-101,9\n")
+    code = (
+        "import sys; from dask_screenkhorn.cli.main import run;"
+        f"assert run({LINE.split()} + ['--out', 'r.zarr', '--overwrite']) == 0;"
+        "print({'pandas', 'narwhals', 'numba.typed.typeddict'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code]
+    for _ in range(2):  # the first run may have to compile
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        if done.stdout.endswith("set()\n"):
+            break
+    assert done.stdout.splitlines()[-1] == "set()"
+
+
+def test_the_memory_limit_is_that_of_distributed():
+    assert system_memory() == MEMORY_LIMIT
