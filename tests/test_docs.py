@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from scipy.sparse.linalg import LinearOperator
 
 import dask_screenkhorn as ds
 
@@ -38,5 +39,6 @@ def test_links_lead_to_files(page):
 
 def test_the_api_page_covers_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text()
-    members = [name for name in (*dir(ds.Solution), *dir(ds.SparseSolution)) if name[0] != "_"]
+    own = {*dir(ds.Solution), *dir(ds.SparseSolution)} - set(dir(LinearOperator))
+    members = [name for name in own if name[0] != "_"]
     assert [name for name in (*ds.__all__, *members) if not re.search(rf"\b{name}\b", text)] == []
