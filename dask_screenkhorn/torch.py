@@ -9,19 +9,20 @@ import torch
 from numpy.typing import ArrayLike
 
 from .arrays import Array
+from .costs.cost import Cost
+from .costs.grid.grid import Grid
 from .costs.points.metrics import Metric
-from .costs.points.pointcloud import PointCloud
+from .costs.spaces import USAGE, between
 from .solvers.losses import loss
 
 __all__ = ["sinkhorn_loss"]
 
 _INPUTS = "X", "Y", "a", "b"
-_AXES = 2, 2, 1, 1  # of each input for one problem; any before them are batch dimensions
 
 
 def sinkhorn_loss(
-    X: torch.Tensor | ArrayLike,
-    Y: torch.Tensor | ArrayLike,
+    X: torch.Tensor | ArrayLike | Grid,
+    Y: torch.Tensor | ArrayLike | Grid | None,
     reg: float,
     a: torch.Tensor | ArrayLike | None = None,
     b: torch.Tensor | ArrayLike | None = None,
@@ -39,8 +40,13 @@ def sinkhorn_loss(
 
     X (…, n, d), Y (…, m, d), a (…, n) and b (…, m) may have leading batch dimensions, which
     broadcast and give the result its shape. A `tol` above 1e-3 is quicker: the divergence is then
-    known to 10 `tol` of its size, and 30% at worst, where it is otherwise known to 1%.
+    known to 10 `tol` of its size, and 30% at worst, where it is otherwise known to 1%. Neighbouring
+    points of large clouds are then merged, as far as that keeps the gradient to about 3 `tol`.
+
+    For two images, `X` and `Y` are their `Grid`, and `a` and `b` are images or batches of them.
     """
+    if isinstance(reg, Cost):
+        raise ValueError(f"the third argument is reg, and not a cost; {USAGE}")
     if torch.is_tensor(reg) and reg.requires_grad:
         raise ValueError("there is no gradient for reg; pass it as a number")
     wanted = [
@@ -49,10 +55,11 @@ def sinkhorn_loss(
         if torch.is_grad_enabled() and torch.is_tensor(own) and own.requires_grad
     ]
     solve = partial(loss, debias=debias, unbalanced=unbalanced, tol=tol, wanted=wanted)
-    given = X, Y, a, b
+    given, cells = (X, Y, a, b), len(X.shapes[0]) if isinstance(X, Grid) else 1
+    own_axes = 2, 2, cells, cells  # for one problem; any before them are batch dimensions
     shapes = [
         tuple(own.shape[:-axes]) if isinstance(own, torch.Tensor | np.ndarray) else ()
-        for own, axes in zip(given, _AXES, strict=True)
+        for own, axes in zip(given, own_axes, strict=True)
     ]
     try:
         batch = np.broadcast_shapes(*shapes)
@@ -87,8 +94,8 @@ class _Loss(torch.autograd.Function):
         X: Any, Y: Any, a: Any, b: Any, reg: float, metric: Metric | None,
         solve: Callable[..., tuple[float, dict[str, Array]]],
     ) -> tuple[torch.Tensor | None, ...]:  # fmt: skip
-        cloud = PointCloud(_as_numpy(X), _as_numpy(Y), metric)
-        value, found = solve(cloud, *map(_as_numpy, (reg, a, b)))
+        cross = between(_as_numpy(X), _as_numpy(Y), metric)
+        value, found = solve(cross, *map(_as_numpy, (reg, a, b)))
         gradients = (
             own.new_tensor(found[name]).reshape(own.shape) if name in found else None
             for name, own in zip(_INPUTS, (X, Y, a, b), strict=True)

@@ -137,6 +137,66 @@ def test_a_loose_tol_saves_solves_and_keeps_its_accuracy(monkeypatch):
     assert (found - expected).norm() < 0.03 * expected.norm()
 
 
+def solved_shapes(monkeypatch):
+    shapes = []
+    monkeypatch.setattr(
+        "dask_screenkhorn.solvers.divergence.sinkhorn",
+        lambda *args, **options: shapes.append(args[2].shape) or ds.sinkhorn(*args, **options),
+    )
+    return shapes
+
+
+@pytest.mark.parametrize("unbalanced", [None, 1.0])
+@pytest.mark.parametrize("m", [40, 600])
+def test_a_loose_tol_merges_neighbours(m, unbalanced, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.solvers.merging.FEWEST_GROUPS", 8)
+    (X, Y), shapes = tensors((700, 2), (m, 2)), solved_shapes(monkeypatch)
+    a = np.random.default_rng(0).lognormal(size=700) * (np.arange(700) % 7 > 0)
+    rough, fine = (
+        sinkhorn_loss(X, Y**2 + 0.3, 0.05, a / a.sum(), unbalanced=unbalanced, tol=tol)
+        for tol in (0.01, 1e-6)
+    )
+    assert shapes.count((700, m)) == 1
+    assert rough.item() == pytest.approx(fine.item(), rel=0.01)
+    gradients = (torch.autograd.grad(own, (X, Y)) for own in (rough, fine))
+    for found, expected in zip(*gradients, strict=True):
+        assert (found - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize("shift", [0, 0.003])
+def test_close_clouds_are_not_merged(shift, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.solvers.merging.FEWEST_GROUPS", 8)
+    (X,), shapes = tensors((300, 2)), solved_shapes(monkeypatch)
+    value = sinkhorn_loss(X, X.detach() + shift, 0.05, tol=0.01)
+    assert shapes[0] != shapes[-1] == (300, 300)
+    assert value.item() == pytest.approx(2 * shift**2, rel=0.1)
+
+
+@pytest.mark.parametrize("debias", [False, True])
+@pytest.mark.parametrize("unbalanced", [None, 3.0])
+def test_gradients_in_images_match_finite_differences(unbalanced, debias):
+    grid, options = ds.Grid((4, 3), (1, 0.5)), {"debias": debias, "unbalanced": unbalanced}
+
+    def loss(a, b):
+        a, b = (a, b) if unbalanced else (a / a.sum((1, 2), keepdim=True), b / b.sum())
+        return sinkhorn_loss(grid, grid, 0.8, a, b, tol=1e-12, **options)
+
+    given = tensors((2, 4, 3), (4, 3))
+    assert loss(*given).shape == (2,)
+    assert torch.autograd.gradcheck(loss, given, eps=1e-5, atol=1e-7, rtol=1e-5, fast_mode=True)
+
+
+def test_images_with_empty_pixels_have_the_gradients_of_their_points():
+    a, b = (own.detach() * (own > 0.6) for own in tensors((9, 8), (9, 8)))
+    a, b = ((own / own.sum()).requires_grad_() for own in (a, b))
+    cells = np.indices((9, 8)).reshape(2, -1).T
+    found = sinkhorn_loss(ds.Grid((9, 8)), None, 2.0, a, b, tol=1e-9)
+    expected = sinkhorn_loss(cells, cells, 2.0, a.ravel(), b.ravel(), tol=1e-9)
+    torch.testing.assert_close(*(torch.autograd.grad(own, (a, b)) for own in (found, expected)))
+    with pytest.raises(ValueError, match="give the Grid as both X and Y"):
+        sinkhorn_loss(a, b, ds.Grid((9, 8)))
+
+
 def test_degrees_need_a_metric():
     X, Y = tensors((5, 2), (4, 2))
     with pytest.raises(ValueError, match="metric='haversine'"):

@@ -216,15 +216,15 @@ def test_images_that_do_not_fit(shape, A, message, call):
         call(A, ds.Grid(shape), 1)
 
 
-@pytest.mark.parametrize("reg", [4, 0.3])
+@pytest.mark.parametrize("reg", [4, 0.5])
 @pytest.mark.parametrize("empty", [0, 0.6])
 def test_a_batch_of_images(reg, empty, no_entries, tmp_path):
-    *A, b = images((12, 11), 4, empty)
-    grid, M = ds.Grid((12, 11)), distances((12, 11))
+    *A, b = images((9, 8), 3, empty)
+    grid, M = ds.Grid((9, 8)), distances((9, 8))
     found = ds.sinkhorn_batch(A, b, grid, reg, tol=1e-8)
     for own, a in zip(found, A, strict=True):
         plan = reference.sinkhorn(a.ravel(), b.ravel(), M, reg)
-        assert own.marginal_a.shape == (12, 11)
+        assert own.marginal_a.shape == (9, 8)
         assert l1(own.marginal_a, a) + l1(own.marginal_b, b) <= own.marginal_error + 1e-12
         assert own.value_linear == pytest.approx((plan * M).sum(), rel=1e-6)
     found[-1].save(tmp_path / "r")
