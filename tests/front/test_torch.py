@@ -146,15 +146,15 @@ def solved_shapes(monkeypatch):
     return shapes
 
 
-@pytest.mark.parametrize("unbalanced", [None, 1.0])
+@pytest.mark.parametrize("unbalanced", [None, 5.0])
 @pytest.mark.parametrize("m", [40, 600])
 def test_a_loose_tol_merges_neighbours(m, unbalanced, monkeypatch):
     monkeypatch.setattr("dask_screenkhorn.solvers.merging.FEWEST_GROUPS", 8)
     (X, Y), shapes = tensors((700, 2), (m, 2)), solved_shapes(monkeypatch)
     a = np.random.default_rng(0).lognormal(size=700) * (np.arange(700) % 7 > 0)
     rough, fine = (
-        sinkhorn_loss(X, Y**2 + 0.3, 0.05, a / a.sum(), unbalanced=unbalanced, tol=tol)
-        for tol in (0.01, 1e-6)
+        sinkhorn_loss(X, Y**2 + 0.5, 0.2, a / a.sum(), unbalanced=unbalanced, tol=tol)
+        for tol in (0.02, 1e-6)
     )
     assert shapes.count((700, m)) == 1
     assert rough.item() == pytest.approx(fine.item(), rel=0.01)
