@@ -42,11 +42,11 @@ def error_of(A, K, U, V, barycentre):
 
 
 def pot_iterations(A, reg):
-    """How many POT needs, or None if it never gets there, and its last barycentre and error."""
+    """How many POT makes until it is within `TOL` or has failed, its barycentre and its error."""
     K, barycentre = kernel(A.shape[1], reg), np.full(A.shape[1:], 1 / A[0].size)
-    KU, least, idle = K @ np.ones(A.shape) @ K, np.inf, 0
-    for count in range(1, MOST_ITERATIONS + 1):
-        V = barycentre / KU
+    KU, least, idle, count = K @ np.ones(A.shape) @ K, np.inf, 0, 0
+    while count < MOST_ITERATIONS:
+        count, V = count + 1, barycentre / KU
         KU = K @ (A / (K @ V @ K)) @ K
         barycentre = np.exp(np.log(KU + STABILISER).mean(axis=0))
         error = np.abs(V * KU - barycentre / barycentre.sum()).sum(axis=(1, 2)).max()

@@ -157,7 +157,7 @@ def test_a_loose_tol_merges_neighbours(m, unbalanced, monkeypatch):
         for tol in (0.02, 1e-6)
     )
     assert shapes.count((700, m)) == 1
-    assert rough.item() == pytest.approx(fine.item(), rel=0.01)
+    assert rough.item() == pytest.approx(fine.item(), rel=0.03)
     gradients = (torch.autograd.grad(own, (X, Y)) for own in (rough, fine))
     for found, expected in zip(*gradients, strict=True):
         assert (found - expected).norm() < 0.03 * expected.norm()

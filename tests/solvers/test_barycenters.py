@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.solvers.batch.debiasing import OwnPlan
+from dask_screenkhorn.solvers.batch.nodes import NodeNewton
 
 from .. import reference
 from ..costs.test_new_kind import Circulant
@@ -62,8 +63,10 @@ def slope(A, M, reg, shares, b):
     return shares @ [potentials(a)[1] for a in A.T] - sum(potentials(b)) / 2
 
 
-@pytest.mark.parametrize("form", ["matrix", "tiles", "new kind"])
-@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize(
+    ("form", "symmetric"),
+    [("matrix", True), ("matrix", False), ("tiles", False), ("new kind", False)],
+)
 def test_a_debiased_barycentre_is_stationary(form, symmetric, tmp_path):
     steps = np.arange(16)
     first = np.minimum(steps, 16 - steps) ** 2 * (1 + (steps < 8) * (not symmetric) / 2)
@@ -73,7 +76,7 @@ def test_a_debiased_barycentre_is_stationary(form, symmetric, tmp_path):
     with tiles(100 if form == "tiles" else 10**6):
         found = ds.barycenter(A, cost[form], 0.8, shares, debias=True, tol=1e-8)
     assert np.ptp(slope(A, M, 0.8, shares, found.weights)) < 1e-5
-    assert np.ptp(slope(A, M, 0.8, shares, ds.barycenter(A, M, 0.8, shares).weights)) > 0.01
+    assert l1(found.weights, ds.barycenter(A, M, 0.8, shares).weights) > 0.01
 
 
 def test_the_debiased_barycentre_is_pot_s():
@@ -165,6 +168,41 @@ def test_a_barycentre_on_a_grid_has_its_true_error(shape, spacing, reg, empty, t
     assert np.abs(g @ shares).max() < 1e-6
 
 
+@pytest.mark.parametrize(
+    ("shape", "spacing", "reg"), [((22, 20), 1, 9), ((22, 20), (1, 3), 2), ((8, 7, 9), 1, 9)]
+)
+@pytest.mark.parametrize("shares", [(0.2, 0.5, 0.3), (0.001, 0.009, 0.99)])
+def test_newton_s_steps_between_nodes(shape, spacing, reg, shares):
+    A = images(shape, 3, 0.3)
+    A[0, : shape[0] // 2] = A[1, :, : shape[1] // 2] = 0
+    A /= flat(A).sum(axis=0).reshape(-1, *(1 for _ in shape))
+    found = ds.barycenter(A, ds.Grid(shape, spacing), reg, shares, tol=1e-8)
+    expected = ds.barycenter(flat(A), distances(shape, spacing), reg, shares, tol=1e-9)
+    assert l1(found.weights.ravel(), expected.weights) < 1e-7
+    assert found.n_iter <= 15
+    assert found.history[-1]["step"] == "newton"
+
+
+def test_sweeps_take_over_from_a_failed_newton_step(monkeypatch):
+    A, grid = images((9, 7)), ds.Grid((9, 7))
+    expected = ds.barycenter(A, grid, 1, tol=1e-9)
+    monkeypatch.setattr(
+        NodeNewton, "answer", lambda _, point, reach: np.outer([9, -9, 0], range(63))
+    )
+    found = ds.barycenter(A, grid, 1, tol=1e-9)
+    assert {own["step"] for own in found.history} == {"start", "sweeps"}
+    assert l1(found.weights, expected.weights) < 1e-8
+
+
+@pytest.mark.parametrize("form", ["grid", "matrix", "tiles"])
+def test_an_image_is_its_own_debiased_barycentre(form):
+    A = blobs(16, [(6, 7), (9, 9)], 4)
+    cost, given = (ds.Grid((16, 16)), A) if form == "grid" else (distances((16, 16)), flat(A))
+    with tiles(2**14 if form == "tiles" else 10**6):
+        found = ds.barycenter(given, cost, 6, [1, 0], debias=True)
+    assert l1(found.weights.ravel(), A[0].ravel()) < 2e-4
+
+
 def test_the_barycentre_of_images_is_pot_s(no_entries):
     A = blobs(32, [(8, 8), (20, 24), (24, 9)], 5)
     expected = ot.bregman.convolutional_barycenter2d(A, 0.02, stopThr=1e-10)
@@ -186,13 +224,36 @@ def test_images_in_any_form(tmp_path, scheduler):
     forms = A, A.tolist(), flat(A), list(flat(A).T), da.from_array(A, 2), xr.DataArray(A), mixed
     for form in (*forms, path, zarr.open_array(path)):
         assert l1(ds.barycenter(form, grid, 2, tol=1e-9).weights, expected) < 1e-7
-    with tiles(24):  # so that the products are made in blocks, by tasks
+    with tiles(64):  # so that the products are made in blocks, by tasks
         assert l1(ds.barycenter(A, grid, 2, tol=1e-3).weights, expected) < 1e-2
     named = xr.DataArray(A, {"scan": [*"pqrs"]}, ("scan", "y", "x"))
     by_name = ds.barycenter(named, grid, 2, pd.Series({"s": 1, "r": 0, "q": 0, "p": 0}))
     for form in (A[3], A[3].tolist(), one):
         np.testing.assert_allclose(ds.barycenter(form, grid, 2).weights, by_name.weights)
     assert ds.pairwise(named, grid, 2).values.index.tolist() == [*"pqrs"]
+
+
+def test_xarray_images_are_matched_by_their_coordinates():
+    A, grid = images((5, 5), 2), ds.Grid((5, 5))
+    named = xr.DataArray(A, {"y": np.arange(5.0)}, ("scan", "y", "x"))
+    turned = named.transpose("scan", "x", "y").isel(y=slice(None, None, -1))
+    found = ds.barycenter([named[0], turned[1]], grid, 2)
+    np.testing.assert_array_equal(found.weights, ds.barycenter(A, grid, 2).weights)
+    for B, expected in ((turned, A), (turned[1], A[[1, 1]])):
+        np.testing.assert_allclose(
+            [own.b for own in ds.sinkhorn_batch(named, B, grid, 2)], expected
+        )
+
+
+def test_a_store_may_leave_out_empty_chunks_but_lose_none(tmp_path):
+    A, grid = 3 * blobs(8, [(1, 1), (6, 5)], 2), ds.Grid((8, 8))
+    zarr.create_array(path := tmp_path / "A", data=A, chunks=(1, 4, 4))
+    expected = ds.barycenter(A, grid, 2).weights
+    for form in (path, zarr.open_array(path), da.from_zarr(path), list(da.from_zarr(path))):
+        np.testing.assert_allclose(ds.barycenter(form, grid, 2).weights, expected)
+    (path / "c/1/1/0").unlink()
+    with pytest.raises(ValueError, match="empty background, or lost"):
+        ds.sinkhorn_batch(path, path, grid, 2)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from .histograms import check_equal_totals, mean_shares, noun, read_histograms
 from .images import as_columns
 from .projections import Projections
 from .sharing import MEMBER_WIDTH, MEMBERS
-from .stages import Stages
+from .stages import Barycentric, Stages
 
 DRIVER_BYTES = 272  # for each point of each histogram, besides its sketch
 SWEEP_BYTES = 48, 224  # without sketches: for each source, and for each target
@@ -125,16 +125,19 @@ def _needs(problem: Problem, M: Cost, plans: int) -> Needs:
 
 
 def _solver(job: Job, histograms: Array, shares: Array, debias: bool) -> Stages:
-    """Newton's steps save passes over tiles. Sweeps serve where products are quick, or all we have.
+    """Sketches save passes over tiles. Any other cost is asked only for its products.
 
-    Debiasing needs many steps of either kind, so on a kernel that the driver holds it sweeps too.
+    Debiasing needs many steps, which are quicker by products on a kernel that the driver holds.
     """
-    if not isinstance(job.cost, TiledCost):
-        return Averaging(job, histograms, shares, None, debias)
-    if (costs := small_costs(job.cost)) is not None:
-        check_entries(costs, *job.cost.positions)
+    cost, saved = job.cost, job.saved("g", "reg")
+    task = Barycentric(cost, job.problem, histograms, shares, job.run["tol"], debias)
+    task = task._replace(saved=(saved[0], saved[1])) if saved else task
+    if not isinstance(cost, TiledCost):
+        return Averaging(task)
+    if (costs := small_costs(cost)) is not None:
+        check_entries(costs, *cost.positions)
     kind = Averaging if debias and Dense.of(costs, job.problem.reg) else Projections
-    return kind(job, histograms, shares, costs, debias)
+    return kind(task._replace(costs=costs))
 
 
 def _shares(weights: Any, count: int, noun: str) -> Array:

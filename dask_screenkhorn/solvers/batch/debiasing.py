@@ -12,8 +12,10 @@ from ...arrays import Array
 from ...costs.cost import Cost
 from ...io.labels import are_named
 from ...logs import log_sum
+from .kernel import CostKernel
 
 FARTHEST = 1.0  # nats that momentum may add to a step
+OWN_SWEEPS = 40  # at most, for a start. Each halves the error on a positive definite kernel.
 SETBACK = 2.0  # an error this many times the least so far ends the momentum
 
 
@@ -28,6 +30,22 @@ def check_same_points(M: Cost) -> None:
     X, Y = (getattr(M, name, None) for name in "XY")
     if isinstance(X, np.ndarray) and isinstance(Y, np.ndarray) and not np.array_equal(X, Y):
         raise ValueError(f"{needed} in the same order, but X and Y differ. Use PointCloud(X, X)")
+
+
+def own_potential(kernel: CostKernel, log_a: Array, tol: float) -> Array:
+    """The potential of a histogram's plan to itself, if the cost is symmetric.
+
+    A histogram is its own debiased barycentre, so this start has detail that steps would be slow
+    to find.
+    """
+    g = log_a / 2
+    for _ in range(OWN_SWEEPS):
+        if not np.isfinite(short := log_a - g - kernel.log_products(g[None], 0)[0]).all():
+            break
+        g = g + short / 2
+        if np.exp(log_a) @ np.abs(short) <= tol:
+            break
+    return g
 
 
 class OwnPlan(NamedTuple):

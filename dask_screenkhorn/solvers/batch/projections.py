@@ -10,7 +10,6 @@ from ...costs.passes.marginals import Fit, Marginals, Request
 from ...costs.tiled import tiled
 from ...logs import capped_exp, log_sum
 from ...runtime.passes import ROWS
-from ..job import Job
 from ..loop import Iteration
 from ..sinkhorn.iteration import FEASIBILITY_PERIOD
 from ..sinkhorn.newton import debiased_target
@@ -21,7 +20,7 @@ from .debiasing import OwnPlan
 from .dense import Dense
 from .newton import BarycenterDual, DensePlans, Plans, SketchedPlans
 from .sharing import SharedPasses
-from .stages import Point, Stages, reached
+from .stages import Barycentric, Point, Stages, reached
 
 RADIUS = 8.0  # nats: the first trust radius
 
@@ -34,13 +33,11 @@ class Projections(Stages):
 
     ROUGH_ERROR = 0.3  # since one more step is taken before reg falls
 
-    def __init__(
-        self, job: Job, histograms: Array, shares: Array, costs: Array | None, debias: bool
-    ) -> None:
-        super().__init__(job, histograms, shares, costs, debias)
-        self._shared = SharedPasses(tiled(job.cost))
+    def __init__(self, task: Barycentric) -> None:
+        super().__init__(task)
+        self._shared = SharedPasses(tiled(task.cost))
         self._cost = self._shared.view()
-        self._sketchers = [Sketcher.within(job.cost, len(shares)) for _ in shares]
+        self._sketchers = [Sketcher.within(task.cost, len(task.shares)) for _ in task.shares]
         self._rank: Array | None = None  # if set, the next pass tests feasibility with it
         self._forbids, self._radius = False, RADIUS
         self._safe: Point | None = None  # where the last Newton step began
@@ -72,10 +69,10 @@ class Projections(Stages):
                 return at.dual
             return self._gain(at.f) - log_sum(self._base + 2 * self._shares @ at.log_sums) / 2
 
-        return dual(point) < dual(safe) - 8 * float(np.finfo(self._job.cost.dtype).eps) - 1e-12
+        return dual(point) < dual(safe) - 8 * float(np.finfo(self._task.cost.dtype).eps) - 1e-12
 
     def _first_point(self, g: Array, skew: Array | None, reg: float, logs: Array) -> Point:
-        self._dense = Dense.of(self._costs, reg) if skew is None else None
+        self._dense = Dense.of(self._task.costs, reg) if skew is None else None
         self._radius, self._safe = RADIUS, None
         return self._at(None, g, skew, logs, reg)
 
@@ -107,7 +104,7 @@ class Projections(Stages):
         if not self._dense:
             targets = debiased_target(plans.up(cols), rows, rows * np.exp(near))
         targets = np.maximum(targets / targets.sum(axis=1, keepdims=True), 1e-100)
-        goal = max(FORCING * min(point.error, 1), self._job.run["tol"] / 5)
+        goal = max(FORCING * min(point.error, 1), self._task.tol / 5)
         logs, power = (self._sharpened(point, point.own), 2) if point.own else (point.logs, 1)
         dual = BarycenterDual(plans, logs, targets, self._shares, power)
         trial = dual.solve(self._radius, goal)
@@ -173,7 +170,7 @@ class Projections(Stages):
         for last in (False, True):
             sketch = None if guessed and not last else sketcher.request((log_a, logs))
             found = cost.marginals(Request(f, g, reg, fits=fits, sketch=sketch, rank=rank))
-            self._job.problem.check_reachable((found.log_rows, g))
+            self._task.problem.check_reachable((found.log_rows, g))
             if sketch and np.abs(capped_exp(found.log_rows) - np.exp(log_a)).sum() < 1:
                 break
             f = found.f + log_a - found.log_rows

@@ -56,7 +56,7 @@ def sinkhorn_batch(
     """
     run = complete(run, M)
     cost = as_cost(M, run["storage_options"])
-    A, B = as_columns(A, cost, 0, "A"), as_columns(B, cost, 1, "B")
+    A, B = as_columns(A, cost, 0, "A"), as_columns(B, cost, 1, "B", A)
     cost = cost.including(A, B)
     solutions = solve_batch(A, by_columns(B, A), cost, reg, run)
     if failed := [k for k, own in enumerate(solutions) if not own.converged]:

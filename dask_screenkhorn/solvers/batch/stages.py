@@ -6,19 +6,34 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
+from ...costs.cost import Cost
 from ...costs.ranges import cost_range, sampled_range
 from ...logs import capped_exp, log_sum
 from ...plans.report import Status
-from ..job import Job
+from ...problem import Problem
 from ..loop import Iteration, Saved, Solver
 from ..sinkhorn.iteration import Schedule
-from .debiasing import Momentum, OwnPlan
+from .debiasing import Momentum, OwnPlan, own_potential
 from .histograms import floored
+from .kernel import CostKernel
 
 COLD_SPREAD = 100.0  # the first stage has the costs spread over this many reg
 # Iterations without progress, keyed by whether momentum makes the error swing.
 MOST_IDLE = {False: 60, True: 200}
 NOWHERE = 1e3  # nats below the faintest: the barycentre at a point that a histogram cannot reach
+
+
+class Barycentric(NamedTuple):
+    """A barycentre's problem. The histograms are rows with a mass of 1, on the cost's rows."""
+
+    cost: Cost
+    problem: Problem  # between the points that any histogram has weight on, and all the targets
+    histograms: Array
+    shares: Array
+    tol: float
+    debias: bool = False
+    costs: Array | None = None  # all the entries, if the driver holds them
+    saved: tuple[Array, float] | None = None  # a checkpoint's potentials and reg
 
 
 class Point(NamedTuple):
@@ -45,29 +60,26 @@ class Stages(Solver[Point]):
     #: The error at which a stage above the problem's reg has done enough.
     ROUGH_ERROR: float
 
-    def __init__(
-        self, job: Job, histograms: Array, shares: Array, costs: Array | None, debias: bool
-    ) -> None:
-        """`costs` are all the entries, if the driver holds them."""
-        self._job, self._shares, self.reg = job, shares, job.problem.reg
-        self._given, self._log_a = histograms, np.log(floored(histograms))
-        self._costs, self._debias = costs, debias
+    def __init__(self, task: Barycentric) -> None:
+        self._task, self._shares, self.reg = task, task.shares, task.problem.reg
+        self._given, self._log_a = task.histograms, np.log(floored(task.histograms))
         self.deficit = 0.0  # the share of the mass that is proved to have nowhere to go
 
     def init(self) -> Iteration[Point]:
-        (_, m), count = self._job.cost.shape, len(self._shares)
-        if saved := self._job.saved("g", "reg"):
-            state, reg = np.ascontiguousarray(saved[0].T), saved[1]
+        task, m = self._task, self._task.cost.shape[1]
+        if task.saved:
+            state, reg = np.ascontiguousarray(task.saved[0].T), task.saved[1]
+        elif task.debias and np.allclose(self._given, self._given[0], 1e-12, 0):
+            g = own_potential(CostKernel(task.cost, self.reg), self._log_a[0], task.tol / 4)
+            state, reg = np.tile(g, (len(self._shares), 1)), self.reg
         else:
-            warm = sampled_range(self._job.cost) if self._costs is None else cost_range(self._costs)
-            reg = warm / COLD_SPREAD if warm > 2 * COLD_SPREAD * self.reg else self.reg
-            state = np.zeros((count, m))
+            state, reg = self._start()
         self._schedule = Schedule(self.reg, reg, self.ROUGH_ERROR)
         return self._begin_stage("start", state, reg, np.full(m, -np.log(m)))
 
     def terminate(self, last: Iteration[Point]) -> Status | None:
-        errors, most = self._schedule.errors, MOST_IDLE[self._debias]
-        if self.deficit > max(self._job.run["tol"] / 4, 1e-12):
+        errors, most = self._schedule.errors, MOST_IDLE[self._task.debias]
+        if self.deficit > max(self._task.tol / 4, 1e-12):
             return Status.INFEASIBLE
         idle = len(errors) > most and errors[-1] > 0.99 * errors[-1 - most]
         return Status.STALLED if idle else None
@@ -84,6 +96,13 @@ class Stages(Solver[Point]):
     def _first_point(self, g: Array, skew: Array | None, reg: float, logs: Array) -> Point:
         """Ready a stage and measure its start. There is a `skew` if the stage is debiased."""
 
+    def _start(self) -> tuple[Array, float]:
+        """The first g, and its reg."""
+        cost, costs = self._task.cost, self._task.costs
+        warm = sampled_range(cost) if costs is None else cost_range(costs)
+        reg = warm / COLD_SPREAD if warm > 2 * COLD_SPREAD * self.reg else self.reg
+        return np.zeros((len(self._shares), cost.shape[1])), reg
+
     def _change_reg(self, name: str, point: Point, reg: float) -> Iteration[Point]:
         """Begin a stage from potentials with the same value in units of cost, less their mean."""
         g = point.g - point.own.mean if point.own else point.g
@@ -92,7 +111,7 @@ class Stages(Solver[Point]):
     def _begin_stage(self, name: str, state: Array, reg: float, logs: Array) -> Iteration[Point]:
         """`state` has the rows of g, and from a checkpoint it may have the skew after them."""
         g, rest = np.split(state, [len(self._shares)])
-        skew = rest.sum(axis=0) if self._debias and reg == self.reg else None
+        skew = rest.sum(axis=0) if self._task.debias and reg == self.reg else None
         self._schedule.begin_stage()
         self._momentum = Momentum()
         return self._iteration(name, self._first_point(g, skew, reg, logs))
