@@ -13,7 +13,7 @@ import numpy as np
 
 import dask_screenkhorn as ds
 
-REG, TOL = 2e-3, 1e-3  # for the barycentres, on a square of side 1
+REG, TOL = 5e-4, 1e-3  # for the barycentres, on a square of side 1
 TIMES = np.linspace(0, 1, 5)
 
 

@@ -68,8 +68,9 @@ def _merged(
     Each point's gradient is from its own plans, to the groups of the other cloud and of its own.
     """
     X, Y = cloud.X, cloud.Y
-    dense = isinstance(X, np.ndarray) and isinstance(Y, np.ndarray)
-    if not dense or cloud.metric != "sqeuclidean":
+    if not (isinstance(X, np.ndarray) and isinstance(Y, np.ndarray)):
+        return None
+    if cloud.metric != "sqeuclidean":
         return None
     problem, accuracy = make_problem(a, b, cloud, reg, unbalanced), min(LOOSENESS * tol, ROUGHEST)
     reg, weights = problem.reg, (problem.a, problem.b)
