@@ -40,10 +40,11 @@ class NodeNewton:
         mass = np.exp(plans.log_marginals[1])
         leak = 1e-11 * mass + np.abs(residual) / reach + TINY**2  # which bounds the step
         stiff = np.maximum(mass - plans.returning(1.0), 1e-9 * mass)
-        by_levels = self._levels.preconditioner(shares @ stiff, shares @ leak)
+        diagonal = shares @ (stiff + leak)
+        by_levels = self._levels.preconditioner(shares @ stiff, shares @ leak, diagonal)
 
         # Where reg is below a cell, each plan holds some columns less firmly than the others do.
-        ease = np.maximum(1 / (stiff + leak) - 1 / (shares @ (stiff + leak)), 0) + TINY
+        ease = np.maximum(1 / (stiff + leak) - 1 / diagonal, 0) + TINY
         mean_ease = shares @ ease
 
         def tied(y: Array) -> Array:

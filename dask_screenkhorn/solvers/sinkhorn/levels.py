@@ -26,12 +26,14 @@ class Levels:
             self._coarser.append(level)
             cost, width = level.cost, level.width
 
-    def preconditioner(self, stiff: Array, grounded: Array) -> Callable[[Array], Array]:
+    def preconditioner(
+        self, stiff: Array, grounded: Array, diagonal: Array
+    ) -> Callable[[Array], Array]:
         """The Hessian is like a Laplacian, so each level adds its residual over its stiffness.
 
-        Its diagonal is `stiff`, which ties a column to its neighbours, plus `grounded`.
+        Of its `diagonal`, `stiff` ties a column to its neighbours, and `grounded` to nothing.
         """
-        scalings = [1 / (stiff + grounded)]
+        scalings = [1 / diagonal]
         for level in self._coarser:
             stiff, grounded = level.pool(1, stiff), level.pool(1, grounded)
             share = min(STIFFNESS * self._reg / level.width, 1)
