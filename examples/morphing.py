@@ -18,7 +18,7 @@ TIMES = np.linspace(0, 1, 5)
 
 
 def shapes(size):
-    """A ring, a star, a heart and three discs, each with a total weight of 1."""
+    """A ring, a flower, a heart and three discs, each with a total weight of 1."""
     y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
     radius, angle, across, up = np.hypot(x, y), np.arctan2(x, -y), 1.5 * x, 0.15 - 1.5 * y
     masks = [
@@ -73,13 +73,14 @@ def main(argv=None):
         layout="constrained",
     )  # fmt: skip
 
-    print("| Frames by | Marginal error | Last frame's distance from its shape | Seconds |")
+    print("| Frames by | Marginal error | Pixels with 99% of the middle frame | Seconds |")
     print("|---|---|---|---|")
     for name, morph in ways.items():
         began = time.perf_counter()
         frames, error = morph(images[0], images[1])
-        seconds, apart = time.perf_counter() - began, np.abs(frames[-1] - images[1]).sum()
-        print(f"| {name} | {error:.0e} | {apart:.3f} | {seconds:.1f} |")
+        seconds, middle = time.perf_counter() - began, frames[len(TIMES) // 2]
+        area = np.count_nonzero(np.cumsum(np.sort(middle, axis=None)) > 0.01)
+        print(f"| {name} | {error:.0e} | {area} | {seconds:.1f} |")
         show(axes[name], frames, len(TIMES), name)
     show(axes["four"], list(mixtures(images, grid)), len(TIMES), "four shapes, debiased")
     figure.savefig(args.out, dpi=90)
