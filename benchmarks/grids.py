@@ -48,7 +48,8 @@ def ott(a, b, reg, logs, double):
         found = solver(LinearProblem(geometry, first, second))
         return found.f * (unit**2 / reg), found.g * (unit**2 / reg)
 
-    weights = [jax.numpy.asarray(own.ravel()) for own in (a, b)]
+    # In the log domain it does not converge with weights of 0.
+    weights = [jax.numpy.asarray(np.maximum(own.ravel(), 1e-30 * logs)) for own in (a, b)]
     compiled = jax.jit(solve).lower(*weights).compile()
     return lambda: jax.block_until_ready(compiled(*weights))
 

@@ -51,6 +51,26 @@ def test_every_sum_along_a_line_has_full_relative_precision(w, target, squares):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=slack)
 
 
+@pytest.mark.parametrize("w", [1e-12, 1e-4, 4e-3])
+@pytest.mark.parametrize("last", [(0.5, False), (1e-4, False), (1e-4, True)])
+def test_a_wide_kernel_is_summed_through_nodes_without_loss(w, last):
+    stages = [
+        Stage(Axis(900, 700.0), Axis(1100, -3.5, 0.5), w),
+        Stage(Axis(90), Axis(80, 7.0), *last),
+    ]
+    assert stages[0].halves()
+    assert bool(stages[1].halves()) == (last == (1e-4, False))
+    logs = np.full((3, 900, 90), -np.inf)
+    logs[0, -1, 0], logs[1, ::60] = 0.0, 100 * np.random.default_rng(0).normal(size=(15, 90))
+    down, across = (np.subtract.outer(own.target.places, own.source.places) ** 2 for own in stages)
+    inner = logsumexp(logs[:2, :, None] - last[0] * across, axis=3, b=across ** last[1])
+    used = np.isfinite(inner).any(axis=(0, 2))
+    wanted = logsumexp(inner[:, None, used] - w * down[:, used, None], axis=2)
+    found = log_product(logs, stages)
+    np.testing.assert_allclose(found[:2], wanted, rtol=1e-14, atol=2e-12)
+    assert (found[2] == -np.inf).all()
+
+
 @pytest.mark.parametrize(("shape", "spacing"), GRIDS)
 @pytest.mark.parametrize("reg", [30.0, 0.3, 1e-3])
 def test_answers_on_a_subset_match_the_matrix(shape, spacing, reg):

@@ -1,5 +1,6 @@
 """Products with the kernel exp(-C/reg) of a grid: one axis at a time, in blocks of lines."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -19,6 +20,9 @@ from .cells import Axis
 PLAIN, PLAIN_ENTRIES, FLOOR = 320.0, 2**20, -380.0
 STRIP = 2**15  # cells that are worked on at once, which stay in cache
 LEAST_SHARE = 2**15  # cells that repay waking a thread
+# A wide kernel is summed through nodes, to within exp(-EXACT) of each entry. That pays in an array
+# of at least so many cells, on an axis with at least so many places for each node.
+EXACT, LEAST_HALVED, PLACES_PER_NODE = 36.0, 2**14, 2.5
 
 
 class Stage(NamedTuple):
@@ -39,6 +43,23 @@ class Stage(NamedTuple):
     def length(self) -> int:
         return max(self.source.size, self.target.size)
 
+    def halves(self) -> "tuple[Stage, Stage] | None":
+        """Two stages through far fewer nodes, whose product is this one's kernel times a constant.
+
+        exp(-w (x - y)²) is in proportion to the integral over z of exp(-2w (x - z)² - 2w (z - y)²).
+        That is a Gaussian around (x + y)/2, for which a sum over evenly spaced z is exact to
+        rounding. No term is negative, so the least entries are as precise as the greatest.
+        """
+        (m, y, down), (n, x, across), w, squares = self
+        if squares or not w > 1e-100:
+            return None
+        gap, margin = math.pi / math.sqrt(4 * w * EXACT), math.sqrt(EXACT / (4 * w))
+        count = (((m - 1) * down + (n - 1) * across) / 2 + 2 * margin) / gap + 2
+        if not PLACES_PER_NODE * count <= min(n, m):
+            return None
+        nodes = Axis(int(count), (x + y) / 2 - margin, gap)
+        return Stage(self.source, nodes, 2 * w), Stage(nodes, self.target, 2 * w)
+
 
 class Blocks(NamedTuple):
     """Who does the sums. An array of more than `cells` goes to the runner in blocks of as many."""
@@ -50,16 +71,33 @@ class Blocks(NamedTuple):
 
 def log_product(logs: Array, stages: Sequence[Stage], blocks: Blocks | None = None) -> Array:
     """Return log Σ exp(logs - Σ w distance²) over the last axes, which the stages describe."""
-    stack = logs.shape[: logs.ndim - len(stages)]
-    for stage in reversed(stages):  # each sums over the last axis, and puts its result first
-        lines = logs.reshape(-1, stage.source.size)
+    halves = [stage.halves() if logs.size >= LEAST_HALVED else None for stage in stages]
+    if not any(halves):
+        return _each_axis(logs, stages, blocks)
+    logs = _each_axis(logs, [own and own[0] for own in halves], blocks)
+    if not all(halves):  # the other axes are summed while the array is small
+        rest = [None if own else stage for own, stage in zip(halves, stages, strict=True)]
+        logs = _each_axis(logs, rest, blocks)
+    logs -= sum(map(bool, halves)) * math.log(EXACT / math.pi) / 2
+    return _each_axis(logs, [own and own[1] for own in halves], blocks)
+
+
+def _each_axis(logs: Array, stages: Sequence[Stage | None], blocks: Blocks | None) -> Array:
+    """Sum over each of the last axes that has a stage."""
+    stack, sizes = logs.shape[: -len(stages)], logs.shape[-len(stages) :]
+    # Each sums over the last axis, and puts its result first.
+    for stage, size in zip(stages[::-1], sizes[::-1], strict=True):
+        lines = logs.reshape(-1, size)
+        if stage is None:
+            logs = lines.T
+            continue
         logs = np.empty((stage.target.size, len(lines)))
         if blocks and len(lines) * stage.length > blocks.cells:
             _in_tasks(stage, lines, logs, blocks)
         else:
             _on_driver(stage, lines, logs)
-    shape = tuple(stage.target.size for stage in stages)
-    return np.ascontiguousarray(logs.reshape(np.prod(shape), -1).T).reshape(stack + shape)
+    shape = tuple(own.target.size if own else n for own, n in zip(stages, sizes, strict=True))
+    return np.ascontiguousarray(logs.reshape(math.prod(shape), -1).T).reshape(stack + shape)
 
 
 def _on_driver(stage: Stage, lines: Array, out: Array) -> None:
@@ -114,7 +152,7 @@ def _sum_lines(stage: Stage, lines: Array, out: Array) -> None:
         out[:, span] = np.add(sums, shifts, out=sums)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def _kernel(stage: Stage) -> Array:
     squares = np.subtract.outer(stage.target.places, stage.source.places) ** 2
     return np.asarray(np.exp(-stage.w * squares) * (squares if stage.squares else 1))
