@@ -11,7 +11,7 @@ from .arrays import Array
 from .costs.cost import Cost, Shapes
 from .io.arguments import positive
 from .io.arrays import as_array, finite_array
-from .io.images import Image, oriented, read_image
+from .io.images import Image, axes_of, oriented, read_image
 from .io.labels import SIDES, Labels, aligned_vector, are_named, labels_of
 from .problem import BALANCED, AtMost, Penalties, PerPoint, Problem, Weights
 
@@ -61,9 +61,10 @@ def _checked(
         _check_combination(set(partial), rho, at_most)
     shape, capped = M.shape, 1 if partial else SIDES.index(at_most) if at_most else None
     M.check_size()
-    rows, cols = M.labels
+    (rows, cols), axes = M.labels, None
     if M.shapes:
         first = a if hasattr(a, "dims") else b
+        axes = axes_of(first, M.shapes[0])
         partial = {name: oriented(own, first, name, "a") for name, own in partial.items()}
         a, b = _flat_images(a, b, M.shapes)
     a, b = aligned_vector(a, rows, "a", "source"), aligned_vector(b, cols, "b", "target")
@@ -82,7 +83,7 @@ def _checked(
         b, capped = _matching_totals(a, b, capped, not reg, of_a + of_b)
     if not (a.all() and b.all()):
         M.check_padding()
-    problem = Problem(a, b, reg, rho, labels, capped, of_a + of_b, shapes=M.shapes)
+    problem = Problem(a, b, reg, rho, labels, capped, of_a + of_b, shapes=M.shapes, axes=axes)
     return _with_partial(problem, **partial) if partial else problem
 
 

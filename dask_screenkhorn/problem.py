@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import Array
 from .costs.cost import Cost, Shapes
+from .io.images import Axes
 from .io.labels import SIDES, UNLABELLED, Pair, are_named
 from .logs import log_sum
 
@@ -49,6 +50,7 @@ class Problem:
     moved: float | None = None  # the total to move
     minimum: Array | None = None  # that each target must get
     shapes: Shapes | None = None  # of the user's weights, if they are images; `a` and `b` are flat
+    axes: Axes | None = None  # of those images, if they came from xarray
 
     @property
     def shape(self) -> tuple[int, int]:

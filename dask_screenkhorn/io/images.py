@@ -1,7 +1,7 @@
 """Reading an array that has a value for each cell of a grid."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from .lost import FILL_ADVICE
 from .opening import open_array
 
 NEAR = 1e-3  # of the least step between coordinates, by which two may differ and be one place
+#: The names of an xarray image's axes, in order, each with its coordinates if those are numbers.
+Axes: TypeAlias = dict[str, Array | None]
 
 
 class Image(NamedTuple):
@@ -57,6 +59,14 @@ def _hint(found: tuple[int, ...], shape: tuple[int, ...]) -> str:
         "for several images, use sinkhorn_batch": found[1:] == shape,
     }
     return next((f"; {text}" for text, fits in hints.items() if fits), "")
+
+
+def axes_of(image: Any, shape: tuple[int, ...]) -> Axes | None:
+    """What a result keeps of its weights, to orient the images that it is given later."""
+    if not (is_a(image, "xarray", "DataArray") and image.shape == shape):
+        return None
+    placed = [dim for dim in image.dims if dim in image.coords and image[dim].dtype.kind in "iuf"]
+    return {str(dim): image[dim].values.copy() if dim in placed else None for dim in image.dims}
 
 
 def oriented(image: Any, first: Any, name: str, first_name: str) -> Any:
