@@ -15,17 +15,13 @@ from ...arrays import Array
 from ...costs.cost import Cost, Pooled
 from ...logs import capped_exp
 from .dual import Iterate
+from .levels import Levels
 from .newton import TINY, conjugate_gradients
 
-# Nodes may be this many times reg apart, in squared distance: the kernel's variance is reg/2.
-WIDTH = 0.5
-FEWEST_NODES = 2**12  # With fewer, the work on them is too little to be worth saving.
 # Newton's equations are solved to this share of their residual, in at most so many steps. The
 # second pair is for those between the points, where the nodes' are the preconditioner.
 FORCING, CG_STEPS = 0.03, 300
 CHECKED_FORCING, CHECKED_STEPS = 0.05, 10
-COARSER = 9.0  # the ratio of the widths of two levels of the preconditioner
-STIFFNESS = 1.5  # of a level's node against its neighbours, times width/reg and over its mass
 IDLE = 1e-9  # nats below its target from which a row counts as held by its bound
 
 
@@ -123,13 +119,8 @@ class Newton:
     """
 
     def __init__(self, cost: Cost, reg: float) -> None:
-        pooled, width = cost.pooled(WIDTH * reg, FEWEST_NODES), WIDTH * reg
-        self._pooled = pooled if pooled and pooled.width <= 1.01 * width else None
-        self._levels: list[Pooled] = []
-        cost = self._pooled.cost if self._pooled else cost
-        while level := cost.pooled(COARSER * width):
-            self._levels.append(level)
-            cost, width = level.cost, level.width
+        self._levels = Levels(cost, reg)
+        self._pooled = self._levels.pooled
 
     def answer(self, point: Iterate, reach: float, enough: float, checked: bool) -> Array:
         """What the rows' answer adds to Sinkhorn's step on the columns, within about `reach` nats.
@@ -153,29 +144,14 @@ class Newton:
         )
 
     def _preconditioner(self, point: Iterate, own: Equations) -> Callable[[Array], Array]:
-        """The Hessian is like a Laplacian, so each level adds its residual over its stiffness."""
         back = own.free**2 * own.plan.returning(own.moving)
         diagonal = np.maximum(own.mass - back, 1e-9 * own.mass) + own.leak
         grounded = own.leak  # what holds a node when its neighbours move with it
         if point.problem.limited or point.problem.softness[0]:
             grounded = np.maximum(own.times(np.ones(len(diagonal))), grounded)
-        scalings, stiff = [1 / diagonal], np.maximum(diagonal - grounded, 0)
-        for level in self._levels:
-            stiff, grounded = level.pool(1, stiff), level.pool(1, grounded)
-            share = min(STIFFNESS * point.problem.reg / level.width, 1)
-            scalings.append(1 / (share * stiff + grounded + TINY**2))
-        used = np.asarray(own.free) > 0
-
-        def precondition(residual: Array) -> Array:
-            residuals = [residual * used]
-            for level in self._levels:
-                residuals.append(level.pool(1, residuals[-1]))
-            step = scalings[-1] * residuals[-1]
-            for k in range(len(self._levels) - 1, -1, -1):
-                step = self._levels[k].spread(1, step) + scalings[k] * residuals[k]
-            return np.asarray(step * used)
-
-        return precondition
+        stiff, used = np.maximum(diagonal - grounded, 0), np.asarray(own.free) > 0
+        by_levels = self._levels.preconditioner(stiff, grounded, diagonal)
+        return lambda residual: by_levels(residual * used) * used
 
 
 def _solve(

@@ -20,8 +20,8 @@ from .dual import Iterate
 from .evaluate import Evaluator
 from .iteration import ROUGH_ERROR, Sinkhorn
 from .leap import DEEP
+from .levels import FEWEST_NODES, WIDTH
 from .sampling import DENSITY, Sketcher, sinkhorn_needs, stratified
-from .separable import FEWEST_NODES, WIDTH
 from .sweeps import DriverCopy
 
 POOR_INIT = 0.5  # an error above which a sample gives a better start than `init` does
