@@ -53,6 +53,11 @@ def _checked(
     partial: dict[str, PerPoint],
 ) -> Problem:
     """Align the weights with the cost, check them and their totals, and make the problem."""
+    if isinstance(a, Cost) or isinstance(b, Cost):
+        raise ValueError(
+            f"{'ab'[isinstance(b, Cost)]} is a cost, and not weights. solve takes (M, a, b), and "
+            "sinkhorn and emd take (a, b, M)"
+        )
     if not (at_most is None or (isinstance(at_most, str) and at_most in SIDES)):
         raise ValueError(f"at_most must be 'source' or 'target', not {at_most!r}")
     if at_most and rho != BALANCED:

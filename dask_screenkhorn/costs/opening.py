@@ -73,6 +73,8 @@ def open_matrix(
     missing_chunks: str = "error",
 ) -> tuple[TiledCost, dict[str, Any]]:
     """Open a cost, a kernel or a plan. Also give its store's stamp, if this package wrote it."""
+    if isinstance(M, Cost):
+        raise ValueError(f"{M!r} is a cost already; give it to a solver as it is")
     if missing_chunks not in ("error", "fill"):
         raise ValueError(f"missing_chunks must be 'error' or 'fill', not {missing_chunks!r}")
     if options and not is_url(M):

@@ -149,3 +149,10 @@ def test_an_image_with_another_cost_is_pointed_to_grid(form, shape, tmp_path):
 def test_a_bad_grid(arguments, message):
     with pytest.raises(ValueError, match=message):
         ds.Grid(*arguments)
+
+
+def test_a_grid_in_the_wrong_place():
+    with pytest.raises(ValueError, match=r"b is a cost, and not weights. solve takes \(M, a, b\)"):
+        ds.solve(A, B, GRID, 1.0)
+    with pytest.raises(ValueError, match="is a cost already"):
+        ds.open_cost(GRID)

@@ -16,7 +16,7 @@ from ..reference import l1, marginal_error, plan_of
 @pytest.fixture
 def products_only(monkeypatch):
     """Small grids are pooled on nodes as large ones are, and no solve goes over to tiles."""
-    for module in ("separable", "start"):
+    for module in ("levels", "start"):
         monkeypatch.setattr(f"dask_screenkhorn.solvers.sinkhorn.{module}.FEWEST_NODES", 16)
     monkeypatch.setattr(effort.Effort, "share", lambda *_: 0.0)
 
