@@ -131,6 +131,8 @@ def _destinations(solution: Solution | SparseSolution, given: Options) -> dict[s
             )
     elif isinstance(points := recipe.get("XY"[axis]), np.ndarray):
         means = average(points)
+    elif "grid" in recipe:
+        means = average(np.indices(recipe["grid"]).reshape(-1, size).T * recipe["spacing"])
     else:
         raise click.UsageError("this result holds no dense points to average; give --values")
     # A point that sends nothing has no destination, and zeros would look like one.

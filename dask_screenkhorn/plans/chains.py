@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..io.arrays import finite_array
 from ..io.labels import Carried, Values, match
 from .groups import Groups, as_table
-from .images import carry_shaped
+from .images import carry_shaped, cell_order
 from .mapping import averaged, features
 from .operators import PlanOperator
 from .result import Result
@@ -44,10 +44,8 @@ class Chain(PlanOperator):
         if not (self.solutions and all(isinstance(own, Result) for own in self.solutions)):
             raise ValueError("chain takes a list of one or more solutions, in order of time")
         self._orders = [_meeting(k, *pair) for k, pair in enumerate(pairwise(self.solutions))]
-        self._ends = first, last = [self.solutions[k]._coupling.problem for k in (0, -1)]
-        super().__init__((len(first.a), len(last.b)))
-        self._labels = first.labels[0], last.labels[1]
-        self._shapes = (first.shapes or [self.shape[:1]])[0], (last.shapes or [self.shape[1:]])[-1]
+        self._ends = self.solutions[0]._coupling.problem, self.solutions[-1]._coupling.problem
+        super().__init__((len(self._ends[0].a), len(self._ends[1].b)))
         self.converged = all(own.converged for own in self.solutions)
         self.marginal_error = sum(own.marginal_error for own in self.solutions)
 
@@ -60,7 +58,7 @@ class Chain(PlanOperator):
         carry = partial(self._carry, axis=1, normalize=normalize, progress=progress)
         if normalize:
             carry = partial(averaged, carry, axis=1, recipe=self.solutions[0]._coupling.recipe)
-        return carry_shaped(carry, x, self._labels, self._shapes, 1)
+        return carry_shaped(carry, x, self._ends, 1)
 
     def pull(self, y: Values, normalize: bool = False, *, progress: bool | None = None) -> Carried:
         """Where the mass y on the last targets came from: their ancestors.
@@ -71,7 +69,7 @@ class Chain(PlanOperator):
         carry = partial(self._carry, axis=0, normalize=normalize, progress=progress)
         if normalize:
             carry = partial(averaged, carry, axis=0, recipe=self.solutions[-1]._coupling.recipe)
-        return carry_shaped(carry, y, self._labels, self._shapes, 0)
+        return carry_shaped(carry, y, self._ends, 0)
 
     def transitions(
         self,
@@ -133,12 +131,16 @@ def _meeting(k: int, first: Result[Any], second: Result[Any]) -> Array:
             f"{fault}: the one ends at {first.shape[1]:,} points, and the other starts from "
             f"{second.shape[0]:,}. Give them in order of time"
         )
-    shapes = first._coupling.problem.shapes, second._coupling.problem.shapes
-    if shapes[0] and shapes[1] and shapes[0][1] != shapes[1][0]:
-        raise ValueError(f"{fault}: their grids have the shapes {shapes[0][1]} and {shapes[1][0]}")
-    ends, starts = first._coupling.problem.labels[1], second._coupling.problem.labels[0]
+    earlier, later = first._coupling.problem, second._coupling.problem
+    ends, starts = earlier.labels[1], later.labels[0]
     try:
+        cells = cell_order(earlier, later, f"plan {k}'s b")
+        if earlier.shapes and later.shapes:
+            shapes = earlier.shapes[1] if cells is None else cells.shape, later.shapes[0]
+            if shapes[0] != shapes[1]:
+                raise ValueError(f"their grids have the shapes {shapes[0]} and {shapes[1]}")
         order = match(ends, starts, f"plan {k}'s targets", "source") if ends and starts else None
     except ValueError as error:
         raise ValueError(f"{fault}: {error}") from None
+    order = order if cells is None else cells.ravel()
     return np.arange(first.shape[1]) if order is None else order

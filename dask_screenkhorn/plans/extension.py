@@ -49,8 +49,17 @@ def as_dense(points: Any) -> Array:
 
 
 def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) -> Any:
-    """`Solution.transform`. A DataFrame of points gives one with the same index."""
+    """`Solution.transform`. A DataFrame of points gives one with the same index.
+
+    On a grid, so does an image of points, whose last axis holds their coordinates.
+    """
     given = points_of(coupling, "transform")
+    shape: tuple[int, ...] = getattr(new, "shape", ())
+    if coupling.problem.shapes and len(shape) > 2:
+        means = transform(
+            coupling, finite_array(new, "X_new").reshape(-1, shape[-1]), values, progress
+        )
+        return in_kind(means.reshape(*shape[:-1], *means.shape[1:]), new)
     source, lazy = coupling.tiles.matrix.source, is_lazy(new) or is_lazy(values)
     # Blocks of points are compared directly, which an adjusted or a sparse cost does not allow.
     blocks = isinstance(source, Cloud) and not coupling.tiles.matrix.adjustments
@@ -66,8 +75,8 @@ def transform(coupling: Coupling, new: Any, values: Any, progress: bool | None) 
             f"X_new must hold points as rows; give a single one the shape (1, {width})"
         )
     fitted = PointSet(given["X"], "the fitted X", given["columns"])
-    if values is not None and (shapes := coupling.problem.shapes):
-        rows, channels = as_rows(values, shapes[1], "values")
+    if values is not None:
+        rows, channels = as_rows(values, coupling.problem, 1, "values")
         values = rows[:, 0] if channels == () else rows
     values = aligned(values, coupling.problem.labels[1], "values", "target")
     columns = given["columns"] if values is None else getattr(values, "columns", None)

@@ -9,6 +9,7 @@ from ..arrays import Array
 from ..io.kinds import is_a
 from ..io.labels import SIDES, aligned_vector, are_named
 from ..problem import Problem
+from .images import like_weights
 
 MOST_CELLS = 2**24
 
@@ -28,6 +29,7 @@ class Groups(NamedTuple):
         own = problem.labels[axis]
         if own and are_named(own) and is_a(labels, "pandas", "Series") and len(labels) > size:
             labels = labels[labels.index.isin(own.index)]  # such as a column for all time points
+        labels = like_weights(labels, problem.axes, f"{side}_labels")
         if problem.shapes and np.ndim(labels) > 1 and np.shape(labels) == problem.shapes[axis]:
             labels = np.asarray(labels).ravel()
         labels = aligned_vector(labels, own, f"{side}_labels", side)

@@ -4,35 +4,53 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array
-from ..costs.cost import Shapes
 from ..io.arrays import finite_array
+from ..io.images import Axes, oriented
 from ..io.kinds import is_a, is_path
-from ..io.labels import Pair, carry_labelled
+from ..io.labels import carry_labelled
 from ..io.opening import open_array
+from ..problem import Problem
 
 
 def carry_shaped(
-    carry: Callable[[Any], Array], values: Any, labels: Pair, shapes: Shapes | None, axis: int
+    carry: Callable[[Any], Array], values: Any, ends: tuple[Problem, Problem], axis: int
 ) -> Any:
-    """As `carry_labelled`, but an image of the other side gives an image of side `axis`."""
-    rows, channels = as_rows(values, shapes and shapes[1 - axis], "yx"[axis])
-    if channels is None or not shapes:
-        return carry_labelled(carry, rows, labels, axis)
-    out = carry(rows).reshape(*shapes[axis], *channels)
-    if is_a(values, "xarray", "DataArray") and values.shape == out.shape:
-        return type(values)(out, values.coords, values.dims, values.name)
-    return out
+    """As `carry_labelled`, but an image of the other side gives an image of side `axis`.
+
+    The sources are those of the first problem, and the targets those of the second.
+    """
+    start, end, name = ends[1 - axis], ends[axis], "yx"[axis]
+    image = like_weights(values, start.axes, name)
+    rows, channels = as_rows(image, start, 1 - axis, name)
+    if channels is None:
+        return carry_labelled(carry, rows, (ends[0].labels[0], ends[1].labels[1]), axis)
+    out = end.shaped(axis, carry(rows))
+    out = out.reshape(*out.shape[:-1], *channels)
+    if not (is_a(image, "xarray", "DataArray") and image.shape == out.shape):
+        return out
+    named = type(image)(out, image.coords, image.dims, image.name)
+    if start is not end and end.axes:
+        cells = _named(np.broadcast_to(0, out.shape[: len(end.axes)]), end.axes)
+        kept = {dim: image[dim] for dim in image.dims[cells.ndim :] if dim in image.coords}
+        dims = cells.dims + image.dims[cells.ndim :]
+        named = type(image)(out, dict(cells.coords) | kept, dims, image.name)
+    return named.transpose(*values.dims) if set(named.dims) == set(values.dims) else named
 
 
 def as_rows(
-    values: Any, shape: tuple[int, ...] | None, name: str
+    values: Any, problem: Problem, axis: int, name: str
 ) -> tuple[Any, tuple[int, ...] | None]:
-    """An image as a matrix with a row for each cell, and the shape of its channels.
+    """An image as a matrix with a row for each cell of a side, and the shape of its channels.
 
     Anything else that has a row for each cell stays as it is, and gives None.
     """
-    if not shape or len(shape) < 2:
+    values = like_weights(values, problem.axes, name)
+    if not problem.shapes or (
+        len(shape := problem.shapes[axis]) < 2 and not is_a(values, "xarray", "DataArray")
+    ):
         return values, None
     if is_path(values) or is_a(values, "zarr", "Array"):
         values = open_array(values, dimensions=(1, 2, 3, 4)).read_decoded()
@@ -49,3 +67,31 @@ def as_rows(
             f"of its {size} cells, but has shape {found}"
         )
     return values, None
+
+
+def like_weights(values: Any, axes: Axes | None, name: str) -> Any:
+    """Put an xarray image's axes and cells in the order of the weights, with any channels last."""
+    if not (axes and is_a(values, "xarray", "DataArray") and values.ndim >= len(axes)):
+        return values
+    values = values.rename({dim: str(dim) for dim in values.dims if dim != str(dim)})
+    values = values.transpose(*axes, ...) if set(axes) <= set(values.dims) else values
+    sizes = [size if own is None else len(own) for own, size in zip(axes.values(), values.shape)]  # noqa: B905
+    blank = np.broadcast_to(0, (*sizes, *values.shape[len(axes) :]))
+    channels = [dim if dim not in axes else f"{dim}_" for dim in values.dims[len(axes) :]]
+    return oriented(values, _named(blank, axes | dict.fromkeys(channels)), name, "a")
+
+
+def cell_order(first: Problem, second: Problem, name: str) -> Array | None:
+    """Where each of the second problem's cells is in the first's, if xarray has named both."""
+    if not (first.axes and second.axes):
+        return None
+    cells = _named(first.shaped(1, np.arange(len(first.b))), first.axes)
+    return np.asarray(like_weights(cells, second.axes, name))
+
+
+def _named(image: Array, axes: Axes) -> Any:
+    import xarray as xr
+
+    return xr.DataArray(
+        image, {dim: own for dim, own in axes.items() if own is not None}, list(axes)
+    )

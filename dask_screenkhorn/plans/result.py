@@ -128,7 +128,7 @@ class Result(PlanOperator, Generic[C]):
         carry = partial(self._carry, axis=axis, normalize=normalize, progress=progress)
         if normalize:
             carry = partial(averaged, carry, axis=axis, recipe=self._coupling.recipe)
-        return carry_shaped(carry, values, problem.labels, problem.shapes, axis)
+        return carry_shaped(carry, values, (problem, problem), axis)
 
     def transitions(
         self,
@@ -191,8 +191,9 @@ class Result(PlanOperator, Generic[C]):
         """The rotation and shift that bring the sources closest to their targets, in one pass.
 
         X and Y are the coordinates of the sources and the targets, which need not be those that
-        the cost was made from. Each pair counts by its mass, so what a partial or an unbalanced
-        plan leaves behind has no say. With `reflect` the motion may be a mirror image.
+        the cost was made from. On a `Grid` they may be images. Each pair counts by its mass, so
+        what a partial or an unbalanced plan leaves behind has no say. With `reflect` the motion may
+        be a mirror image.
         """
         self._need_mass("to fit a motion to")
         mean = partial(self._carry, axis=0, normalize=True, progress=progress)

@@ -12,6 +12,7 @@ from ..io.arguments import warn_caller
 from ..io.arrays import finite_array
 from ..io.labels import SIDES, aligned
 from ..problem import Problem
+from .images import as_rows
 
 FLAT = 1e-9  # of the clouds' spread: a smaller covariance is rounding, and fixes no direction
 
@@ -85,6 +86,7 @@ def _with_columns_of(X: Any, Y: Any) -> Any:
 
 def _coordinates(problem: Problem, points: Any, axis: int) -> Array:
     name, size = "XY"[axis], problem.shape[axis]
+    points = as_rows(points, problem, axis, name)[0]
     array = finite_array(aligned(points, problem.labels[axis], name, SIDES[axis]), name)
     if array.ndim not in (1, 2) or len(array) != size or not array.size:
         raise ValueError(

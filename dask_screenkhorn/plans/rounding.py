@@ -74,8 +74,7 @@ class RoundedPlan(PlanOperator):
 
     def _carry(self, values: Any, axis: int, normalize: bool, progress: bool | None) -> Any:
         carry = partial(self._product, axis=axis, normalize=normalize, progress=progress)
-        problem = self._coupling.problem
-        return carry_shaped(carry, values, problem.labels, problem.shapes, axis)
+        return carry_shaped(carry, values, (problem := self._coupling.problem, problem), axis)
 
     def _times(self, matrix: Array, axis: int) -> Array:
         return self._product(matrix, axis, False, None)

@@ -52,11 +52,14 @@ def write_result(
         "at_most": None if problem.capped is None else SIDES[problem.capped],
         "partial": partial,
         "shapes": problem.shapes,
+        "axes": problem.axes and list(problem.axes),
         "fingerprint": coupling.fingerprint,
         "report": asdict(report),
         "screening": screening and _split("screening", vars(screening), arrays),
         "cost": recipe and _split("cost", recipe, arrays),
     }
+    for k, places in enumerate((problem.axes or {}).values()):
+        arrays |= {} if places is None else {f"axis_{k}": places}
     if isinstance(coupling, SparseCoupling):
         vectors = (*coupling.arcs, coupling.masses, *coupling.duals)
         arrays |= dict(zip(_SPARSE, vectors, strict=True))
@@ -84,10 +87,12 @@ def read_result(
     labels = decode_labels(header.get("labels", {}), arrays)
     capped = SIDES.index(header["at_most"]) if header.get("at_most") else None
     partial = _join("partial", header.get("partial", {}), arrays)
+    axes = {dim: arrays.get(f"axis_{k}") for k, dim in enumerate(header.get("axes") or ())}
     problem = Problem(
         arrays["a"], arrays["b"], header["reg"], (first, second), labels, capped,
         prices=partial.get("unmatched"), moved=partial.get("mass"), minimum=partial.get("minimum"),
         shapes=(tuple(shapes[0]), tuple(shapes[1])) if (shapes := header.get("shapes")) else None,
+        axes=axes or None,
     )  # fmt: skip
     recipe = header["cost"] and _join("cost", header["cost"], arrays)
     offsets, fingerprint = None, header["fingerprint"]

@@ -9,6 +9,7 @@ from scipy.stats import chisquare
 
 import dask_screenkhorn as ds
 from dask_screenkhorn import plot
+from dask_screenkhorn.cli.main import run
 from dask_screenkhorn.costs.tiled import TiledCost
 
 from ..reference import plan_of
@@ -146,6 +147,39 @@ def test_the_largest_entries_of_a_large_grid_are_found_nearby(reg, monkeypatch):
     kept = found.to_sparse(0.5).toarray()
     close(kept[kept > 0], P[kept > 0], atol=0)
     assert (kept.sum(axis=1) >= 0.5 * P.sum(axis=1)).all()
+
+
+@pytest.mark.parametrize("reg", [None, 0.8])
+def test_xarray_images_are_matched_to_the_weights_after_loading_too(reg, tmp_path):
+    case, places = Case((4, 4), 1.0), {"lat": [10.0, 20, 30, 40], "lon": [1, 2, 3, 4]}
+    a, b = (xr.DataArray(own, places, list(places)) for own in (case.a, case.b))
+    turned = b.T.isel(lat=slice(None, None, -1))
+    ds.solve(case.grid, a, turned, reg).save(tmp_path / "result")
+    result = ds.load(tmp_path / "result")
+    expected = b.copy(data=result.pull(case.b))
+    xr.testing.assert_allclose(result.pull(turned), expected.T)
+    bands = turned.expand_dims(band=["red", "green"])
+    xr.testing.assert_allclose(result.pull(bands).sel(band="green", drop=True), expected.T)
+    tables = (result.transitions(case.a > 0.05, own > 0.05) for own in (turned, case.b))
+    close(*(own.to_numpy() for own in tables))
+    with pytest.raises(ValueError, match="different coordinates along 'lon'"):
+        result.pull(b.assign_coords(lon=[5, 6, 7, 8]))
+    there, back = (
+        ds.chain([result, ds.sinkhorn(own, a, case.grid, 0.8, tol=1e-9)]) for own in (b, turned)
+    )
+    xr.testing.assert_allclose(back.push(a).sortby("lat"), there.push(a), atol=1e-7)
+    xr.testing.assert_allclose(back.pull(b), there.pull(b), atol=1e-7)
+
+
+def test_points_may_be_an_image(tmp_path):
+    (found, _), places = IMAGE.both(0.8), IMAGE.cells.reshape(5, 7, 2)
+    close(found.transform(places), found.transform(IMAGE.cells), places.shape)
+    angles = (found.rigid_motion(own, own).angle for own in (places, IMAGE.cells))
+    close(*angles)
+    found.save(path := tmp_path / "result")
+    assert run(["export", str(path), "--barycentric", "--out", str(tmp_path / "map.npy")]) == 0
+    used = IMAGE.a.ravel() > 0
+    close(np.load(tmp_path / "map.npy")[used], found.transform(IMAGE.cells)[used])
 
 
 def test_a_chain_needs_grids_of_one_shape():
