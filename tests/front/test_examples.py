@@ -53,6 +53,13 @@ def test_colour_transfer(run):
     assert float(row["Marginal error"]) <= 1e-3
 
 
+def test_morphing_is_sharper_when_debiased(run):
+    (rows,) = run("morphing.py", "--size", 32)
+    plain, debiased, _ = (int(row["Pixels with 99% of the middle frame"]) for row in rows)
+    assert debiased < 0.95 * plain
+    assert all(float(row["Marginal error"]) <= 1e-3 for row in rows)
+
+
 def test_million(run):
     ((row,),) = run("million.py", "--size", 4000, "--check", 50)
     assert float(row["Marginal error"]) <= 1e-4
