@@ -16,6 +16,15 @@ from .jit import compiled, inner
 NODE = np.dtype(
     [("dual", "f8"), ("distance", "f8"), ("left", "i8"), ("arc", "i4"), ("before", "i4")]
 )
+#: Where `augment` has got to. `near` is 0 between searches.
+PROGRESS = np.dtype(
+    [
+        (name, "i8")
+        for name in ("seed", "budget", "near", "far", "scanned", "waiting", "work", "wanted")
+    ]
+    + [(name, "f8") for name in ("level", "bound", "last")]
+)
+POP = 8  # steps that taking a node from the heap counts for
 
 
 class Graph(NamedTuple):
@@ -76,19 +85,27 @@ def load(graph: Graph, arcs: Array, rows: Array, cols: Array, amounts: Array) ->
 
 
 @compiled
-def augment(graph: Graph, seeds: Array, together: bool, limit: int, roots: Array) -> None:
-    """Send the seeds' weight along shortest paths.
+def augment(
+    graph: Graph, seeds: Array, together: bool, limit: int, roots: Array,
+    scratch: tuple[Array, ...], budget: int,
+) -> bool:  # fmt: skip
+    """Send the seeds' weight along shortest paths. Return False to pause after `budget` steps.
 
     Seeds that search `together` share one search. Otherwise each has its own, which ends at the
     first path. A search stops after `limit` arcs. `roots` gets the seed that reached each node.
+    `scratch` is a heap's keys and nodes, room for every node, and a `PROGRESS` that starts at zero.
     """
-    size = graph.nodes.size
-    room = min(graph.amounts.size, limit + size) + 1
-    scratch = np.empty(room), np.empty(room, np.int32), np.empty(size, np.int32)
-    for k in range(1 if together else seeds.size):
-        own, found = seeds if together else seeds[k : k + 1], True
-        while found and graph.nodes[seeds[k]]["left"]:
-            found = _search(graph, own, together, limit, roots, scratch) and not together
+    state = scratch[3][0]
+    state["budget"] = budget
+    while state["seed"] < (1 if together else seeds.size):
+        k, found = state["seed"], False
+        if state["near"] or graph.nodes[seeds[k]]["left"]:
+            own = seeds if together else seeds[k : k + 1]
+            found = _search(graph, own, together, limit, roots, scratch)
+        if state["near"]:
+            return False
+        state["seed"] += together or not found
+    return True
 
 
 @inner
@@ -96,17 +113,23 @@ def _search(
     graph: Graph, seeds: Array, together: bool, limit: int, roots: Array, scratch: tuple[Array, ...]
 ) -> bool:
     nodes, starts, others, costs, arcs, _, spans, held, _ = graph
-    keys, heap, reached = scratch  # the seeds' side fills `reached` from the front
-    near, far, scanned, waiting, work, wanted = 0, reached.size, 0, 0, 0, 0
-    for seed in seeds:
-        nodes[seed]["distance"], nodes[seed]["before"], roots[seed] = 0.0, -1, seed
-        reached[near], near, wanted = seed, near + 1, wanted + nodes[seed]["left"]
-    level, bound, last = 0.0, np.inf, -1.0
+    keys, heap, reached, states = scratch  # the seeds' side fills `reached` from the front
+    state = states[0]
+    near, far, scanned, waiting = state["near"], state["far"], state["scanned"], state["waiting"]
+    work, wanted, budget = state["work"], state["wanted"], state["budget"]
+    level, bound, last = state["level"], state["bound"], state["last"]
+    if not near:
+        far, scanned, waiting, work, wanted = reached.size, 0, 0, 0, 0
+        level, bound, last = 0.0, np.inf, -1.0
+        for seed in seeds:
+            nodes[seed]["distance"], nodes[seed]["before"], roots[seed] = 0.0, -1, seed
+            reached[near], near, wanted = seed, near + 1, wanted + nodes[seed]["left"]
     while wanted:
-        while scanned < near and work <= limit and bound > level:
+        while scanned < near and work <= limit and bound > level and budget > 0:
             node, scanned = reached[scanned], scanned + 1
             dual = nodes[node]["dual"]
             work += starts[node + 1] - starts[node]
+            budget -= starts[node + 1] - starts[node]
             for at in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
                 other = nodes[np.uint32(others[at])]
                 distance = level + max(costs[at] - dual - other["dual"], 0.0)
@@ -121,9 +144,14 @@ def _search(
                     key = np.nextafter(distance, -1.0) if other["left"] else distance
                     push(keys, heap, waiting, key, others[at])
                     waiting += 1
+        if budget <= 0:
+            state["near"], state["far"], state["scanned"] = near, far, scanned
+            state["waiting"], state["work"], state["wanted"] = waiting, work, wanted
+            state["level"], state["bound"], state["last"] = level, bound, last
+            return False
         if not waiting or (work > limit and bound > level):
             break
-        key, node, waiting = keys[0], heap[0], waiting - 1
+        key, node, waiting, budget = keys[0], heap[0], waiting - 1, budget - POP
         pop(keys, heap, waiting)
         if key > nodes[node]["distance"]:  # it has since been reached by a shorter path
             continue
@@ -143,6 +171,7 @@ def _search(
         for node in own:
             nodes[node]["dual"] += sign * max(last - nodes[node]["distance"], 0.0)
             nodes[node]["distance"] = np.inf
+    state["near"], state["budget"] = 0, budget
     return last >= 0
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from .jit import compiled, inner
-from .simplex import BRANCH, hang, pivot
+from .simplex import BRANCH, by_node, pivot, planted, potentials
 
 UNITS = 2.0**60  # that the mass is divided into
 # The simplex first sees this many of each row's cheapest arcs, and then this many times more.
@@ -25,7 +25,7 @@ def bounds(costs: Array, order: Array, a: Array, b: Array) -> tuple[float, float
     # The nodes are the rows, the columns and a hub. Each column has an arc to the hub and one back,
     # which cost too much to be used in the end.
     tails, heads = np.empty(n * m + 2 * m, np.int32), np.empty(n * m + 2 * m, np.int32)
-    rounded, tree = np.empty(tails.size), np.zeros(n + m + 1, BRANCH)
+    rounded, tree = np.empty(tails.size, np.int64), np.zeros(n + m + 1, BRANCH)
     for j in range(m):
         nodes[cols[j]] = tails[j] = heads[m + j] = n + j
         heads[j] = tails[m + j] = n + m
@@ -45,22 +45,23 @@ def bounds(costs: Array, order: Array, a: Array, b: Array) -> tuple[float, float
         excess[heads[2 * m + i] - n] += supply[i]
     for j in range(m):
         tree[n + j]["arc"], tree[n + j]["flow"] = j + m * (excess[j] < 0), abs(excess[j])
-    potentials, seen, each = np.zeros(tree.size), 0, FIRST
-    hang(tree, potentials, tails, heads, rounded)
+    basis = planted(tree, np.arange(n + m - 1, -1, -1, dtype=np.int32), tails, heads, 2 * tree.size)
+    ids, seen, each = np.arange(tails.size, dtype=np.int32), 0, FIRST
+    potentials(basis, rounded)
     while seen < tails.size:
         seen, each = min(2 * m + each * n, tails.size), each * GROWTH
-        pivot(tree, potentials, tails[:seen], heads[:seen], rounded[:seen], 0, 2**62)
+        pivot(basis, tails[:seen], heads[:seen], rounded[:seen], ids, 0, 2**62)
 
     # The tree's potentials are found again, parents first, from the costs as they were given.
     upper = size = 0.0
-    node, duals = tree[n + m]["next"], (potentials - potentials[n]) / scale
-    while node != n + m:
+    found = potentials(basis, rounded)
+    duals = (found - found[n]) / scale
+    for node in _largest_first(tree)[1:]:
         arc, parent = tree[node]["arc"], tree[node]["parent"]
         if parent != n + m:
             cost, flow = costs[rows[tails[arc]], cols[heads[arc] - n]], tree[node]["flow"] / UNITS
             duals[node] = duals[parent] + (cost if node >= n else -cost)
             upper, size = upper + flow * cost, size + flow * abs(cost)
-        node = tree[node]["next"]
     beta = duals[n : n + m]
     lower = (beta * b[cols]).sum()
     for row in rows:
@@ -69,6 +70,14 @@ def bounds(costs: Array, order: Array, a: Array, b: Array) -> tuple[float, float
             alpha = min(alpha, costs[row, cols[j]] - beta[j])
         lower += a[row] * alpha
     return mass * upper, max(lower, mass * least), mass * size
+
+
+@inner
+def _largest_first(tree: Array) -> Array:
+    smallness = np.empty(tree.size, np.int32)
+    for node in range(tree.size):
+        smallness[node] = tree.size - tree[node]["size"]
+    return by_node(smallness, tree.size)[1]
 
 
 @inner

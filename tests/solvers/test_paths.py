@@ -2,12 +2,15 @@
 
 import dask
 import numpy as np
+import ot
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import dask_screenkhorn as ds
-from dask_screenkhorn.solvers.exact import flows, paths, start
+from dask_screenkhorn.kernels.simplex import SMALLEST_BLOCK
+from dask_screenkhorn.runtime.runner import Runner
+from dask_screenkhorn.solvers.exact import network, paths, region, start
 
 from ..reference import linear_program, problem
 from .test_exact import check
@@ -18,7 +21,7 @@ from .test_exact import check
 @pytest.mark.parametrize("flipped", [False, True])
 def test_strata_are_solved_side_by_side(spare, ties, flipped, monkeypatch):
     monkeypatch.setattr(paths, "SIDE_BY_SIDE", 0)
-    monkeypatch.setattr(paths, "BATCH", 2**10)
+    monkeypatch.setattr(paths, "WORK", 2**6)
     monkeypatch.setattr(start, "ALL_PAIRS", 2**20)
     rng = np.random.default_rng(spare)
     X, Y = rng.random((120, 2)), rng.random((240 + spare, 2)) ** 2
@@ -33,7 +36,7 @@ def test_strata_are_solved_side_by_side(spare, ties, flipped, monkeypatch):
 
 
 def test_the_simplex_goes_on_where_it_paused(monkeypatch):
-    monkeypatch.setattr(flows, "WORK", 1)
+    monkeypatch.setattr(region, "WORK", 1)
     a, b, M = problem(40, 30)
     assert ds.emd(a, b, M).value == pytest.approx(linear_program(a, b, M, None), rel=1e-9)
 
@@ -57,3 +60,77 @@ def test_a_short_list_with_prices_needs_no_entropic_start(monkeypatch):
     found = ds.emd(np.full(100, 2.0), np.ones(400), ds.restrict(M, max_cost=0.01), unmatched=0.02)
     twice = np.repeat(np.where(M <= 0.01, M, 0.02), 2, axis=0)
     assert found.value == pytest.approx(twice[linear_sum_assignment(twice)].sum(), rel=1e-12)
+
+
+def crowd(n, even, seed=0):
+    rng = np.random.default_rng(seed)
+    (X, Y), (a, b) = rng.random((2, n, 2)), np.ones((2, n)) if even else rng.random((2, n)) + 0.1
+    return a / a.sum(), b / b.sum(), X[X[:, 0].argsort()], Y[Y[:, 0].argsort()]
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_the_workers_solve_blocks_of_a_large_region(ties, scheduler, monkeypatch):
+    lowered = {"SMALL": 0, "BLOCK": 300, "BLOCK_TREES": 16, "SHORTEST_RUN": 4, "WITHIN": 0.5}
+    for name, value in lowered.items():
+        monkeypatch.setattr(region, name, value)
+    names, spread = [], Runner.map
+    monkeypatch.setattr(Runner, "map", lambda *given: names.append(given[1]) or spread(*given))
+    a, b, X, Y = crowd(700, even=False)
+    M = np.rint(400 * cdist(X, Y, "sqeuclidean")) if ties else cdist(X, Y, "sqeuclidean")
+    found = ds.emd(a, b, M)
+    assert "simplex" in names
+    check(found, a, b, M)
+    assert found.value == pytest.approx(ot.emd2(a, b, M, numItermax=10**7), rel=1e-9)
+
+
+def test_no_call_of_the_simplex_does_much_work(monkeypatch):
+    """Ctrl-C waits for one call. A pivot counts for 4 steps or more, and changes one arc."""
+    changes, pivot = [], region.pivot
+
+    def counted(tree, *given):
+        before = tree.nodes["arc"].copy()
+        at = pivot(tree, *given)
+        changes.append(len(np.setdiff1d(tree.nodes["arc"], before)))
+        return at
+
+    monkeypatch.setattr(region, "WORK", 2000)
+    monkeypatch.setattr(region, "pivot", counted)
+    a, b, X, Y = crowd(500, even=False)
+    assert ds.emd(a, b, ds.PointCloud(X, Y)).converged
+    assert max(changes) <= 2000 / SMALLEST_BLOCK < sum(changes) / 10
+
+
+def test_no_search_for_paths_does_much_work(monkeypatch):
+    """Even a search from all points together pauses, once it has looked at so many arcs."""
+    scanned, augment = [], paths.augment
+
+    def counted(graph, seeds, together, limit, roots, scratch, budget):
+        state = scratch[-1][0]
+        before = state["work"]
+        if (
+            not (done := augment(graph, seeds, together, limit, roots, scratch, budget))
+            and together
+        ):
+            scanned.append(state["work"] - before - np.diff(graph.starts).max())
+        return done
+
+    monkeypatch.setattr(paths, "WORK", 200)
+    monkeypatch.setattr(paths, "EFFORT", 0.1)
+    monkeypatch.setattr(paths, "augment", counted)
+    a, b, X, Y = crowd(500, even=True)
+    check(ds.emd(a, b, M := cdist(X, Y, "sqeuclidean")), a, b, M)
+    assert len(scanned) > 10
+    assert max(scanned) <= 220
+
+
+def test_a_way_out_of_a_cut_is_sought_nearby_first(monkeypatch):
+    for name in ("solvers.exact.network.VAST", "costs.points.boxes.LEAST_ENTRIES"):
+        monkeypatch.setattr(f"dask_screenkhorn.{name}", 0)
+    monkeypatch.setattr("dask_screenkhorn.costs.passes.pricing.SLOTS", 1)
+    crossed, cross = [], network.Network._cross
+    monkeypatch.setattr(
+        network.Network, "_cross", lambda *given: crossed.append(1) or cross(*given)
+    )
+    a, b, X, Y = crowd(1500, even=False)
+    check(ds.emd(a, b, ds.PointCloud(X, Y)), a, b, cdist(X, Y, "sqeuclidean"), rounding=1e-15)
+    assert crossed

@@ -3,14 +3,15 @@
 import numpy as np
 
 from ...arrays import Array
-from ...costs.cost import restored
-from ...costs.passes.pricing import Arcs, width
+from ...costs.cost import Cost, restored
+from ...costs.passes.pricing import Arcs, Search, width
+from ...costs.passes.shifts import Shifts
+from ...costs.tiled import TiledCost
 from ...kernels import select
 from ...kernels.pairs import PairTile
 from ...kernels.tiles import BLOCK, Tile
 from ...plans.coupling import Coupling
 from ...plans.rounding import round_plan
-from ...runtime.engine import RunsPasses
 from ...runtime.memory import Needs
 from ...runtime.passes import ROWS, Field, Pass, Results, Side
 from .network import Network, driver_bytes
@@ -26,9 +27,10 @@ def cost_bounds(coupling: Coupling, progress: bool | None) -> tuple[float, float
     duals = [problem.reg * (coupling.potentials[k] - problem.log_weights[k]) for k in (0, 1)]
     if problem.capped is None:
         duals[1] -= np.median(duals[1])
-    with coupling.open(progress) as tiles:
+    quick = coupling.cost.has_products
+    with coupling.cost.open(Needs(), progress) if quick else coupling.open(progress) as cost:
         for axis in (first, 1 - first):
-            least = least_costs(tiles, duals[1 - axis], axis)
+            least = least_costs(cost, duals[1 - axis], axis)
             duals[axis] = np.minimum(least, 0) if axis == problem.capped else least
     if upper == np.inf:
         upper = _sparse_cost(coupling, (duals[0], duals[1]), progress)
@@ -51,11 +53,18 @@ def _sparse_cost(coupling: Coupling, duals: tuple[Array, Array], progress: bool 
     return plan._replace(arcs=Arcs(rows, cols, costs + paid)).cost
 
 
-def least_costs(passes: RunsPasses, potential: Array, axis: int) -> Array:
-    """For each line along `axis`, the least of its costs less the other side's potential."""
+def least_costs(cost: Cost, potential: Array, axis: int) -> Array:
+    """For each line along `axis`, the least of its costs less the other side's potential.
+
+    The cost is bound to a scheduler. It is made of tiles, or else `has_products`.
+    """
+    if not isinstance(cost, TiledCost):
+        own, other = np.zeros(cost.shape[axis]), np.zeros(len(potential))
+        none = Shifts.none(len(own), len(other))
+        return cost.c_transform(Search(axis, own, potential, (own, other), 0.0, 0.0, 0, none))[0]
     fields = {"least": Field(ROWS, np.minimum, np.inf)}
     work = Pass("c-transform", _least, fields, {}, {"potential": potential})
-    return np.asarray(passes.run(work.transposed() if axis else work)["least"])
+    return np.asarray(cost.run(work.transposed() if axis else work)["least"])
 
 
 def _least(tile: Tile, rows: Side, cols: Side) -> Results:

@@ -13,8 +13,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.pricing import Arcs
-from ...kernels.arcs import distinct_by_row
-from ...kernels.simplex import BRANCH, hang, lower, pivot
+from .region import Region, Spread
 from .units import Units
 
 EPS = float(np.finfo(np.float64).eps)
@@ -29,8 +28,6 @@ GROWTH, PROGRESS = 4.0, 0.8
 # with smaller radii that resolve the costs more finely.
 SLOW_STEPS, MOST_STEPS, REFINEMENTS = 16, 1000, 3
 LARGEST_COST = 2.0**48  # the whole number that the largest radius becomes
-MIXING = 37  # the simplex prices arcs this far apart, so that a block has those of many rows
-WORK = 2**25  # steps of the simplex before Python can hear Ctrl-C
 LARGEST_RADIUS = 1e305  # Sums of a few radii of this size are still finite in float64.
 
 
@@ -51,10 +48,18 @@ class _Step(NamedTuple):
     excess: Array  # what each column gives to the hub, or takes from it if negative
 
 
-def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: int) -> Flow:
+def cheapest_flow(
+    arcs: Arcs,
+    units: Units,
+    start: Array,
+    last: Array,
+    limit: float,
+    effort: int,
+    spread: Spread | None,
+) -> Flow:
     """Solve the transport problem on these arcs, with β as near to `start` as it can be.
 
-    The arcs must be sorted by row.
+    The arcs must be sorted by row. `last` is an earlier flow on them, or zeros.
 
     `limit` is how far it is likely to move. Steps grow while the hub is used, but if they would
     need more than `effort` times the usual arcs, the flow is left unfinished.
@@ -68,7 +73,9 @@ def cheapest_flow(arcs: Arcs, units: Units, start: Array, limit: float, effort: 
     before, growth, refinements = np.inf, GROWTH, REFINEMENTS
     for count in range(MOST_STEPS):
         radii = _radii((arcs.cols, homes), reduced, len(demand), choices, limit)
-        step = _step(arcs, reduced, homes, radii, supply, demand)
+        rest = units._replace(demand=demand, allowance=allowance)
+        step = _step(arcs, reduced, homes, radii, rest, last, spread)
+        last = step.amounts
         if 0 < (left := int(step.excess.clip(0).sum())) <= allowance:
             demand, allowance = demand + step.excess, allowance - left
             continue
@@ -112,7 +119,7 @@ def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
 
 def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limit: float) -> Array:
     """The largest radii that admit about `choices` arcs at a column. Ties are not counted."""
-    if len(reduced) <= FEW_ARCS:
+    if len(reduced) <= max(FEW_ARCS, choices * m):
         return np.full(m, limit)
     within = np.flatnonzero((reduced > 2.0**-OCTAVES * limit) & (reduced < limit))
     octaves = np.minimum(-np.frexp(reduced[within] / limit)[1], OCTAVES - 1)
@@ -124,48 +131,34 @@ def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limi
 
 
 def _step(
-    arcs: Arcs, reduced: Array, homes: Array, radii: Array, supply: Array, demand: Array
+    arcs: Arcs,
+    reduced: Array,
+    homes: Array,
+    radii: Array,
+    units: Units,
+    last: Array,
+    spread: Spread | None,
 ) -> _Step:
-    """Run the simplex on the arcs within the radii, and the hub."""
-    m, active = len(demand), np.flatnonzero(reduced < (radii[arcs.cols] + radii[homes]) / 2)
-    choosing = np.bincount(arcs.rows[active], minlength=len(supply)) > 1
-    lone, active = active[~choosing[arcs.rows[active]]], active[choosing[arcs.rows[active]]]
-    active = np.concatenate([active[k::MIXING] for k in range(MIXING)])
-    amounts, balance = np.zeros(len(reduced), np.int64), -demand
-    amounts[lone] = supply[arcs.rows[lone]]
-    np.add.at(balance, arcs.cols[lone], amounts[lone])
-    # The nodes are the rows that have a choice, the columns, and the hub.
-    n, tails = int(choosing.sum()), (np.cumsum(choosing) - 1)[arcs.rows[active]]
-    cols, hub, top = n + np.arange(m), np.full(m, n + m), radii.max()
-    tails = np.concatenate([tails, hub, cols]).astype(np.int32)
-    heads = np.concatenate([n + arcs.cols[active], cols, hub]).astype(np.int32)
-    costs = np.rint(np.concatenate([reduced[active], radii / 2, radii / 2]) / top * LARGEST_COST)
-    # In the first tree each row sends all to its best column, and the hub makes up the difference.
-    tree, best = np.zeros(n + m + 1, BRANCH), np.flatnonzero(reduced[active] == 0)
-    tree["arc"][tails[best]], tree["flow"][:n] = best, supply[choosing]
-    np.add.at(balance, heads[tree["arc"][:n]] - n, supply[choosing])
-    tree["arc"][cols], tree["flow"][cols] = (
-        len(active) + cols - n + m * (balance >= 0),
-        abs(balance),
-    )
-    flows, potentials = _simplex(tree, tails, heads, costs)
-    amounts[active], taken, given = np.split(flows, [len(active), len(active) + m])
-    return _Step(amounts, potentials[cols] / LARGEST_COST * top, given - taken)
-
-
-def _simplex(tree: Array, tails: Array, heads: Array, costs: Array) -> tuple[Array, Array]:
-    """The flow on each arc, and the optimal potentials that lie closest below 0."""
-    potentials, flows, at = np.zeros(len(tree)), np.zeros(len(costs), np.int64), 0
-    hang(tree, potentials, tails, heads, costs)
-    while at >= 0:
-        at = pivot(tree, potentials, tails, heads, costs, at, WORK)
-    flows[tree["arc"][:-1]] = tree["flow"][:-1]
-    used, slack = np.flatnonzero(flows), costs + potentials[tails] - potentials[heads]
-    near = np.flatnonzero(slack < np.ptp(potentials))
-    tails, heads = np.append(heads[used], tails[near]), np.append(tails[used], heads[near])
-    order, slack = distinct_by_row(tails, heads, len(tree), len(tree)), slack[np.append(used, near)]
-    starts = np.append(0, np.bincount(tails[order], None, len(tree)).cumsum())
-    return flows, lower(potentials, starts, heads[order], slack[order])
+    """Run the simplex on the arcs within the radii, and the hub, from the `last` amounts."""
+    (rows, cols, _), supply, top = arcs, units.supply, radii.max()
+    shares = reduced / (radii[cols] / 2 + radii[homes] / 2)
+    active = np.flatnonzero(shares < 1)
+    choosing = np.bincount(rows[active], minlength=len(supply)) > 1
+    free = choosing[rows[active]]
+    lone, active = active[~free], active[free]
+    amounts, demand = np.zeros(len(reduced), np.int64), units.demand.copy()
+    amounts[lone] = supply[rows[lone]]
+    np.subtract.at(demand, cols[lone], amounts[lone])
+    within = Arcs(
+        (np.cumsum(choosing, dtype=np.int32) - 1)[rows[active]], cols[active],
+        np.rint(reduced[active] / top * LARGEST_COST).astype(np.int64),
+    )  # fmt: skip
+    region = Region(
+        within, shares[active].astype(np.float32), radii / top * (LARGEST_COST / 2),
+        supply[choosing], demand, last[active],
+    )  # fmt: skip
+    amounts[active], excess, potentials = region.solve(units.allowance, spread)
+    return _Step(amounts, potentials / LARGEST_COST * top, excess)
 
 
 def _cut(arcs: Arcs, step: _Step, n: int, allowance: int) -> tuple[Array, Array] | None:

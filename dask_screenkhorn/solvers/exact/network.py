@@ -19,11 +19,13 @@ from ...logs import middle
 from ...problem import Cut, Problem
 from .flows import EPS, cheapest_flow
 from .paths import is_assignment, shortest_paths
+from .region import Spread
 from .units import Units
 
-# Pricing adds noise to the reduced costs, to vary the arcs it finds. Each pass divides the noise by
-# this factor, down to the second figure's share of its first size.
-COOLING, COLDEST = 8.0, 1e-9
+# Pricing adds noise to the reduced costs, to vary the arcs it finds. It starts at this share of the
+# temperature. Each pass divides it by the second figure, down to the third figure's share.
+FIRST_NOISE, COOLING, COLDEST = 0.25, 8.0, 1e-9
+VAST = 2**28  # entries; a larger cost is searched for a way out of a cut nearby first
 STRIDE = 32.0  # The duals are expected to move by this many times the noise.
 DENSE = 64  # with more arcs for each point, the simplex is faster than shortest paths
 PASSES_HELD = 3  # the arcs of so many passes may be candidates at once
@@ -101,7 +103,11 @@ class Network:
         self._units = Units.of(*self._weights, self._capped, problem.precision)
         self._shape = n, m = self._turned(cost.shape)
         self._mass, self._shifts = problem.mass, Shifts.none(n + 1, m + 1)
-        self.temperature = self._resolution = self._noise = temperature
+        self.temperature, self._resolution, self._noise = (
+            temperature,
+            temperature,
+            FIRST_NOISE * temperature,
+        )
         self._alpha, self._beta = self._turned(guess)
         if self._capped == 0:
             self._beta = np.append(self._beta, 0.0)
@@ -114,6 +120,7 @@ class Network:
         self._amounts = np.zeros(size, np.int64)  # the last optimal flow, on each candidate
         self._complete = False  # whether every allowed pair is a candidate
         self._seed, self._pruned_at = 0, np.array([math.inf])
+        self.spread: Spread | None = None  # how to run the simplex on the workers
         self.cheaper = False  # whether the last pass found an arc below all that its row had
 
     @property
@@ -169,7 +176,9 @@ class Network:
             if is_assignment(self._units) and len(arcs.rows) <= DENSE * sum(self._shape):
                 flow = shortest_paths(arcs, self._units, self._beta, self._amounts)
             else:
-                flow = cheapest_flow(arcs, self._units, self._beta, limit, int(effort))
+                flow = cheapest_flow(
+                    arcs, self._units, self._beta, self._amounts, limit, int(effort), self.spread
+                )
             if flow.amounts is not None:
                 self._amounts, used, shifts = flow.amounts, np.flatnonzero(flow.amounts), shifts + 1
                 self._follow(self._normalised(used, flow.beta))
@@ -289,7 +298,10 @@ class Network:
         n, m = self._shape
         alpha = np.where(cut[0][:n], self._alpha, -np.inf)
         beta = np.where(cut[1], -np.inf, self._beta)[:m]
-        return bool(self._add(self._c_transform(alpha, beta, math.inf, min(noise, 1e300))[1]).any())
+        noise = min(noise, 1e300)
+        temperatures = (noise, math.inf) if self._cost.size > VAST else (math.inf,)
+        found = (self._c_transform(alpha, beta, own, noise)[1] for own in temperatures)
+        return any(self._add(arcs).any() for arcs in found)
 
     def _c_transform(
         self, alpha: Array, beta: Array, temperature: float, noise: float

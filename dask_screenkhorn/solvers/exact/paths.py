@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.pricing import Arcs
-from ...kernels.paths import NODE, Graph, augment, components, listed, load
+from ...kernels.paths import NODE, PROGRESS, Graph, augment, components, listed, load
 from ...runtime.runner import in_threads, local_threads
 from .auction import auction_pays, auctioned
 from .flows import REFINEMENTS, Flow, rounding
@@ -17,8 +17,8 @@ from .units import Units
 
 MOST_LOAD = 32  # units at a point other than a dummy; with more, the simplex is faster
 EFFORT = 4  # a round of lone searches may look at each arc about this many times
-PROGRESS = 0.7  # a round is slow if it leaves more than this share of what it had to move
-BATCH = 2**24  # arcs that lone searches may look at before Python can hear Ctrl-C
+SLOW = 0.7  # a round is slow if it leaves more than this share of what it had to move
+WORK = 2**23  # arcs that searches may look at before Python can hear Ctrl-C
 SIDE_BY_SIDE = 2**18  # the fewest arcs for which threads repay finding the connected components
 
 
@@ -105,11 +105,11 @@ class _Matching:
         """Move all the weight of one side, of which the other has `spare` more, if paths allow."""
         effort, size = EFFORT, len(self._arcs.rows)
         while before := self._unmoved(side):
-            left = self._search(side, min(effort * size // before, 4 * size))
-            if left <= PROGRESS * before:
+            left = self._search(side, min(int(effort * size // before), 4 * size))
+            if left <= SLOW * before:
                 continue
             before = 2 * left
-            while 0 < left <= PROGRESS * before:
+            while 0 < left <= SLOW * before:
                 before = left
                 self._search(1 - side)
                 if self._unmoved(side) == before:
@@ -123,12 +123,16 @@ class _Matching:
         """Search from a side's points: together, or each through at most `limit` arcs."""
         seeds, together = self._seeds(side), limit is None
         limit = 2**62 if limit is None else limit + 1
-        step = len(seeds) if together else BATCH // limit
-        for first in range(0, len(seeds), max(step, 1)):
-            own = seeds[first : first + max(step, 1)]
-            parts = np.zeros(1) if self._parts is None else self._parts[own]
-            groups = [own[np.broadcast_to(parts == k, own.shape)] for k in np.unique(parts)]
-            in_threads(lambda own: augment(self.graph, own, together, limit, self._roots), groups)
+        parts = np.zeros(len(seeds), int) if self._parts is None else self._parts[seeds]
+        size = len(self._left)
+        room, searches = min(len(self._arcs.rows), limit + size) + 1, []
+        for part in np.flatnonzero(np.bincount(parts)):
+            heap = np.empty(room), np.empty(room, np.int32)
+            scratch = *heap, np.empty(size, np.int32), np.zeros(1, PROGRESS)
+            searches.append((seeds[parts == part], together, limit, self._roots, scratch, WORK))
+        while searches:
+            done = in_threads(lambda own: augment(self.graph, *own), searches)
+            searches = [own for own, ended in zip(searches, done, strict=True) if not ended]
         return self._unmoved(side)
 
     def _seeds(self, side: int) -> Array:

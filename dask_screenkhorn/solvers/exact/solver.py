@@ -157,7 +157,7 @@ def _solve(name: str, problem: Problem, cost: Cost, init: Init, run: RunOptions)
 
 def _run(job: Job, network: Network) -> tuple[Loop[Certified], float]:
     """Solve from this network. Return the loop, and the temperature of its start."""
-    solver = ColumnGeneration(network, job.run["tol"])
+    solver, network.spread = ColumnGeneration(network, job.run["tol"]), job.runner.map
     return job.loop(solver, max(job.iterations_left, 1)), network.temperature
 
 
@@ -233,8 +233,9 @@ def _at_all_points(job: Job, alpha: Array, beta: Array) -> tuple[Array, Array]:
     for axis, weights in enumerate((problem.a, problem.b)):
         if not weights.all():
             known[axis] = empty = np.flatnonzero(weights == 0)
-            tiles = tiled(job.cost.subset(*known)).on(job.runner, Needs())
-            least = finite_or_zero(least_costs(tiles, duals[1 - axis][known[1 - axis]], axis))
+            part = job.cost.subset(*known)
+            part = (part if part.has_products else tiled(part)).on(job.runner, Needs())
+            least = finite_or_zero(least_costs(part, duals[1 - axis][known[1 - axis]], axis))
             duals[axis][empty] = least - EPS * np.abs(least)
             known[axis] = np.arange(len(weights))
         duals[axis] = np.minimum(duals[axis], highest[axis])

@@ -18,7 +18,7 @@ from ..job import Job
 from ..loop import Iteration, Loop
 from ..sinkhorn.dual import Iterate
 from ..sinkhorn.evaluate import Evaluator
-from ..sinkhorn.iteration import ROUGH_ERROR, Sinkhorn
+from ..sinkhorn.iteration import ROUGH_ERROR, Schedule, Sinkhorn
 from ..sinkhorn.sampling import Sketcher
 from ..sinkhorn.solver import resume_or_begin
 from .network import ARC_BYTES, Network, driver_bytes
@@ -29,9 +29,16 @@ ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate ar
 SAMPLED_ROWS = 64  # of a cost that is held whole, which give its spread
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 # With so many points a side, it is at most the range of the costs to a point's nearest others.
-CROWDED, CROWDED_ROWS, NEAREST = 2**13, 4, 64
-ERROR = 3e-3  # the marginal error at which the entropic start is good enough
-PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
+CROWDED, CROWDED_ROWS, NEAREST = 2**13, 4, 16
+# The marginal error at which the entropic start is good enough. Where passes are cheap it goes on
+# to the second, unless a step leaves more than the third figure's share.
+ERROR, FINE_ERROR, SLOW = 3e-3, 1e-3, 0.4
+# On a grid it goes on until its error, added up along an axis, is this share of a cell. Its pace is
+# judged over the second figure's steps.
+DRIFT, PATIENCE = 0.1, 6
+# So few partners that a sample of them holds most of the optimal plan; and fewer yet for a cost
+# that `has_products`, on which the entropic solve takes little time.
+PARTNERS, FEW_PARTNERS = 200.0, 24.0
 # The entropic start settles for more partners after this many passes, and ends at the other two
 # limits, since the simplex can finish from any start.
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 4, 40, 80
@@ -108,31 +115,46 @@ def _first_reg(cost: Cost, problem: Problem) -> float:
     nearest = np.partition(lines, rank := NEAREST * max(m // n, 1))[:, : rank + 1]
     with np.errstate(invalid="ignore"):
         width = float(np.median(np.ptp(nearest, axis=1)))
-    return max(width, reg * CROWDED / (4 * min(n, m))) if width < reg else reg
+    return max(width, reg * CROWDED / (8 * min(n, m))) if width < reg else reg
 
 
 class _Cooling(Sinkhorn):
     """A rough entropic solve, which lowers its reg until each point has few partners."""
 
     def __init__(self, job: Job, reg: float, init: WarmStart | None) -> None:
-        evaluate = Evaluator(job.cost, Sketcher.within(job.cost), ERROR)
+        cost, self._rough, self._patience, fine = job.cost, ROUGH_ERROR, 1, FINE_ERROR
+        if cost.shapes and cost.has_products:
+            fine = min(fine, DRIFT / max(cost.shapes[0]))
+            self._rough, self._patience = 16 * fine, PATIENCE
+        evaluate = Evaluator(cost, Sketcher.within(cost), fine)
         super().__init__(evaluate, job.problem.with_reg(reg), partial(resume_or_begin, job, init))
         self._job, self._partners, self._began = job, math.inf, job.passes
+        self._errors: list[float] = []  # at the present reg
 
     def terminate(self, last: Iteration[Iterate]) -> Status | None:
         self._job.save(self.checkpoint(last))
-        if (passes := self._job.passes - self._began) > MOST_PASSES:
+        free = self._job.cost.has_products
+        if (passes := 0 if free else self._job.passes - self._began) > MOST_PASSES:
             return Status.MAX_ITER
-        if last.reg != self.reg or last.error > ROUGH_ERROR:
+        if last.reg != self.reg:
             return None
-        partners, enough = _partners(last.state), PARTNERS * (4 if passes > ENOUGH_PASSES else 1)
+        self._errors.append(last.error)
+        earlier = self._errors[: -self._patience]
+        slow = min(self._errors) > SLOW * min(earlier, default=math.inf)
+        if last.error > (ROUGH_ERROR if slow else self._rough):
+            return None
+        partners = _partners(last.state)
+        enough = FEW_PARTNERS if free else PARTNERS * (4 if passes > ENOUGH_PASSES else 1)
         if not enough < partners < self._partners / 1.5:
-            return Status.CONVERGED if last.error <= ERROR else None
+            goal = ERROR if slow or passes >= 1 else self.evaluate.tol
+            return Status.CONVERGED if last.error <= goal or (slow and free) else None
         self.reg, self._partners = self.reg / min(2 * partners / enough, 27.0), partners
+        self._schedule, self._errors = Schedule(self.reg, last.reg, self._rough), []
         return None
 
 
 def _partners(point: Iterate) -> float:
     """How many points each shares its mass with. On a much longer side they count for more."""
     short, long = sorted(map(len, point.potentials))
-    return (math.exp(-point.marginals.mean_log) / long - 1) * max(long / (4 * short), 1)
+    entropy = min(-point.marginals.mean_log, math.log(short * long))  # which rounding may exceed
+    return (math.exp(entropy) / long - 1) * max(long / (4 * short), 1)
