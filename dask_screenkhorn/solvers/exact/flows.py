@@ -72,7 +72,7 @@ def cheapest_flow(
     choices = effort * (CHOICES + FEWEST_CHOICES // len(demand))
     before, growth, refinements = np.inf, GROWTH, REFINEMENTS
     for count in range(MOST_STEPS):
-        radii = _radii((arcs.cols, homes), reduced, len(demand), choices, limit)
+        radii = _radii(arcs, homes, reduced, len(demand), choices, limit)
         rest = units._replace(demand=demand, allowance=allowance)
         step = _step(arcs, reduced, homes, radii, rest, last, spread)
         last = step.amounts
@@ -110,20 +110,21 @@ def rounding(arcs: Arcs, beta: Array) -> Array:
 
 
 def _reduced(arcs: Arcs, beta: Array, n: int) -> tuple[Array, Array]:
-    """Each arc's cost above the best of its row, and the column of that best one."""
+    """Each arc's cost above the best of its row, and the column of each row's best."""
     reduced = arcs.reduced(beta, n)
     homes, best = np.zeros(n, np.int32), np.flatnonzero(reduced == 0)
     homes[arcs.rows[best]] = arcs.cols[best]
-    return reduced, homes[arcs.rows]
+    return reduced, homes
 
 
-def _radii(ends: tuple[Array, Array], reduced: Array, m: int, choices: int, limit: float) -> Array:
+def _radii(arcs: Arcs, homes: Array, reduced: Array, m: int, choices: int, limit: float) -> Array:
     """The largest radii that admit about `choices` arcs at a column. Ties are not counted."""
     if len(reduced) <= max(FEW_ARCS, choices * m):
         return np.full(m, limit)
     within = np.flatnonzero((reduced > 2.0**-OCTAVES * limit) & (reduced < limit))
     octaves = np.minimum(-np.frexp(reduced[within] / limit)[1], OCTAVES - 1)
-    cells = (end[within].astype(np.int64) * OCTAVES + octaves for end in ends)
+    ends = arcs.cols[within], homes[arcs.rows[within]]
+    cells = (end.astype(np.int64) * OCTAVES + octaves for end in ends)
     counts = sum(np.bincount(own, minlength=m * OCTAVES) for own in cells)
     below = np.cumsum(np.reshape(counts, (m, OCTAVES))[:, ::-1], axis=1)
     halvings = np.count_nonzero(below > choices, axis=1)
@@ -141,7 +142,8 @@ def _step(
 ) -> _Step:
     """Run the simplex on the arcs within the radii, and the hub, from the `last` amounts."""
     (rows, cols, _), supply, top = arcs, units.supply, radii.max()
-    shares = reduced / (radii[cols] / 2 + radii[homes] / 2)
+    with np.errstate(over="ignore"):
+        shares = reduced / (top if radii.min() == top else radii[cols] / 2 + radii[homes[rows]] / 2)
     active = np.flatnonzero(shares < 1)
     choosing = np.bincount(rows[active], minlength=len(supply)) > 1
     free = choosing[rows[active]]

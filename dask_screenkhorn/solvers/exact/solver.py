@@ -45,6 +45,7 @@ from .partial import (
 from .start import first_network
 
 TOL = 1e-9
+SKETCH_SHARE = 2 / 3  # of the memory for one pass's arcs, which the entropic start may always use
 
 
 @checks_keywords
@@ -134,9 +135,11 @@ def assignment_problem(
 def exact_needs(problem: Problem, cost: Cost) -> Needs:
     dummies = 0 if problem.minimum is None else np.count_nonzero(problem.minimum)
     shape = len(problem.support[0]) + int(dummies), len(problem.support[1])
-    needs = sinkhorn_needs(problem, modest=True)
+    needs, driver = sinkhorn_needs(problem, modest=True), driver_bytes(shape)
+    # A thinner sketch than this takes many times the steps, and the arcs need more room anyway.
+    returned = needs.returned[0], max(needs.returned[1], int(SKETCH_SHARE * driver))
     return replace(
-        needs, width=width(shape), driver=driver_bytes(shape), revisits=not cost.is_cheap
+        needs, width=width(shape), driver=driver, returned=returned, revisits=not cost.is_cheap
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.cost import Cost
-from ...costs.passes.pricing import Arcs
+from ...costs.passes.pricing import Arcs, slots
 from ...costs.ranges import cost_range, sampled_range
 from ...plans.report import Status
 from ...problem import Problem
@@ -39,6 +39,9 @@ DRIFT, PATIENCE = 0.1, 6
 # So few partners that a sample of them holds most of the optimal plan; and fewer yet for a cost
 # that `has_products`, on which the entropic solve takes little time.
 PARTNERS, FEW_PARTNERS = 200.0, 24.0
+# After this many passes reg is not lowered, and the second figure's error will do. A stage would
+# take three passes, and one pricing pass gains more, unless one side's points have few arcs.
+FEW_PASSES, DEAR_ERROR = 3, 1e-2
 # The entropic start settles for more partners after this many passes, and ends at the other two
 # limits, since the simplex can finish from any start.
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 4, 40, 80
@@ -145,6 +148,8 @@ class _Cooling(Sinkhorn):
             return None
         partners = _partners(last.state)
         enough = FEW_PARTNERS if free else PARTNERS * (4 if passes > ENOUGH_PASSES else 1)
+        if passes > FEW_PASSES and len(set(slots(self._job.cost.shape))) == 1:
+            return Status.CONVERGED if last.error <= DEAR_ERROR else None
         if not enough < partners < self._partners / 1.5:
             goal = ERROR if slow or passes >= 1 else self.evaluate.tol
             return Status.CONVERGED if last.error <= goal or (slow and free) else None
