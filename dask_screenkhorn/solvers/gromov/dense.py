@@ -16,8 +16,12 @@ from .energy import Energy, Moments
 
 MOST_SWEEPS, MEMORY = 30, 6  # in an iteration; earlier sweeps that Anderson's method mixes
 ENOUGH = 5e-3  # the marginal error at which they end
-FLOOR = -35.0  # nats: the least entry of a kernel or a scaling, so that no product is subnormal
+FLOOR = -40.0  # nats: the least entry of a kernel or a scaling, so that no product is subnormal
+ROUNDING = 1e-8  # the error that float32 adds for each nat of a potential
 COOLING = 0.75  # of the temperature, in each iteration
+# Sweeps move mass between distant clusters only at a higher reg. So potentials that are new, or
+# that leave this error, are found by way of these multiples of it, once in so many iterations.
+STUCK, REHEATS, PATIENCE = 1e-2, (125.0, 25.0, 5.0), 4
 SLOWEST = 0.05  # the least share of a step that is taken while free marginals swing
 
 
@@ -82,12 +86,15 @@ class Small:
         energy, count = self.energy, len(runs.value)
         runs, active = Runs(*map(np.array, runs)), np.arange(count)
         f, g = (np.zeros((count, len(own))) for own in self.weights)
-        shares, before = np.ones(count), None
+        shares, errors, before = np.ones(count), np.ones(count), None
         for iteration in range(iterations):
             old = runs.pick(active)
             pace = (floor / old.temperature) ** (1 / max(iterations * 0.7 - iteration, 1))
             heat = np.maximum(old.temperature * np.minimum(pace, COOLING), floor)
             f, g = (own * (old.temperature / heat)[:, None] for own in (f, g))
+            if not iteration % PATIENCE and (stuck := errors > STUCK).any():
+                moments = old.pick(stuck).moments
+                f[stuck], g[stuck] = self._reheated(moments, f[stuck], g[stuck], heat[stuck])
             logits, lacking = self._logits(old.moments, f, g, heat)
             plans = self._solve(logits, f, g, heat)
             step = Moments(*map(np.subtract, plans.moments, old.moments))
@@ -103,15 +110,24 @@ class Small:
                 heat * plans.dual + lacking - energy.of(old.moments) + energy.of(step)
             )
             # The dual of an unfinished solve is too low, and must not win for that.
-            runs.value[active] += energy.scale * plans.errors**2
+            unmoved = plans.errors**2 + np.maximum(plans.errors - STUCK, 0)
+            runs.value[active] += energy.scale * unmoved
             going = np.linalg.norm(residual, axis=1) > tol * energy.size(plans.moments)
-            going |= (heat > floor) | (iteration < 2)
-            active, f, g, shares, before = (
-                own[going] for own in (active, plans.f, plans.g, shares, residual)
+            going |= (heat > floor) | (iteration < 2) | (plans.errors > STUCK)
+            active, f, g, shares, errors, before = (
+                own[going] for own in (active, plans.f, plans.g, shares, plans.errors, residual)
             )
             if not active.size:
                 break
         return runs
+
+    def _reheated(self, moments: Moments, f: Array, g: Array, heat: Array) -> tuple[Array, Array]:
+        """Better potentials for the cost at these moments, by ε-scaling."""
+        for factor in REHEATS:
+            f, g, hot = f / factor, g / factor, heat * factor
+            plans = self._solve(self._logits(moments, f, g, hot)[0], f, g, hot)
+            f, g = plans.f * factor, plans.g * factor
+        return f, g
 
     def _logits(self, moments: Moments, f: Array, g: Array, heat: Array) -> tuple[Array, Array]:
         """f + g - cost / heat for the cost at each run's moments, and what its value then lacks.
@@ -163,10 +179,19 @@ class Small:
             dual = self._dual(f, g, p, heat)
             if errors.max() < ENOUGH or sweep == MOST_SWEEPS:
                 break
-            g = guard.next(g + step, np.sqrt(q / mass) * step, dual)
+            plain = g + step
+            g = guard.next(plain, np.sqrt(q / mass) * step, dual)
+            g = np.clip(g, plain + FLOOR, plain - FLOOR)
             if sweep == MOST_SWEEPS - 1:
                 g = guard.safe
             g = np.minimum(g, 0) if self.energy.problem.moved else g
+        # Entries that were raised to the floor may carry this much, and the plan has none of it.
+        errors += (p * np.minimum(len(b) * np.exp(FLOOR) / sums, 1)).sum(axis=1) / mass
+        if 0 < self.energy.problem.rho[1] < np.inf:  # any columns are allowed, so this is attained
+            dual = self._dual(f, None, p, heat) + (g * q).sum(axis=1)
+            dual += self.energy.problem.rho[1] / heat * (q * np.log(q / b + 1e-300)).sum(axis=1)
+            errors += np.abs(q.sum(axis=1) / mass - 1)
+        errors += ROUNDING * ((p * np.abs(f)).sum(axis=1) + (q * np.abs(g)).sum(axis=1)) / mass
         means = (K @ (v[..., None] * B.astype(np.float32))) / sums[..., None]
         sides = [
             (own.T * masses[:, None]) @ own if free else np.empty((len(K), *own.shape[1:] * 2))
@@ -175,12 +200,14 @@ class Small:
         moments = self.energy.settled(Moments((A.T * p[:, None]) @ means, *sides))
         return _Plans(moments, f, g, dual, errors)
 
-    def _dual(self, f: Array, g: Array, p: Array, heat: Array) -> Array:
+    def _dual(self, f: Array, g: Array | None, p: Array, heat: Array) -> Array:
         """A lower bound on the linear problem's value, in nats, once the rows have been fitted."""
         (a, b), (first, second), mass = self.weights, self.energy.problem.rho, self.energy.mass
         dual = (f * p).sum(axis=1)
         if first < np.inf:
             dual += first / heat * (p * np.log(p / a + 1e-300)).sum(axis=1)
+        if g is None:  # the rows' terms alone
+            return np.asarray(dual)
         if second == np.inf:
             dual += g @ b
         elif second:
