@@ -5,17 +5,24 @@ space, whatever else its cost holds. With the points sorted there, the largest e
 seen in each cell tells which to skip, and it still does after a small change of the cost.
 """
 
-import numpy as np
+import operator
+from typing import Any
 
-from ..arrays import Array
-from ..runtime.source import Matrix
+import numpy as np
+from dask.task_spec import Task
+
+from ..arrays import Array, Pick
+from ..runtime.memory import Needs
+from ..runtime.passes import WHOLE, Field, Pass, Results, Side
+from ..runtime.source import Hold, Matrix, Source, content_hash
 from .cost import Offsets
 from .linearised import Linear
 from .passes.bounds import Peaks
 from .points.clouds import Cloud
 from .tiled import TiledCost
 
-LEAST_CELL, CELLS = 64, 2**9  # points in a cell; and about the most cells on a side
+LEAST_CELL, CELLS = 64, 2**10  # points in a cell; and about the most cells on a side
+SINGLE = 1e7  # nats: float32 rounds a survey's sums by about one nat if their terms add up to this
 
 
 def cell_size(count: int) -> int:
@@ -50,6 +57,36 @@ class DriftingCloud(TiledCost):
     def less(self, offsets: Offsets) -> None:
         """Decline the offsets, since the bounds are carried from one cloud to the next."""
 
+    def survey(self, f: Array, g: Array, reg: float) -> None:
+        """Find each cell's largest entry of a plan, unless bounds have been carried over.
+
+        That takes only a matrix product, which is a third of the work of summing the plan.
+        """
+        peaks, cloud = self.bounds, self._sorted
+        if not (self._runner and isinstance(peaks, _Peaks)) or peaks.are_known:
+            return
+        x, y = ((own - cloud.centre) * np.sqrt(2 / reg) for own in (cloud.x, cloud.y))
+        squares = [np.einsum("ij,ij->i", own, own) / 2 for own in (x, y)]
+        terms = f - squares[0], g - squares[1]
+        # No partial sum of a product is larger than the sizes of its row and column together.
+        down, across = (
+            np.maximum.reduceat(np.abs(own) + square, edges[:-1]) * (x.shape[1] + 4)
+            for own, square, edges in zip(terms, squares, peaks.edges, strict=True)
+        )
+        rounding = down[:, None] + across
+        dtype = np.dtype(np.float32 if rounding.max() < SINGLE else np.float64)
+        logs = _Products(
+            np.column_stack([x, terms[0], np.ones(len(x))]).astype(dtype),
+            np.column_stack([y, np.ones(len(y)), terms[1]]).astype(dtype),
+        )
+        whole = TiledCost(Matrix(logs)).subset(*map(np.arange, self.shape))
+        rows, cols = ({"cell": own} for own in peaks.cell_of)
+        work = Pass("survey", _cell_maxima, {"peaks": Field(WHOLE, operator.add)}, rows, cols)
+        table = np.full(rounding.shape, -np.inf)
+        for cells, values in whole.on(self._runner, Needs()).run(work)["peaks"]:
+            table[cells] = np.maximum(table[cells], values)
+        peaks.record(f, g, reg, table + np.finfo(dtype).eps * rounding, None)
+
     def _new_bounds(self) -> Peaks:
         rows, cols = (np.append(np.arange(0, n, cell_size(n)), n) for n in self.shape)
         return _Peaks((rows, cols))
@@ -58,7 +95,43 @@ class DriftingCloud(TiledCost):
         return Matrix(self._sorted), (np.arange(self.shape[0]), np.arange(self.shape[1]))
 
 
+class _Products(Source):
+    """The matrix x yᵀ."""
+
+    def __init__(self, x: Array, y: Array) -> None:
+        self._x, self._y, self.shape, self.dtype = x, y, (len(x), len(y)), x.dtype
+        self.identity, self.bytes_per_point = content_hash(x, y), x[0].nbytes
+
+    def reader(self, rows: slice, cols: slice, hold: Hold) -> Any:
+        x = hold(("x", rows.start, rows.stop), self._x[rows])
+        return Task(None, _Multiplier, x, hold(("y", cols.start, cols.stop), self._y[cols]))
+
+
+class _Multiplier:
+    """Reads tiles of x yᵀ. Each overwrites the last, since new memory is slow to touch."""
+
+    def __init__(self, x: Array, y: Array) -> None:
+        self._x, self._y, self._room = x, y, np.empty(0, x.dtype)
+
+    def __call__(self, rows: Pick, cols: Pick) -> Array:
+        x, y = self._x[rows], self._y[cols]
+        if len(self._room) < (size := len(x) * len(y)):
+            self._room = np.empty(size, x.dtype)
+        return np.asarray(np.matmul(x, y.T, out=self._room[:size].reshape(len(x), len(y))))
+
+
+def _cell_maxima(tile: Array, rows: Side, cols: Side) -> Results:
+    down, across = (np.flatnonzero(np.diff(own["cell"], prepend=-1)) for own in (rows, cols))
+    tops = np.stack([band.max(axis=0) for band in np.split(tile, down[1:])])
+    cells = np.ix_(rows["cell"][down], cols["cell"][across])
+    return {"peaks": [(cells, np.maximum.reduceat(tops, across, axis=1))]}
+
+
 class _Peaks(Peaks):
+    @property
+    def are_known(self) -> bool:
+        return self._known is not None
+
     def drifted(self, old: tuple[Array, Array], new: tuple[Array, Array]) -> "_Peaks":
         """Bounds for the cost in which |u_i - v_j|² has changed from the old vectors to the new.
 

@@ -24,15 +24,20 @@ from ...runtime.memory import Needs
 from ..init import WarmStart
 from ..job import Job
 from ..loop import Loop
+from ..sinkhorn.dual import Iterate
 from ..sinkhorn.evaluate import MOST_SKIPPED, SKIPPED, Evaluator
 from ..sinkhorn.iteration import Sinkhorn
 from ..sinkhorn.sampling import Sketcher, sinkhorn_needs, stratified
 from ..sinkhorn.start import begin
+from ..sinkhorn.steps import WILD
 from .energy import Energy, Moments
 
 MOST_STEPS = 100  # of an entropic solve
 SORTED = 2**23  # entries, from which a wide cloud is sorted so that passes can skip
 SORTING_AXES = 4
+LIGHT = 3.0  # nats below the mean, from which a row's mass is little
+MENDING_STEPS = 3  # of Sinkhorn's, before a wide cloud's start is given up
+FITTED_TO = 2**12  # about the most points of a sample that another point's potential is fitted to
 SINGLE = 1e5  # times reg: vectors whose squares are longer than this are not rounded to float32
 
 
@@ -94,10 +99,12 @@ class Level:
         cost = self.cost(linear)
         problem = self.problem.with_reg(reg).on(cost)
         init = start and _shifted(problem, *start.potentials.on(problem), start.constant - constant)
+        if init and isinstance(cost, DriftingCloud):
+            cost.survey(*init, reg)
         if 0 in problem.rho:
             return Plan(linear, constant, problem, cost, *_one_sided(cost, problem, tol, init))
         evaluate = Evaluator(cost, Sketcher.within(cost), tol)
-        solver = Sinkhorn(evaluate, problem, partial(begin, init=init))
+        solver = Sinkhorn(evaluate, problem, partial(_begin, init))
         loop = Loop(solver, tol, MOST_STEPS).run()
         point, status = solver.result(loop).without_sketch(), loop.status
         failed = status not in (Status.CONVERGED, Status.MAX_ITER) and point.error > job.run["tol"]
@@ -122,9 +129,12 @@ class Level:
 
     def moments(self, cost: Cost, found: Marginals, reg: float) -> tuple[Moments, Array]:
         """A plan's moments, and the mean of B under each of its rows, in one pass."""
-        plan = Conditional(found.f - found.log_rows, found.g, reg, 0)
+        scales, total = found.log_rows, log_sum(found.log_rows)
+        if isinstance(cost, DriftingCloud):  # a row of little mass needs few of its entries
+            scales = np.maximum(scales, total - np.log(len(scales)) - LIGHT)
+        plan = Conditional(found.f - scales, found.g, reg, 0)
         pulled, totals = cost.apply(plan, self._energy.spaces[1].A[cost.positions[1]], 0)
-        means, total = pulled / np.where(totals > 0, totals, 1)[:, None], log_sum(found.log_rows)
+        means = pulled / np.where(totals > 0, totals, 1)[:, None]
         masses = np.exp(found.log_rows - total), np.exp(found.log_cols - total)
         return self._energy.moments(masses, cost.positions, means), means
 
@@ -134,11 +144,15 @@ class Level:
         problem, known = self.problem.with_reg(small.reg), plan.start.potentials.sides
         for axis in (0, 1):
             points = [np.sort(own) for own in small.support]
-            points[axis] = problem.support[axis]
+            stride = max(len(points[1 - axis]) // FITTED_TO, 1) if plan.linear.share else 1
+            points[axis], points[1 - axis] = problem.support[axis], points[1 - axis][::stride]
             cost = whole.subset(*points).on(self._job.runner, Needs(whole_lines=True))
             potentials = [own[chosen] for own, chosen in zip(known, points, strict=True)]
+            potentials[1 - axis] = potentials[1 - axis] + np.log(stride)
             potentials[axis] = logs = problem.log_weights[axis]
-            found = cost.marginals(Request(potentials[0], potentials[1], small.reg, "refine"))
+            exact = np.full(len(points[0]), not axis), np.full(len(points[1]), bool(axis))
+            request = Request(potentials[0], potentials[1], small.reg, "refine", exact=exact)
+            found = cost.marginals(request)
             own = -finite_or_zero((found.log_rows, found.log_cols)[axis] - logs)
             own *= _strength(problem, axis)
             if problem.moved:
@@ -162,6 +176,24 @@ class Level:
             points = space.coordinates(SORTING_AXES)[kept]
             orders.append(kept[tree_order(points, cell_size(len(kept)))] if points.size else kept)
         return orders[0], orders[1]
+
+
+def _begin(init: tuple[Array, Array] | None, evaluate: Evaluator, problem: Problem) -> Iterate:
+    """Make the first iterate, as `sinkhorn` does.
+
+    In many dimensions each point's potential is largely noise of its own, which no sample
+    foretells. Sinkhorn's steps take that out, and keep the trend that `init` has right.
+    """
+    if init and isinstance(evaluate.cost, DriftingCloud):
+        point = evaluate.at(problem, *init)
+        for _ in range(MENDING_STEPS):
+            if point.error < WILD:
+                break
+            point = evaluate.at(problem, *point.after_sinkhorn(point.unfitted_axis))
+        if point.error < WILD:
+            return point
+        init = None
+    return begin(evaluate, problem, init)
 
 
 def _shifted(problem: Problem, f: Array, g: Array, rise: float) -> tuple[Array, Array]:
