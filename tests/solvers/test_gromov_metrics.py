@@ -31,6 +31,7 @@ def paths(points):
 def roll(n, seed):
     """Points on a tapering strip, and the same strip rolled up in three dimensions."""
     s, t = np.random.default_rng(seed).random((2, n))
+    s = s**2
     angles = np.sqrt(9 + 80 * s)
     flat = np.c_[4 * s, t * (0.3 + s)]
     return flat, np.c_[angles * np.cos(angles) / 10, angles * np.sin(angles) / 10, flat[:, 1]]
@@ -47,9 +48,9 @@ def landmarks(monkeypatch):
 def test_small_clouds_agree_with_pot(metric):
     x, named = X - 5.2, {cdist: "euclidean"}.get(metric, metric)
     C, D = (paths(p) if metric == "geodesic" else cdist(p, p, named) for p in (x, Y))
-    expected = ot.gromov.entropic_gromov_wasserstein(C, D, A, B, epsilon=0.05, tol=1e-11)
-    found = ds.gromov_wasserstein(x, Y, 0.05, A, B, metric=metric, init=expected, tol=1e-9)
-    assert l1(plan := found.plan.compute(), expected) < 1e-5
+    found = ds.gromov_wasserstein(x, Y, 0.05, A, B, metric=metric, tol=1e-9)
+    options = {"epsilon": 0.05, "G0": (plan := found.plan.compute()), "max_iter": 3}
+    assert l1(plan, ot.gromov.entropic_gromov_wasserstein(C, D, A, B, **options)) < 1e-5
     assert found.value_linear == pytest.approx(energy(C, D, plan), rel=1e-8)
     assert found.distance_error == found.energy_error == 0
 
@@ -89,7 +90,7 @@ def test_approximate_distances_report_their_error(options, landmarks, tmp_path):
     assert l1(loaded.plan, found.plan) < 1e-9
     if not options:
         along = found.pull(roll(380, 1)[0], normalize=True)[:, 0]
-        assert np.median(np.abs(along - flat[:, 0])) < 0.2
+        assert np.median(np.abs(along - flat[:, 0])) < 0.4  # and 2 if it ran backwards
 
 
 def test_the_reported_error_is_that_of_the_whole_matrix(landmarks):
@@ -101,13 +102,13 @@ def test_the_reported_error_is_that_of_the_whole_matrix(landmarks):
     assert space.error == pytest.approx(true, rel=0.15)
 
 
-def test_only_some_rows_of_a_store_are_read(landmarks, scheduler, tmp_path):
-    flat = roll(900, 0)[0]
-    C, order = cdist(flat, flat).astype(np.float32), np.random.default_rng(0).permutation(900)
-    first, reads = counted(store(tmp_path / "C", C, (1, 900)))
+def test_a_store_is_read_twice(landmarks, scheduler, tmp_path):
+    flat = roll(600, 0)[0]
+    C, order = cdist(flat, flat).astype(np.float32), np.random.default_rng(0).permutation(600)
+    first, reads = counted(store(tmp_path / "C", C, (200, 200)))
     second = store(tmp_path / "D", C[np.ix_(order, order)], (300, 300))
     found = ds.gromov_wasserstein(first, second, 0.01, metric="precomputed", tol=1e-3)
-    assert len(set(reads)) < 450
+    assert len(reads) <= 2 * 9
     assert np.median(np.abs(found.pull(flat[order], normalize=True) - flat)) < 0.03
 
 

@@ -1,4 +1,4 @@
-"""A plain call of `gromov_wasserstein` finds the known answer, by the paths of large problems too."""
+"""A plain `gromov_wasserstein` finds the known answer, by the paths of large problems too."""
 
 import shutil
 from pathlib import Path

@@ -174,13 +174,14 @@ class Small:
             q, step = np.exp(np.minimum(g + log_cols + log_b, np.log(mass))), -g
             step += self._fitted(log_cols, heat, 1)
             if 0 < self.energy.problem.rho[1] < np.inf:  # the total is fixed, so a constant is idle
-                step -= (q * step).sum(axis=1, keepdims=True) / mass
+                step -= np.average(step, 1, q + 1e-300, keepdims=True)
             errors = (q * np.abs(np.expm1(np.minimum(step, 30)))).sum(axis=1) / mass
             dual = self._dual(f, g, p, heat)
             if errors.max() < ENOUGH or sweep == MOST_SWEEPS:
                 break
             plain = g + step
-            g = guard.next(plain, np.sqrt(q / mass) * step, dual)
+            # Runs that have converged go on with the others, so residuals must not underflow.
+            g = guard.next(plain, np.sqrt(q / mass) * step + 1e-9, dual)
             g = np.clip(g, plain + FLOOR, plain - FLOOR)
             if sweep == MOST_SWEEPS - 1:
                 g = guard.safe

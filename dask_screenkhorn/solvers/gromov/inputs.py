@@ -129,7 +129,7 @@ class _Tiles(Within):
             self._check(values, rows, kept)
             return values
 
-        return _on_support(read, weights)
+        return _on_support(read, weights, at_once=not isinstance(self._cost, PointCloud))
 
     def _check(self, values: Array, rows: Array, kept: Array) -> None:
         if not (finite := np.isfinite(values)).all():
@@ -148,10 +148,10 @@ class _Tiles(Within):
             )
 
 
-def _on_support(rows: Rows, weights: Array) -> Space:
+def _on_support(rows: Rows, weights: Array, at_once: bool = False) -> Space:
     """Factor the distances among the points that have weight. The others get zeros."""
     kept = np.flatnonzero(weights)
-    space = Space.of_rows(rows, weights[kept])
+    space = Space.of_rows(rows, weights[kept], at_once)
     if len(kept) == len(weights):
         return space
     A = np.zeros((len(weights), len(space.J)))

@@ -56,8 +56,11 @@ class Space:
         return replace(space, projection=(space.A.T * shares) @ columns[:, 2:])
 
     @classmethod
-    def of_rows(cls, rows: Rows, weights: Array) -> "Space":
-        """Any symmetric distances. The rank doubles until rows that it has not seen fit well."""
+    def of_rows(cls, rows: Rows, weights: Array, at_once: bool = False) -> "Space":
+        """Any symmetric distances. The rank doubles until rows that it has not seen fit well.
+
+        Where a few rows cost as much as many, as in a store, all it may need are read `at_once`.
+        """
         n, shares = len(weights), weights / weights.sum()
         if n * n <= WHOLE:
             return cls._of_matrix(rows(np.arange(n)), shares, rows)
@@ -66,12 +69,13 @@ class Space:
         rng, chances = np.random.default_rng(0), (shares + 1 / n) / 2
         order, rank = rng.choice(n, LANDMARKS * most, replace=False, p=chances), FIRST_RANK
         checked, counts = stratified(shares, CHECKED, 0)
-        order, unseen = order[~np.isin(order, checked)], rows(checked)
+        read = _read_ahead(rows, np.union1d(order, checked)) if at_once else rows
+        order, unseen = order[~np.isin(order, checked)], read(checked)
         size = float(np.sqrt(counts @ np.square(unseen) @ shares)) or 1.0
         marks, known, error = order[:0], np.empty((0, n)), np.inf
         while True:
             new = np.sort(order[len(marks) : LANDMARKS * rank])
-            marks, known = np.append(marks, new), np.vstack([known, rows(new)])
+            marks, known = np.append(marks, new), np.vstack([known, read(new)])
             space = cls._of_landmarks(marks, known, shares, rank)
             error, before = space._missed(checked, unseen, counts, shares) / size, error
             if error <= ENOUGH or error > PLATEAU * before or 2 * rank > most:
@@ -148,6 +152,11 @@ class Space:
         """The points along their first axes. For squared distances that is an isometry."""
         axes = self.axes[:count]
         return np.asarray(self.A[:, axes] * np.sqrt(-np.diagonal(self.J)[axes] / 2))
+
+
+def _read_ahead(rows: Rows, points: Array) -> Rows:
+    values = rows(points)
+    return lambda some: values[points.searchsorted(some)]
 
 
 def moment_columns(points: Array, weights: Array) -> tuple[Array, float]:
