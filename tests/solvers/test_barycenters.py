@@ -292,12 +292,35 @@ def test_a_batch_of_images(reg, empty, no_entries, tmp_path):
     assert l1(ds.load(tmp_path / "r").pull(M[0]), plan @ M[0]) < 1e-4
 
 
+def test_a_batch_of_shapes_takes_sinkhorn_s_steps_and_resumes(scheduler, tmp_path):
+    *A, b = blobs(24, [(5, 5), (6, 17), (17, 7), (16, 16)], 4)
+    grid, seen = ds.Grid((24, 24)), []
+
+    def interrupt(record):
+        seen.append(record["error"])
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ds.sinkhorn_batch(A, b, grid, 1, checkpoint=tmp_path / "s", callback=interrupt, tol=1e-7)
+    found = ds.sinkhorn_batch(A, b, grid, 1, checkpoint=tmp_path / "s", tol=1e-7)
+    alone = ds.sinkhorn(A[2], b, grid, 1, tol=1e-7)
+    assert [own.n_iter for own in found] == [1, 1, alone.n_iter]
+    assert found[2].value_linear == pytest.approx(alone.value_linear)
+    assert len({own.passes for own in found}) == 1
+    with pytest.warns(ds.ConvergenceWarning, match="3 of 3"):
+        ds.sinkhorn_batch(A, b, grid, 1, max_iter=1, tol=1e-7)
+
+
 @pytest.mark.parametrize("reg", [None, 1.5])
-def test_all_pairs_of_images(reg):
+def test_all_pairs_of_images(reg, monkeypatch):
     A = images((6, 5), 3, 0.4)
-    found = ds.pairwise(list(A), ds.Grid((6, 5)), reg, tol=1e-9)
     expected = ds.pairwise(flat(A), distances((6, 5)), reg, tol=1e-9)
-    np.testing.assert_allclose(found.values, expected.values, atol=1e-6)
+    for small in (2**21, 0):
+        monkeypatch.setattr("dask_screenkhorn.solvers.batch.dense.SMALL", small)
+        found = ds.pairwise(list(A), ds.Grid((6, 5)), reg, tol=1e-9)
+        np.testing.assert_allclose(found.values, expected.values, atol=1e-6)
+        np.testing.assert_array_equal(found.values, found.values.T)
 
 
 @pytest.mark.parametrize("forbids", [False, True])
@@ -309,5 +332,5 @@ def test_a_new_kind_of_cost_is_asked_for_no_tiles(forbids, no_entries):
         found = ds.barycenter(A, Circulant(first), 0.2, tol=1e-9)
     assert l1(found.weights, ot.barycenter(A, M, 0.2, stopThr=1e-12)) < 1e-7
     if not forbids:
-        for own in ds.sinkhorn_batch(A, None, Circulant(first), 0.2, tol=1e-8):
+        for own in ds.sinkhorn_batch(A, None, Circulant(first), 0.2, tol=1e-9):
             assert l1(own.pull(np.eye(20)), reference.sinkhorn(own.a, own.b, M, 0.2)) < 1e-7

@@ -14,6 +14,7 @@ from ...checks import make_exact_problem, make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.summing import check_entries
+from ...costs.ranges import sampled_range
 from ...errors import ConvergenceWarning
 from ...io.arguments import warn_caller
 from ...io.labels import are_named, labels_of
@@ -132,6 +133,8 @@ class AllPairs(Solver[None]):
                 order = costs.argsort(axis=1).astype(np.int32)
             self._problems = _Problems(costs, a, b, self.reg, run, order)
             self._symmetric = np.array_equal(costs, costs.T) and np.array_equal(a, b)
+        elif job.cost.has_products:
+            self._symmetric = np.array_equal(sources, targets) and _is_symmetric(job.cost)
         #: The values, the errors, and the places of the statuses in `STATUSES`.
         self.found = np.full((3, count, count), UNSOLVED)
         if saved := job.saved("distances"):
@@ -213,6 +216,13 @@ class _Problems(NamedTuple):
             job.cost.release()
         plan, duals, _ = loop.last.state
         return plan.cost, plan.gap(duals), loop.status
+
+
+def _is_symmetric(cost: Cost) -> bool:
+    """Whether a wide kernel and its transpose have the same product with a random vector."""
+    logs, reg = np.random.default_rng(0).normal(size=cost.shape[0]), sampled_range(cost) or 1.0
+    down, across = (cost.log_products(logs, reg, axis) for axis in (0, 1))
+    return np.allclose(down, across, 0, 1e-13)
 
 
 def _code(status: Status) -> int:

@@ -15,24 +15,20 @@ from ...logs import log_sum
 from ...runtime.passes import WHOLE, Pass, Results, Side, summed
 
 
-def own_costs(whole: Cost, A: Array, B: Array) -> list[Cost]:
+def own_costs(whole: TiledCost, A: Array, B: Array) -> list[Cost]:
     """The cost between the points that each pair of histograms has weight on.
 
     Their fingerprints share one pass, if they need any.
     """
     supports = [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in zip(A, B, strict=True)]
     smaller = [k for k, own in enumerate(supports) if tuple(map(len, own)) != whole.shape]
-    costs: list[Cost] = [whole] * len(supports)
-    if not isinstance(whole, TiledCost):
-        for k in smaller:
-            costs[k] = (whole.parent or whole).subset(*supports[k])
-        return costs
     digests = [0] * len(smaller)
     if smaller and not whole.matrix.source.identity:
         visit = partial(_digests, [supports[k] for k in smaller])
         digests = (
             whole.unadjusted().run(Pass("verify", visit, {"own": summed(WHOLE)}))["own"].tolist()
         )
+    costs: list[Cost] = [whole] * len(supports)
     for k, own in zip(smaller, digests, strict=True):
         costs[k] = whole.subset(*supports[k], any_order=True)
         costs[k].expect(whole.matrix.fingerprint(own))

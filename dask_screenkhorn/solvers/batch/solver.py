@@ -1,6 +1,7 @@
 """`sinkhorn_batch`."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from ...checks import MASS_TOLERANCE, labelled, make_problem
 from ...costs.cost import Cost
 from ...costs.opening import CostLike, as_cost
 from ...costs.passes.marginals import Marginals
-from ...costs.tiled import TiledCost
+from ...costs.tiled import TiledCost, tiled
 from ...errors import ConvergenceWarning
 from ...io.arguments import warn_caller
 from ...options import RunOptions, checks_keywords, complete
@@ -35,8 +36,8 @@ from .images import as_columns
 from .parts import own_costs, restricted
 from .sharing import MEMBER_WIDTH, MEMBERS, SharedPasses
 from .sweeps import SampledKernel, Swept
+from .turns import WORST, InTurn
 
-WORST = 4.0  # the largest marginal error that a plan can have
 FEWEST = 3  # problems that repay sweeping a large cost for all at once
 RESULT_BYTES = 112  # for each point of each problem
 
@@ -51,8 +52,10 @@ def sinkhorn_batch(
 
     A vector, or None for uniform weights, serves every problem. An iteration is one step of up to
     32 problems, and the `callback` gets the worst error. Each solution's `passes` are those of the
-    whole batch. On a `Grid`, A and B are each a list or a stack of arrays of its shape, or one such
-    array. The other arguments are as for `sinkhorn`.
+    whole batch. The other arguments are as for `sinkhorn`.
+
+    On a `Grid`, A and B are each a list or a stack of arrays of its shape, or one such array. An
+    iteration then solves one problem, and `max_iter` applies to each.
     """
     run = complete(run, M)
     cost = as_cost(M, run["storage_options"])
@@ -75,14 +78,18 @@ def solve_batch(
     (a, of_a), (b, of_b) = read_histograms(A, cost, 0, "A"), read_histograms(B, cost, 1, "B")
     weights = _paired(a, b, max(MASS_TOLERANCE, of_a + of_b), noun(cost))
     union = make_problem(mean_shares(weights[0]), mean_shares(weights[1]), cost, reg)
-    members, needs = min(count := len(weights[0]), MEMBERS), sinkhorn_needs(union)
+    shares = isinstance(cost, TiledCost)
+    members = min(count := len(weights[0]), MEMBERS if shares else 1)
+    needs = sinkhorn_needs(union)
     needs = replace(
-        needs, width=MEMBER_WIDTH * members, driver=RESULT_BYTES * count * sum(cost.shape),
+        needs, width=MEMBER_WIDTH * members if shares else needs.width,
+        driver=RESULT_BYTES * count * sum(cost.shape),
         returned=(members * needs.returned[0], members * needs.returned[1]),
     )  # fmt: skip
     with running("sinkhorn", labelled(union, A, B), run, None, *weights) as job:
-        job.use(cost.prepared(union.reg, job.runner), needs)
-        job.loop(batch := Batch(job, weights))
+        job.use(cost := cost.prepared(union.reg, job.runner), needs)
+        batch = Batch(job, weights) if shares else InTurn(job, cost, weights)
+        job.loop(batch, None if shares else sys.maxsize)
         return batch.solutions()
 
 
@@ -101,7 +108,7 @@ def _paired(a: Array, b: Array, allowance: float, noun: str) -> tuple[Array, Arr
 
 
 class Batch(Solver[None]):
-    """The solver of a batch. It solves each problem on all points that any has weight on.
+    """The solver of a batch on tiles. It solves each problem on all points that any has weight on.
 
     Where the kernel is smooth, all problems are first swept at once by matrix products. Each one
     that is left gets `sinkhorn`'s own solver and loop, and one step advances those together.
@@ -119,12 +126,9 @@ class Batch(Solver[None]):
         saved = job.saved("regs", "f", "g") or [np.zeros(count), *empty]
         self._regs, self._f, self._g = map(np.array, saved)
         self._sample: CostSample | None = None
-        # Only tiles have a read to share. Where a cost can group its points, each problem skips
-        # most tiles, and all skip others.
-        self._tiles = job.cost if isinstance(job.cost, TiledCost) else None
-        self._shared = None
-        if self._tiles and job.cost.coarse(job.problem.weights) is None:
-            self._shared = SharedPasses(self._tiles)
+        # Where a cost can group its points, each problem skips most tiles, and all skip others.
+        alone = job.cost.coarse(job.problem.weights) is not None
+        self._shared = None if alone else SharedPasses(tiled(job.cost))
         self._cost = self._shared.view() if self._shared else job.cost
         self._steps: Iterator[str] = chain(self._sweeps(), self._own_steps())
 
@@ -150,13 +154,12 @@ class Batch(Solver[None]):
         points = dict(zip(members, ends, strict=True))
         # These refer back to the batch, which would then hold its memory until a collection.
         self._steps, self._members = iter(()), {}
-        parts = own_costs(job.cost, *self._given)
+        parts = own_costs(tiled(job.cost), *self._given)
         solutions = []
         for k, (a, b, part) in enumerate(zip(*self._given, parts, strict=True)):
             if k in members:
                 (solver, loop), point = members[k], points[k]
-                found = point.cost.with_means(point.marginals, self.reg)
-                offsets = point.cost.offsets
+                found, offsets = point.marginals, point.cost.offsets
                 figures = {"error": point.error, "deficit": solver.rule.deficit}
                 report = job.report(loop.status, self._histories[k], **figures)
             else:
@@ -172,8 +175,6 @@ class Batch(Solver[None]):
         """Sweep all problems on a small cost at once, and on a large one by groups."""
         job, tol, count = self._job, self._job.run["tol"], len(self._errors)
         log_a, log_b = map(np.log, self._weights)
-        if not self._tiles:
-            return
         if dense := Dense.of(costs := small_costs(job.cost), self.reg):
             errors, found = dense.solve(log_a, log_b, tol)
             f, g = np.array([own.f for own in found]), np.array([own.g for own in found])
@@ -182,7 +183,7 @@ class Batch(Solver[None]):
             return
         if job.cost.is_listed or not self._shared:
             return
-        kernel = SampledKernel.of(self._tiles, job.problem, tol) if count >= FEWEST else None
+        kernel = SampledKernel.of(tiled(job.cost), job.problem, tol) if count >= FEWEST else None
         for first in range(0, count, MEMBERS):
             group = range(first, min(first + MEMBERS, count))
             begun = (self._regs[group] == self.reg).all()
@@ -227,7 +228,7 @@ class Batch(Solver[None]):
         for k in range(count):
             if k not in self._solved and k not in self._members:
                 sketcher = Sketcher.within(job.cost, min(count - len(self._solved), MEMBERS))
-                evaluate = Evaluator(self._cost, sketcher, tol, brief=True)
+                evaluate = Evaluator(self._cost, sketcher, tol)
                 problem = job.problem.with_weights(*(own[k] for own in self._weights))
                 solver = Sinkhorn(evaluate, problem, partial(self._start, k))
                 self._members[k] = solver, Loop(solver, tol, math.inf)
