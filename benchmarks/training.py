@@ -18,7 +18,7 @@ from .problems import colours, mixtures, unit_cost
 
 N, REG, ROUGH = int(sys.argv[1]) if sys.argv[1:] else 20_000, 0.01, 0.05
 LIMIT = 12.0  # seconds: after a run of GeomLoss this long, no higher scaling is tried
-SCALINGS = {"multiscale": (0.5, 0.9, 0.98, 0.99, 0.999), "online": (0.5, 0.7, 0.85)}
+SCALINGS = {"multiscale": (0.5, 0.9, 0.98, 0.99, 0.999), "online": (0.5, 0.9)}
 
 
 def gradient(loss, X, Y):
