@@ -3,9 +3,13 @@
 A cell is a box of even density, and not a point. Along each axis, its pairs share out its width in
 the order of their other ends. Each pair so has a box at both ends, and moves from the one to the
 other. Where the map stretches, the boxes grow to fill the space. On a line this is exact.
+
+Where the map stretches one way and squeezes another, a cell still has about one pair, and whole
+boxes would move apart. They are blurred by as much as closes the gaps.
 """
 
 import math
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -14,6 +18,8 @@ from ..arrays import Array
 
 PAIR_BYTES = 96  # of the driver's memory, for each pair and each axis
 NOISE = 1e-12  # a smaller share of a box is rounding, and would put mass in an empty cell
+# A stretch by s leaves gaps of about √s/2 cells. The blur is CLOSING × √s, but at most WIDEST.
+CLOSING, WIDEST = 1.5, 13.0
 
 
 class Boxes:
@@ -27,19 +33,27 @@ class Boxes:
             np.array([_parts(cells, other, masses) + own for own, other in zip(*at, strict=True)])
             for cells, at in ((rows, (starts, stops)), (cols, (stops, starts)))
         ]
-        self._rough = _roughness(shape, rows, stops - starts)
+        moves = stops - starts
+        self._rough = _roughness(shape, rows, moves)
+        # A tear or an even growth pulls neighbours apart in only one direction of time.
+        self._strain = np.minimum(*(_strain(shape, own, moves, masses) for own in self.ends))
 
     def image(self, t: float, masses: Array) -> Array:
         """The image at time t, if the pairs have these masses."""
         low, high = ((1 - t) * self._edges[0] + t * self._edges[1]).transpose(1, 0, 2)
         # The pairs of neighbouring cells fit together only roughly, which would show as speckle.
-        blur = 4 * t * (1 - t) * self._rough
-        axes = list(map(_overlaps, low, high, blur, self.shape))
-        image = np.zeros(math.prod(self.shape))
-        for corner in product(*axes):
-            cells, shares = zip(*corner, strict=True)
-            at = np.ravel_multi_index(cells, self.shape)
-            image += np.bincount(at, math.prod(shares, start=masses), len(image))
+        midway = 4 * t * (1 - t)
+        gaps = np.minimum(CLOSING * np.sqrt(midway * self._strain), WIDEST)
+        blur = np.maximum(midway * self._rough, gaps)
+        reaches, image = np.ceil((1 + gaps) / 2).astype(int), np.zeros(math.prod(self.shape))
+        for reach in np.unique(reaches).tolist():
+            some = reaches == reach
+            parts = (own[:, some] for own in (low, high, blur))
+            axes, weights = list(map(partial(_overlaps, reach), *parts, self.shape)), masses[some]
+            for corner in product(*axes):
+                cells, shares = zip(*corner, strict=True)
+                at = np.ravel_multi_index(cells, self.shape)
+                np.add.at(image, at, math.prod(shares, start=weights))
         return image.reshape(self.shape)
 
 
@@ -72,9 +86,31 @@ def _roughness(shape: tuple[int, ...], rows: Array, moves: Array) -> Array:
     return np.minimum(rough, 1)
 
 
-def _overlaps(low: Array, high: Array, blur: Array, size: int) -> list[tuple[Array, Array]]:
-    """The three cells that an interval may touch once a box has blurred it, and their shares."""
-    first = np.floor((low + high) / 2) - 1
+def _strain(shape: tuple[int, ...], cells: Array, moves: Array, masses: Array) -> Array:
+    """For each pair: how far the mean moves of its cell and a neighbour differ, less one cell.
+
+    A cell whose mass goes several ways fills that distance itself, in proportion.
+    """
+    from scipy.ndimage import maximum_filter
+
+    totals, most = np.bincount(cells, masses, math.prod(shape)), np.ones(len(cells))
+    for own in moves:
+        means = np.bincount(cells, masses * own, len(totals)) / np.where(totals > 0, totals, 1)
+        for signed in (means, -means):
+            furthest = maximum_filter(np.where(totals > 0, signed, -np.inf).reshape(shape), 3)
+            np.maximum(most, (furthest.ravel() - signed)[cells], out=most)
+    alone = np.bincount(cells, np.square(masses / totals[cells]))[cells]
+    return np.maximum(most * alone - 1, 0)
+
+
+def _overlaps(
+    reach: int, low: Array, high: Array, blur: Array, size: int
+) -> list[tuple[Array, Array]]:
+    """The cells that an interval may touch once a box has blurred it, and their shares.
+
+    They lie within `reach` of its middle. The grid's edges reflect them.
+    """
+    cells = np.floor((low + high) / 2).astype(int) + np.arange(-reach, reach + 1)[:, None]
     short, long = np.maximum(np.sort([high - low, blur], axis=0), 1e-100)
 
     def ramp(x: Array) -> Array:
@@ -85,7 +121,7 @@ def _overlaps(low: Array, high: Array, blur: Array, size: int) -> list[tuple[Arr
         x = np.clip(edge - (low - blur / 2), 0, short + long)
         return np.asarray(np.clip((ramp(x) - ramp(x - long)) / long, 0, 1))
 
-    left, right = below(first + 1), 1 - below(first + 2)
-    left, right = (np.where(own > NOISE, own, 0) for own in (left, right))
-    shares = left, np.maximum(1 - left - right, 0), right
-    return [(np.clip(first + k, 0, size - 1).astype(int), shares[k]) for k in range(3)]
+    shares = np.diff(below(cells[1:]), axis=0, prepend=0, append=1)
+    shares[shares < NOISE] = 0
+    cells %= 2 * size
+    return list(zip(np.minimum(cells, 2 * size - 1 - cells), shares, strict=True))

@@ -41,6 +41,18 @@ def test_a_stretched_box_stays_full_and_even(reg, axes):
         np.testing.assert_allclose(image[inside], 1 / (high - low) ** axes, rtol)
 
 
+@pytest.mark.parametrize("length", [16, 40])
+def test_a_bar_that_is_stretched_one_way_and_squeezed_the_other_has_no_holes(length):
+    bar = box((length, length), (length // 2 - 2, length // 2 + 2), (0, length))
+    result = solve(bar, bar.T, None)
+    for t in (0.25, 0.5):
+        sides = np.add(4, np.multiply([t, 1 - t], length - 4))
+        spans = [(int((length - side) / 2) + 2, int((length + side) / 2) - 1) for side in sides]
+        image = result.interpolate(t)
+        assert image.sum() == pytest.approx(1)
+        assert image[box(bar.shape, *spans) > 0].min() > 0.3 / sides.prod()
+
+
 def test_a_shift_stays_sharp():
     picture = np.pad(np.random.default_rng(0).random((5, 6)), ((0, 4), (0, 8)))
     result = solve(picture, np.roll(picture, (4, 8), (0, 1)), None)
