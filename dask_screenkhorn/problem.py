@@ -143,8 +143,8 @@ class Problem:
 
     def log_targets(self, f: Array, g: Array) -> tuple[Array, Array]:
         """The marginals that the optimum would have at these potentials: log a - λ (f - log a)."""
-        (log_a, log_b), (first, second) = self.log_weights, self.softness
-        targets = [log_a - first * (f - log_a), log_b - second * (g - log_b)]
+        sides = zip(self.log_weights, self.softness, (f, g), strict=True)
+        targets = [logs - soft * (own - logs) if soft else logs for logs, soft, own in sides]
         for axis in self.limited:  # more capacity than this would only add rounding
             targets[axis] = np.minimum(targets[axis], np.log(2 * self.mass))
         return targets[0], targets[1]

@@ -35,6 +35,11 @@ def classic_steps(evaluate: Evaluator, point: Iterate) -> Steps:
 
 
 def sketched_steps(evaluate: Evaluator, point: Iterate) -> Steps:
+    """Take steps from a model of the plan: its products if those are quick, or else a sketch."""
+    return (_newton_steps if evaluate.cost.has_products else _sketch_steps)(evaluate, point)
+
+
+def _sketch_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """Take steps from sketches of the plan, at one pass each.
 
     Such a step is kept if the error halves, if the dual does not rise, or if its pass drew a deep
@@ -43,8 +48,6 @@ def sketched_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     """
     sketcher = evaluate.sketcher
     assert sketcher
-    if evaluate.cost.has_products:
-        yield from _newton_steps(evaluate, point)
     if evaluate.driver_copy:
         point = yield from _sweeps(evaluate, point)
     radius = RADIUS[point.marginals.fitted is not None] + sketcher.depth / 2
@@ -90,6 +93,7 @@ def _newton_steps(evaluate: Evaluator, point: Iterate) -> Steps:
                 break
             del trial
         longest = float(np.ptp(answer))
+        del answer, f, g, y, trial  # on a volume these are large, and the next step needs room
         reach = min(4 * reach, LONGEST_REACH) if length == 1 else max(min(reach, longest) / 4, 0.5)
         checked = checked or point.error > SLOW * before
 
