@@ -16,6 +16,8 @@ from .packing import Packing, read_packing, unpacked
 if TYPE_CHECKING:
     import xarray as xr
 
+JOINED = 2**24  # bytes that any worker has room to join
+
 
 def as_array(value: object, name: str, *, allow_missing: bool = False) -> Array:
     """A real NumPy array, from anything array-like. Missing chunks are an error unless allowed."""
@@ -60,6 +62,19 @@ def xarray_data(array: "xr.DataArray", name: str) -> tuple[Any, Packing | None]:
     return data, packing
 
 
+def _computed(array: Any) -> Any:
+    """A Dask array's values. Dask would join a large image's blocks on one worker, so we do."""
+    if array.ndim < 2 or array.npartitions == 1 or not array.nbytes > JOINED:
+        return array.compute()
+    import dask
+
+    blocks = np.empty(array.numblocks, object)
+    for k, block in enumerate(dask.compute(*array.to_delayed().ravel())):
+        blocks.flat[k] = block
+    masked = any(np.ma.isMaskedArray(own) for own in blocks.flat)
+    return array.compute() if masked else np.block(blocks.tolist())
+
+
 def _loaded(
     value: Any, name: str, declared: Packing | None = None, allow_missing: bool = False
 ) -> Any:
@@ -74,7 +89,7 @@ def _loaded(
     if is_a(value, "dask.array", "Array"):
         if not np.isnan(value.shape).any():
             check_rows(name, value.shape, value.dtype.itemsize)
-        return checked_graph(value, name, allow_missing, declared).compute()
+        return _computed(checked_graph(value, name, allow_missing, declared))
     if comes_from(value, "torch") and hasattr(value, "detach"):
         narrow = str(value.dtype).startswith(("torch.bfloat16", "torch.float8"))  # not in NumPy
         return (value.float() if narrow else value).numpy(force=True)

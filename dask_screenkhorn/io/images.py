@@ -55,6 +55,8 @@ def _hint(found: tuple[int, ...], shape: tuple[int, ...]) -> str:
     hints = {
         "it looks transposed": sorted(found) == sorted(shape),
         "reshape it, or give the Grid the same axes of length 1": long[0] == long[1],
+        f"for an image, write Grid({found})": len(shape) == 1 < len(found) <= 3
+        and found[0] == shape[0],
         "a colour image needs one weight for each pixel": found[:-1] == shape,
         "for several images, use sinkhorn_batch": found[1:] == shape,
     }

@@ -156,3 +156,12 @@ def test_a_grid_in_the_wrong_place():
         ds.solve(A, B, GRID, 1.0)
     with pytest.raises(ValueError, match="is a cost already"):
         ds.open_cost(GRID)
+    with pytest.raises(ValueError, match=r"write Grid\(\(8, 8\)\)"):
+        ds.sinkhorn(A, B, ds.Grid(8, 8), 1.0)
+
+
+def test_no_worker_joins_the_blocks_of_a_large_image(client, value, monkeypatch):
+    monkeypatch.setattr("dask_screenkhorn.io.arrays.JOINED", 10)
+    monkeypatch.delattr("dask.base.DaskMethodsMixin.compute")
+    found = ds.sinkhorn(da.from_array(A, 3), labelled(B).chunk(5), GRID, 3.0, tol=1e-9)
+    assert found.value == pytest.approx(value, rel=1e-7)

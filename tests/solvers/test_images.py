@@ -240,3 +240,21 @@ def test_a_grid_too_large_for_the_driver_is_refused_before_it_is_read():
     volume = dask.array.ones((1200,) * 3, chunks=400).map_blocks(lambda _: 1 / 0, meta=np.ones(0))
     with pytest.raises(ValueError, match=r"the driver needs .* 1,200 × 1,200 × 1,200"):
         ds.sinkhorn(volume, volume, ds.Grid(volume.shape), 1.0)
+
+
+@pytest.mark.parametrize("reg", [500.0, 1e-7])
+def test_scattered_pixels_are_solved_as_points(reg, tmp_path):
+    rng, (a, b) = np.random.default_rng(0), np.zeros((2, 400, 400))
+    x, y = (np.sort(rng.choice(a.size, count, replace=False)) for count in (30, 40))
+    a.flat[x], b.flat[y] = 1 / 30, 1 / 40
+    C = (np.subtract.outer(x // 400, y // 400) ** 2) + np.subtract.outer(x % 400, y % 400) ** 2
+    found = ds.sinkhorn(a, b, ds.Grid(a.shape), reg, tol=1e-3 if reg < 1 else 1e-8)
+    assert "newton" not in steps(found)
+    if reg < 1:
+        least = reference.linear_program(a.flat[x], b.flat[y], C)
+        assert found.value_linear == pytest.approx(least, rel=1e-2)
+    else:
+        wanted = reference.sinkhorn(a.flat[x], b.flat[y], C, reg)
+        assert found.value_linear == pytest.approx((wanted * C).sum(), rel=1e-6)
+    found.save(tmp_path / "result")
+    assert l1(ds.load(tmp_path / "result").pull(np.ones(a.shape)), a) < 2e-3

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...arrays import Array
 from ...io.labels import UNLABELLED
-from ...runtime.source import content_hash
+from ...runtime.source import Matrix, content_hash
 from ..points.clouds import Cloud
-from ..points.nearby import CloudCost
+from ..points.nearby import CloudCost, SortedCloud
+from ..tiled import TiledCost
+
+MANY_TILES = 2**24  # entries of a whole cost, from which a few of its cells are scattered over many
 
 
 class CellCloud(Cloud):
@@ -45,3 +48,27 @@ class CellCost(CloudCost):
             cloud, points | {"columns": None, "picked": False, "obsm": None}, UNLABELLED
         )
         self.recipe, self.shapes = recipe, (cloud._grid[0], cloud._grid[0])
+
+    def subset(self, rows: Array, cols: Array, *, any_order: bool = False) -> TiledCost:
+        part = super().subset(rows, cols, any_order=any_order)
+        if not any_order or isinstance(part, SortedCloud) or self.size <= MANY_TILES:
+            return part
+        return _FewCells(part)
+
+
+class _FewCells(TiledCost):
+    """A subset too small to be sorted, with tiles of its own in place of bits of the whole's."""
+
+    def __init__(self, part: TiledCost) -> None:
+        super().__init__(part.matrix, part.recipe, part.labels)
+        self.points, self.shape, self.positions = part.points, part.shape, part.positions
+
+    def _tiles(self) -> tuple[Matrix, tuple[Array, Array]]:
+        if self.offsets:
+            return super()._tiles()
+        cloud, (rows, cols) = cast(Cloud, self.matrix.source), self.positions
+        everything = np.arange(len(rows)), np.arange(len(cols))
+        return Matrix(cloud.moved(cloud.x[rows], cloud.y[cols])), everything
+
+    def _new_bounds(self) -> None:
+        return None

@@ -15,7 +15,7 @@ from .products import Blocks
 POINT_BYTES = 176  # on the driver for each point of either side: 22 vectors of a solve
 BOX_BYTES = 64  # on the driver for each cell: the weights and marginals, and a product's arrays
 TASK_BYTES = 64  # for each cell of a block: as sent, its sums and shifts, and the result as sent
-LARGEST_BLOCK = 2**20  # cells
+SMALL_BLOCK, LARGEST_BLOCK = 2**18, 2**20  # cells; below the first, scheduling outweighs the work
 # A product over fewer cells than this takes the driver less time than sending them out would.
 LEAST_SENT = 2**22
 
@@ -44,9 +44,10 @@ def plan_blocks(
     left = int(0.8 * resources.driver_bytes) - driver
     room = Room(max(left, 2**26), width=max(left // (32 * points), needs.width))
     share = min((int(CALM * w.limit) - BASELINE) // (2 * w.threads) for w in resources.workers)
-    size = min(max(share // TASK_BYTES, 2**14), LARGEST_BLOCK)
+    most = min((int(0.95 * w.limit) - BASELINE) // w.threads for w in resources.workers)
+    size = min(max(share // TASK_BYTES, SMALL_BLOCK), LARGEST_BLOCK, max(most // TASK_BYTES, 2**14))
     setting = dask.config.get("screenkhorn.tile-entries", None)
-    if math.prod(box) <= min(LEAST_SENT, int(setting or LEAST_SENT)):
+    if math.prod(box) <= (kept := min(LEAST_SENT, int(setting or LEAST_SENT))):
         return None, room
     size = min(size, int(setting or size))
     task = TASK_BYTES * max(size, *box)
@@ -61,4 +62,5 @@ def plan_blocks(
         "memory plan for a grid of %s\nblocks of %s cells, %s a task, %s on the driver",
         sides(box), f"{size:,}", format_bytes(task), format_bytes(driver),
     )  # fmt: skip
-    return Blocks(runner, size, 2 * resources.threads), room._replace(threads=resources.threads)
+    blocks = Blocks(runner, kept, size, 2 * resources.threads)
+    return blocks, room._replace(threads=resources.threads)

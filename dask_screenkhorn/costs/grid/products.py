@@ -62,10 +62,11 @@ class Stage(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Who does the sums. An array of more than `cells` goes to the runner in blocks of as many."""
+    """Who does the sums. An array of more than `kept` cells goes to the runner in blocks."""
 
     runner: Runner
-    cells: int
+    kept: int
+    cells: int  # in a block
     at_once: int  # blocks that may be on the workers together
 
 
@@ -92,7 +93,7 @@ def _each_axis(logs: Array, stages: Sequence[Stage | None], blocks: Blocks | Non
             logs = lines.T
             continue
         logs = np.empty((stage.target.size, len(lines)))
-        if blocks and len(lines) * stage.length > blocks.cells:
+        if blocks and len(lines) * stage.length > blocks.kept:
             _in_tasks(stage, lines, logs, blocks)
         else:
             _on_driver(stage, lines, logs)
