@@ -5,6 +5,7 @@ space, whatever else its cost holds. With the points sorted there, the largest e
 seen in each cell tells which to skip, and it still does after a small change of the cost.
 """
 
+import math
 import operator
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from ..arrays import Array, Pick
+from ..kernels.masks import TileMask
 from ..runtime.memory import Needs
 from ..runtime.passes import WHOLE, Field, Pass, Results, Side
 from ..runtime.source import Hold, Matrix, Source, content_hash
@@ -22,6 +24,7 @@ from .points.clouds import Cloud
 from .tiled import TiledCost
 
 LEAST_CELL, CELLS = 64, 2**10  # points in a cell; and about the most cells on a side
+FAR, BOXED = 60.0, 8  # nats below a mean entry, and the columns of u and v that may prove it
 SINGLE = 1e7  # nats: float32 rounds a survey's sums by about one nat if their terms add up to this
 
 
@@ -57,10 +60,11 @@ class DriftingCloud(TiledCost):
     def less(self, offsets: Offsets) -> None:
         """Decline the offsets, since the bounds are carried from one cloud to the next."""
 
-    def survey(self, f: Array, g: Array, reg: float) -> None:
+    def survey(self, f: Array, g: Array, reg: float, log_mass: float) -> None:
         """Find each cell's largest entry of a plan, unless bounds have been carried over.
 
-        That takes only a matrix product, which is a third of the work of summing the plan.
+        That takes only a matrix product, which is a third of the work of summing the plan. Cells
+        whose vectors u and v alone put them far apart need not even that.
         """
         peaks, cloud = self.bounds, self._sorted
         if not (self._runner and isinstance(peaks, _Peaks)) or peaks.are_known:
@@ -81,11 +85,30 @@ class DriftingCloud(TiledCost):
         )
         whole = TiledCost(Matrix(logs)).subset(*map(np.arange, self.shape))
         rows, cols = ({"cell": own} for own in peaks.cell_of)
-        work = Pass("survey", _cell_maxima, {"peaks": Field(WHOLE, operator.add)}, rows, cols)
-        table = np.full(rounding.shape, -np.inf)
-        for cells, values in whole.on(self._runner, Needs()).run(work)["peaks"]:
+        rough, table = self._by_boxes(f, g, reg, peaks.edges), np.full(rounding.shape, -np.inf)
+        near = rough > min(log_mass - np.log(math.prod(self.shape)), rough.max()) - FAR
+        work = Pass(
+            "survey", _cell_maxima, {"peaks": Field(WHOLE, operator.add)}, rows, cols,
+            tile_mask=None if near.all() else TileMask.full(*peaks.edges).picked(near.ravel()),
+        )  # fmt: skip
+        for cells, values in whole.on(self._runner, Needs()).run(work).get("peaks", ()):
             table[cells] = np.maximum(table[cells], values)
-        peaks.record(f, g, reg, table + np.finfo(dtype).eps * rounding, None)
+        table += float(np.finfo(dtype.name).eps) * rounding
+        peaks.record(f, g, reg, np.where(near, np.minimum(table, rough), rough), None)
+
+    def _by_boxes(self, f: Array, g: Array, reg: float, edges: tuple[Array, Array]) -> Array:
+        """Bound the log of the plan in each cell, as if M were 0."""
+        u, v = (own.astype(np.float64) for own in self._vectors)
+        shared = np.flatnonzero(u.any(axis=0) & v.any(axis=0))
+        down, across = (
+            np.maximum.reduceat(own - np.square(np.delete(p, shared, 1)).sum(1) / reg, cuts[:-1])
+            for own, p, cuts in zip((f, g), (u, v), edges, strict=True)
+        )
+        table = down[:, None] + across
+        for k in shared[:BOXED]:
+            (x, dx), (y, dy) = map(_boxes, (u[:, k], v[:, k]), edges)
+            table -= np.maximum(np.abs(x[:, None] - y) - dx[:, None] - dy, 0) ** 2 / reg
+        return np.asarray(table + 1e-6 * (np.abs(down)[:, None] + np.abs(across)))
 
     def _new_bounds(self) -> Peaks:
         rows, cols = (np.append(np.arange(0, n, cell_size(n)), n) for n in self.shape)

@@ -37,7 +37,7 @@ SORTED = 2**23  # entries, from which a wide cloud is sorted so that passes can 
 SORTING_AXES = 4
 LIGHT = 3.0  # nats below the mean, from which a row's mass is little
 MENDING_STEPS = 3  # of Sinkhorn's, before a wide cloud's start is given up
-FITTED_TO = 2**12  # about the most points of a sample that another point's potential is fitted to
+FITTED_TO = 2**10  # about the most points of a sample that another point's potential is fitted to
 SINGLE = 1e5  # times reg: vectors whose squares are longer than this are not rounded to float32
 
 
@@ -100,7 +100,7 @@ class Level:
         problem = self.problem.with_reg(reg).on(cost)
         init = start and _shifted(problem, *start.potentials.on(problem), start.constant - constant)
         if init and isinstance(cost, DriftingCloud):
-            cost.survey(*init, reg)
+            cost.survey(*init, reg, np.log(self._energy.mass))
         if 0 in problem.rho:
             return Plan(linear, constant, problem, cost, *_one_sided(cost, problem, tol, init))
         evaluate = Evaluator(cost, Sketcher.within(cost), tol)
@@ -116,10 +116,7 @@ class Level:
     def cost(self, linear: Linear) -> Cost:
         """A linear cost among this level's points, bound to the scheduler."""
         whole, (rows, cols) = self._whole(linear), self.problem.support
-        width = (
-            (tiled(whole).points or {})["X"].shape[1] if linear.folded or not linear.share else 0
-        )
-        if width > MOST_DIMENSIONS and len(rows) * len(cols) > SORTED:
+        if self._is_wide(whole, linear):
             part: Cost = DriftingCloud(tiled(whole), linear, self._orders, self._last)
         else:
             part = whole.subset(rows, cols, any_order=True)
@@ -144,7 +141,7 @@ class Level:
         problem, known = self.problem.with_reg(small.reg), plan.start.potentials.sides
         for axis in (0, 1):
             points = [np.sort(own) for own in small.support]
-            stride = max(len(points[1 - axis]) // FITTED_TO, 1) if plan.linear.share else 1
+            stride = max(len(points[1 - axis]) // FITTED_TO, 1) if self._is_wide(whole, plan.linear) else 1
             points[axis], points[1 - axis] = problem.support[axis], points[1 - axis][::stride]
             cost = whole.subset(*points).on(self._job.runner, Needs(whole_lines=True))
             potentials = [own[chosen] for own, chosen in zip(known, points, strict=True)]
@@ -161,6 +158,14 @@ class Level:
                 )
             sides.append(problem.spread(axis, logs + own, -np.inf))
         return Start(WarmStart((sides[0], sides[1]), small.reg), plan.constant)
+
+    def _is_wide(self, whole: Cost, linear: Linear) -> bool:
+        """Whether a linear cost is a large cloud in too many dimensions to be sorted into boxes."""
+        if linear.share and not linear.folded:
+            return False
+        rows, cols = self.problem.support
+        width = (tiled(whole).points or {})["X"].shape[1]
+        return bool(width > MOST_DIMENSIONS and len(rows) * len(cols) > SORTED)
 
     def _whole(self, linear: Linear) -> Cost:
         if linear.share:
