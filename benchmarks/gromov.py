@@ -148,6 +148,7 @@ def ott(n, rank):
 
 
 def pot(n, iterations):
+    """At our penalty and reg it ends in NaN, so it has larger ones."""
     import ot
 
     own, options = Slices(n), {"max_iter": iterations, "max_iter_ot": 100, "tol_ot": 1e-4}
@@ -158,7 +159,7 @@ def pot(n, iterations):
     )
     with warnings.catch_warnings(action="ignore"):
         seconds, (plan, _) = timed(
-            lambda: solver(C, D, None, None, RHO, REG, "kl", "sinkhorn", 1, M, **options)
+            lambda: solver(C, D, None, None, 0.1, 0.01, "kl", "sinkhorn", 1, M, **options)
         )
     return seconds, *own.score(plan @ own.columns)
 
@@ -193,7 +194,7 @@ def slices(most):
 
 
 def peers(most):
-    small, n = min(2000, most), min(20_000, most)
+    small, n = min(5000, most), min(20_000, most)
     aligned([
         call(small, ROUGH), (small, "POT, one iteration", pot, 1), call(n, ROUGH),
         *((n, f"OTT-JAX, rank {rank}", ott, rank) for rank in (50, 100, 200)),

@@ -143,6 +143,8 @@ def test_a_cloud_may_be_a_single_place(n, metric):
         (np.where(D1 > 1, np.nan, D1), "precomputed", "nan"),
         (csr_array(D1 * (D1 < 0.05)), "geodesic", "graph in .* parts"),
         (csr_array(-D1), "geodesic", "negative length"),
+        (csr_array(D1), "precomputed", "X must hold every distance.*geodesic"),
+        (ds.PointCloud(X, X), None, "X is a PointCloud, not points.*precomputed"),
         (D1, "geodesic", "looks like a matrix of distances"),
     ],
 )

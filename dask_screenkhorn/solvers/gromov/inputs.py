@@ -42,7 +42,17 @@ class Within(ABC):
 
 def within(value: Any, name: str, metric: Any, options: Options) -> Within:
     if isinstance(metric, str) and metric == "precomputed":
+        if issparse(value):
+            raise ValueError(
+                f"with metric='precomputed', {name} must hold every distance, but it is sparse. If "
+                "it is a graph of edges' lengths, pass metric='geodesic'"
+            )
         return _Tiles(as_cost(value, options), name)
+    if isinstance(value, Cost):
+        raise ValueError(
+            f"{name} is a {type(value).__name__}, not points. If it gives the distances within one "
+            "cloud, pass metric='precomputed'"
+        )
     points = read_points(value, name)
     if metric is None and degree_columns(points):
         raise ValueError(

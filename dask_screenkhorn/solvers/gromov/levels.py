@@ -141,7 +141,11 @@ class Level:
         problem, known = self.problem.with_reg(small.reg), plan.start.potentials.sides
         for axis in (0, 1):
             points = [np.sort(own) for own in small.support]
-            stride = max(len(points[1 - axis]) // FITTED_TO, 1) if self._is_wide(whole, plan.linear) else 1
+            stride = (
+                max(len(points[1 - axis]) // FITTED_TO, 1)
+                if self._is_wide(whole, plan.linear)
+                else 1
+            )
             points[axis], points[1 - axis] = problem.support[axis], points[1 - axis][::stride]
             cost = whole.subset(*points).on(self._job.runner, Needs(whole_lines=True))
             potentials = [own[chosen] for own, chosen in zip(known, points, strict=True)]

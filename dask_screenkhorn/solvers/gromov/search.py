@@ -19,9 +19,11 @@ from .starts import by_distances, poses
 RANK, FULL_RANK = 48, 160  # columns of each factor that are used, unless it has so few points
 ENTRIES = 2**22  # of all the plans that are iterated at once
 HEATS, FINALISTS = 12, (5, 2)  # runs that are finished on the first problem; that go on to the next
+WIDER = 4  # times as many leave the first problem where a marginal is free, as optima are many
 FLIPPED = 3  # the longest axes, along which the best run is mirrored to make more
 TRIAL, FINAL = 10, 40  # iterations before the worse runs are dropped, and after
 ROUGH = 1e-3  # the change of the moments at which a run ends
+SHARPNESS = np.array([1.0, 10.0])  # of the plans on M alone that are tried
 SAME = 0.1  # runs whose moments differ by less than this share have found one optimum
 # A problem resolves a reg of this share of the cost between neighbours: groups, or single points.
 GROUPED, SINGLE = 0.5, 0.1
@@ -44,14 +46,15 @@ def search(energy: Energy, M: Cost | None) -> Found:
     first, second = (space.truncated(rank) for space in energy.spaces)
     problems, forbids = small_problems(replace(energy, spaces=(first, second)), M)
     rng, runs = np.random.default_rng(0), None
+    wider = WIDER if any(energy.free) else 1
     for level, small in enumerate(problems):
         floor = max(reg, _resolution(small, melting))
         fresh = _fresh(small, rng, floor, melting, level)
         if runs:
-            runs = runs.pick(slice(FINALISTS[level - 1]))
+            runs = runs.pick(slice(FINALISTS[level - 1] * (wider if level == 1 else 1)))
             runs = runs._replace(temperature=np.maximum(runs.temperature, floor))
         runs = _best(small, Runs.joined([runs, *fresh] if runs else fresh), floor, TRIAL)
-        runs = _best(small, runs.pick(slice((HEATS, 3, 1)[level])), floor, FINAL)
+        runs = _best(small, runs.pick(slice((HEATS * wider, 2 + wider, 1)[level])), floor, FINAL)
         if level < 2:
             mirrored = _best(small, _mirrored(small.energy, runs.pick(slice(1))), floor, TRIAL)
             runs = _distinct(small.energy, Runs.joined([runs, mirrored]))
@@ -68,7 +71,7 @@ def _fresh(
     """The starts that enter at a level. Fewer do so as the problems grow."""
     energy, costs = small.energy, []
     if small.M is not None:
-        costs.append(small.M[None] / floor)
+        costs.append(small.M * (SHARPNESS[: 1 + (level < 2)] / floor)[:, None, None])
     if level < 2 or small.M is None:
         costs.append(poses(small, rng, many=not level))
     if level < 2:

@@ -57,7 +57,8 @@ def gromov_wasserstein(
     Parameters
     ----------
     X, Y
-        Points, as for `PointCloud`, or distances if `metric` is "precomputed".
+        Points, as for `PointCloud`, or distances if `metric` is "precomputed". An AnnData stands
+        for its `X`, so pass `adata.obsm["spatial"]` for its coordinates.
     reg
         In the units of C², which by default is the points' distance to the fourth power.
     M, alpha
@@ -74,9 +75,10 @@ def gromov_wasserstein(
     mass
         The total to move. Both sides' weights are then upper limits.
     unbalanced
-        ρ, or a pair. A side with `inf` is exact, and the other adds ρ KL(its marginal | its
-        weights) to the objective, so `(inf, 0)` is the semi-relaxed problem. If neither is exact,
-        the plan's total m is free, and the objective is that of Séjourné, Vialard and Peyré::
+        ρ, or a pair, in the units of reg. A side with `inf` is exact, and the other adds ρ KL(its
+        marginal | its weights) to the objective, so `(inf, 0)` is the semi-relaxed problem. If
+        neither is exact, the plan's total m is free, and the objective is that of Séjourné, Vialard
+        and Peyré::
 
             α Σ (C_ik - D_jl)² P_ij P_kl + (1 - α) (m / w) ⟨P, M⟩
             + (ρ₁ KL⊗(P1 | a) + ρ₂ KL⊗(Pᵀ1 | b) + reg KL⊗(P | abᵀ)) / 2w
