@@ -32,7 +32,7 @@ def carry_shaped(
     if not (is_a(image, "xarray", "DataArray") and image.shape == out.shape):
         return out
     named = type(image)(out, image.coords, image.dims, image.name)
-    if start is not end and end.axes:
+    if start is not end and end.axes:  # the far end of a chain has axes of its own
         cells = _named(np.broadcast_to(0, out.shape[: len(end.axes)]), end.axes)
         kept = {dim: image[dim] for dim in image.dims[cells.ndim :] if dim in image.coords}
         dims = cells.dims + image.dims[cells.ndim :]
@@ -48,9 +48,9 @@ def as_rows(
     Anything else that has a row for each cell stays as it is, and gives None.
     """
     values = like_weights(values, problem.axes, name)
-    if not problem.shapes or (
-        len(shape := problem.shapes[axis]) < 2 and not is_a(values, "xarray", "DataArray")
-    ):
+    shape = problem.shapes[axis] if problem.shapes else ()
+    # On a line the cells are rows already, and only xarray's coordinates need keeping.
+    if not shape or (len(shape) == 1 and not is_a(values, "xarray", "DataArray")):
         return values, None
     if is_path(values) or is_a(values, "zarr", "Array"):
         values = open_array(values, dimensions=(1, 2, 3, 4)).read_decoded()
@@ -75,9 +75,10 @@ def like_weights(values: Any, axes: Axes | None, name: str) -> Any:
         return values
     values = values.rename({dim: str(dim) for dim in values.dims if dim != str(dim)})
     values = values.transpose(*axes, ...) if set(axes) <= set(values.dims) else values
-    sizes = [size if own is None else len(own) for own, size in zip(axes.values(), values.shape)]  # noqa: B905
+    sizes = [values.shape[k] if own is None else len(own) for k, own in enumerate(axes.values())]
+    # `oriented` compares two images, so make a blank one on the weights' axes, with these channels.
     blank = np.broadcast_to(0, (*sizes, *values.shape[len(axes) :]))
-    channels = [dim if dim not in axes else f"{dim}_" for dim in values.dims[len(axes) :]]
+    channels = [f"channel {k}" for k in range(values.ndim - len(axes))]
     return oriented(values, _named(blank, axes | dict.fromkeys(channels)), name, "a")
 
 

@@ -16,7 +16,7 @@ from .coupling import Coupling, SolvedProblem, SparseCoupling
 from .extension import as_dense
 from .mapping import carry
 from .matches import best_shares
-from .painting import PAIR_BYTES, Boxes
+from .painting import PAIR_BYTES, MovingBoxes
 
 NEAREST = (8, 16, 32)  # by a grid's axes: the pairs of each cell that stand for a narrow plan
 # A pair with less than this share of both its cells is left out of an image. In an exact plan, it
@@ -52,8 +52,8 @@ def _images(
     marginals = coupling.marginal(0), coupling.marginal(1)
 
     @cache
-    def boxes() -> Boxes:
-        return Boxes(shape, *_pairs(coupling, len(shape), progress))
+    def boxes() -> MovingBoxes:
+        return MovingBoxes(shape, *_pairs(coupling, len(shape), progress))
 
     def image(t: float) -> Array:
         if t in (0, 1):

@@ -22,7 +22,7 @@ NOISE = 1e-12  # a smaller share of a box is rounding, and would put mass in an 
 CLOSING, WIDEST = 1.5, 13.0
 
 
-class Boxes:
+class MovingBoxes:
     """The pairs of a plan between the cells of a grid, with the box that each has at either end."""
 
     def __init__(self, shape: tuple[int, ...], rows: Array, cols: Array, masses: Array) -> None:
@@ -41,9 +41,9 @@ class Boxes:
     def image(self, t: float, masses: Array) -> Array:
         """The image at time t, if the pairs have these masses."""
         low, high = ((1 - t) * self._edges[0] + t * self._edges[1]).transpose(1, 0, 2)
-        # The pairs of neighbouring cells fit together only roughly, which would show as speckle.
-        midway = 4 * t * (1 - t)
+        midway = 4 * t * (1 - t)  # the ends are not blurred
         gaps = np.minimum(CLOSING * np.sqrt(midway * self._strain), WIDEST)
+        # The pairs of neighbouring cells fit together only roughly, which would show as speckle.
         blur = np.maximum(midway * self._rough, gaps)
         reaches, image = np.ceil((1 + gaps) / 2).astype(int), np.zeros(math.prod(self.shape))
         for reach in np.unique(reaches).tolist():

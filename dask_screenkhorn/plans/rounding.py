@@ -106,15 +106,15 @@ def round_plan(coupling: Coupling, progress: bool | None) -> RoundedPlan:
             "bounds. For the exact plan and its cost, call emd with the same arguments"
         )
     coupling, (a, b) = coupling.reproducible(), problem.weights
-    with _opened(coupling, progress) as tiles:
+    with _opened(coupling, progress) as cost:
         x, y = np.exp(coupling.log_marginals[0]), np.ones(len(b))
-        x = x * (a / np.maximum(_scaled_sums(tiles, plan, x, y).rows, a))
-        y = b / np.maximum(_scaled_sums(tiles, plan, x, y).cols, b)
-        scaled = _scaled_sums(tiles, plan, x, y)
+        x = x * (a / np.maximum(_scaled_sums(cost, plan, x, y).rows, a))
+        y = b / np.maximum(_scaled_sums(cost, plan, x, y).cols, b)
+        scaled = _scaled_sums(cost, plan, x, y)
         left, right = _shortfall(a, scaled.rows), _shortfall(b, scaled.cols)
         spare = left if problem.capped == 0 else right
         spare /= spare.sum() or 1
-        value = scaled.cost + _rank_one_cost(tiles, left, right)
+        value = scaled.cost + _rank_one_cost(cost, left, right)
     a = scaled.rows + left * right.sum() if problem.capped == 0 else a
     b = scaled.cols + right * left.sum() if problem.capped == 1 else b
     return RoundedPlan(coupling, (x, y), (left, right), (a, b), value)
@@ -154,18 +154,19 @@ class _Scaled(NamedTuple):
 
 
 def _summed_by(cost: Cost, f: Array, g: Array, reg: float, x: Array, y: Array) -> _Scaled:
+    """As `_scaled_sums`, from the marginals that a cost finds by its own means."""
     with np.errstate(divide="ignore"):
         found = cost.marginals(Request(f + np.log(x), g + np.log(y), reg, "round"))
     rows = np.exp(found.log_rows)
     return _Scaled(rows, np.exp(found.log_cols), float(rows.sum() * found.mean_cost))
 
 
-def _scaled_sums(tiles: Cost, plan: Conditional, x: Array, y: Array) -> _Scaled:
-    if not isinstance(tiles, TiledCost):
-        return _summed_by(tiles, plan.f, plan.g, plan.reg, x, y)
+def _scaled_sums(cost: Cost, plan: Conditional, x: Array, y: Array) -> _Scaled:
+    if not isinstance(cost, TiledCost):
+        return _summed_by(cost, plan.f, plan.g, plan.reg, x, y)
     fields = {"rows": summed(ROWS), "cols": summed(COLS), "cost": summed(WHOLE)}
-    rows, cols = _with_offsets(tiles, {"f": plan.f, "scale": x}, {"g": plan.g, "scale": y})
-    return _Scaled(**tiles.run(Pass("round", partial(_scaled, plan.reg), fields, rows, cols)))
+    rows, cols = _with_offsets(cost, {"f": plan.f, "scale": x}, {"g": plan.g, "scale": y})
+    return _Scaled(**cost.run(Pass("round", partial(_scaled, plan.reg), fields, rows, cols)))
 
 
 def _scaled(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
@@ -176,15 +177,15 @@ def _scaled(reg: float, tile: Tile, rows: Side, cols: Side) -> Results:
     return results | {"cost": float(x @ (plan @ y))}
 
 
-def _rank_one_cost(tiles: Cost, left: Array, right: Array) -> float:
+def _rank_one_cost(cost: Cost, left: Array, right: Array) -> float:
     """leftᵀ M right, which is inf if it puts mass on a forbidden pair."""
-    if not isinstance(tiles, TiledCost):  # it is the plan at a reg that dwarfs every cost
+    if not isinstance(cost, TiledCost):  # it is the plan at a reg that dwarfs every cost
         if not (left.any() and right.any()):
             return 0.0
-        flat = 2.0**60 * (sampled_range(tiles) or 1)
-        return _summed_by(tiles, 0 * left, 0 * right, flat, left, right).cost
-    rows, cols = _with_offsets(tiles, {"mass": left}, {"mass": right})
-    return float(tiles.run(Pass("round", _bilinear, {"cost": summed(WHOLE)}, rows, cols))["cost"])
+        flat = 2.0**60 * (sampled_range(cost) or 1)
+        return _summed_by(cost, 0 * left, 0 * right, flat, left, right).cost
+    rows, cols = _with_offsets(cost, {"mass": left}, {"mass": right})
+    return float(cost.run(Pass("round", _bilinear, {"cost": summed(WHOLE)}, rows, cols))["cost"])
 
 
 def _bilinear(tile: Tile, rows: Side, cols: Side) -> Results:

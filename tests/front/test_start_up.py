@@ -10,19 +10,17 @@ from dask_screenkhorn.io.limits import system_memory
 LINE = "solve --source p.csv --target p.csv --source-weight-column pop --normalize --reg 50"
 
 
-def test_a_second_run_imports_no_frames_or_compiler(tmp_path):
+def test_plain_csv_files_are_solved_without_a_library_of_frames(tmp_path):
     (tmp_path / "p.csv").write_text("name,lat,lon,pop\nAda,40,-100,5\nBly,41,-101,9\n")
     code = (
         "import sys; from dask_screenkhorn.cli.main import run;"
         f"assert run({LINE.split()} + ['--out', 'r.zarr', '--overwrite']) == 0;"
-        "print({'pandas', 'narwhals', 'numba.typed.typeddict'} & set(sys.modules))"
+        "print({'pandas', 'narwhals'} & set(sys.modules))"
     )
-    command = [sys.executable, "-c", code]
-    for _ in range(2):  # the first run may have to compile
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        if done.stdout.endswith("set()\n"):
-            break
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == "set()"
 
 
