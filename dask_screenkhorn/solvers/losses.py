@@ -74,7 +74,8 @@ def _merged(
         return None
     problem, accuracy = make_problem(a, b, cloud, reg, unbalanced), min(LOOSENESS * tol, ROUGHEST)
     reg, weights = problem.reg, (problem.a, problem.b)
-    mass, most = min(own.sum() for own in weights), math.inf
+    mass = min(own.sum() for own in weights)
+    most = math.inf  # that merging may cost, as the last solve has shown
     for x, y in mergers((X, Y), weights):
         if x.cost + y.cost > most:
             continue
@@ -90,6 +91,7 @@ def _merged(
             break
     else:
         return None
+    # As in the divergence, the closer the clouds, the less marginal error a gradient can bear.
     largest = float(np.sum(np.ptp(np.vstack([x.centres, y.centres]), axis=0) ** 2))
     fine = max(accuracy * value / max(mass * largest, value), 10 * FINEST_SINGLE)
 

@@ -28,7 +28,7 @@ class Averaging(Stages):
     """
 
     ROUGH_ERROR = 0.02
-    _reach: float
+    _reach: float  # nats that a Newton step may move a column
     _wait: int  # iterations before Newton's method is tried again
     _failures: int
     _latest: Point
@@ -38,11 +38,8 @@ class Averaging(Stages):
         if reg := self._schedule.lower(last.reg, last.error):
             return self._change_reg("lower reg", last.state, reg)
         self._wait -= 1
-        if (
-            self._newton
-            and self._wait < 0
-            and (point := self._newton_step(self._newton, last.state))
-        ):
+        newton = self._newton if self._wait < 0 else None
+        if newton and (point := self._newton_step(newton, last.state)):
             return self._iteration("newton", point)
         goal = self._task.tol if last.reg == self.reg else self.ROUGH_ERROR
         best = self._sweep()
@@ -60,10 +57,8 @@ class Averaging(Stages):
         histograms = each(pooled.pool, 0, self._given)
         weights = (np.full(size, 1 / size) for size in pooled.cost.shape)
         problem = self._task.problem.with_weights(*weights).with_reg(reg)
-        solver = Averaging(
-            Barycentric(pooled.cost, problem, histograms, self._shares, COARSE_ERROR)
-        )
-        found = Loop(solver, COARSE_ERROR, COARSE_STEPS).run().last.state
+        task = Barycentric(pooled.cost, problem, histograms, self._shares, COARSE_ERROR)
+        found = Loop(Averaging(task), COARSE_ERROR, COARSE_STEPS).run().last.state
         log_sums = pooled.to_nodes(1).log_products(found.f, found.reg, 1)
         reg = max(self.reg, found.reg / NODES_FACTOR)
         return (self._shares @ log_sums - log_sums) * (found.reg / reg), reg

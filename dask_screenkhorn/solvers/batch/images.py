@@ -99,13 +99,10 @@ def _columns(images: list[Image], name: str) -> Array:
         flat_image(own.values, own.values.shape, f"{name}[{k}]") for k, own in enumerate(images)
     ]
     totals = (rows := np.array(flat)).sum(axis=1, dtype=np.float64)
-    for k, image in enumerate(images):
-        if (
-            image.gap
-            and not np.isclose([1, *np.delete(totals, k)], totals[k], MASS_TOLERANCE, 0).any()
-        ):
+    for k in (k for k, own in enumerate(images) if own.gap):
+        if not np.isclose([1, *np.delete(totals, k)], totals[k], MASS_TOLERANCE, 0).any():
             raise ValueError(
-                f"{image.gap}. It may be empty background, or lost: {name}[{k}] sums to "
+                f"{images[k].gap}. It may be empty background, or lost: {name}[{k}] sums to "
                 f"{totals[k]:.9g}, which is neither 1 nor another image's total. If nothing is "
                 "lost, pass the values themselves, as NumPy arrays"
             )
