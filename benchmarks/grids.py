@@ -14,7 +14,7 @@ import dask_screenkhorn as ds
 from .images import clouds, largest_cost, photographs, shape
 from .measure import TOL, apart, gigabytes, table, timed
 
-PATIENCE, LARGE_PATIENCE = 20, 150  # seconds for one solve, after any compiling
+PATIENCE, LARGE_PATIENCE = 12, 150  # seconds for one solve, after any compiling
 IMAGES = {
     "photographs": photographs,
     "shapes": lambda size: [shape("discs", size), shape("heart", size)],
