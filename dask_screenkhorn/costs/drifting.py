@@ -79,7 +79,7 @@ class DriftingCloud(TiledCost):
         )
         rounding = down[:, None] + across
         dtype = np.dtype(np.float32 if rounding.max() < SINGLE else np.float64)
-        logs = _Products(
+        logs = _Factored(
             np.column_stack([x, terms[0], np.ones(len(x))]).astype(dtype),
             np.column_stack([y, np.ones(len(y)), terms[1]]).astype(dtype),
         )
@@ -118,7 +118,7 @@ class DriftingCloud(TiledCost):
         return Matrix(self._sorted), (np.arange(self.shape[0]), np.arange(self.shape[1]))
 
 
-class _Products(Source):
+class _Factored(Source):
     """The matrix x yᵀ."""
 
     def __init__(self, x: Array, y: Array) -> None:

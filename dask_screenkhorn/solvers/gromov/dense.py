@@ -189,7 +189,7 @@ class Small:
         # Entries that were raised to the floor may carry this much, and the plan has none of it.
         errors += (p * np.minimum(len(b) * np.exp(FLOOR) / sums, 1)).sum(axis=1) / mass
         if 0 < self.energy.problem.rho[1] < np.inf:  # any columns are allowed, so this is attained
-            dual = self._dual(f, None, p, heat) + (g * q).sum(axis=1)
+            dual = self._of_rows(f, p, heat) + (g * q).sum(axis=1)
             dual += self.energy.problem.rho[1] / heat * (q * np.log(q / b + 1e-300)).sum(axis=1)
             errors += np.abs(q.sum(axis=1) / mass - 1)
         errors += ROUNDING * ((p * np.abs(f)).sum(axis=1) + (q * np.abs(g)).sum(axis=1)) / mass
@@ -201,14 +201,17 @@ class Small:
         moments = self.energy.settled(Moments((A.T * p[:, None]) @ means, *sides))
         return _Plans(moments, f, g, dual, errors)
 
-    def _dual(self, f: Array, g: Array | None, p: Array, heat: Array) -> Array:
-        """A lower bound on the linear problem's value, in nats, once the rows have been fitted."""
-        (a, b), (first, second), mass = self.weights, self.energy.problem.rho, self.energy.mass
-        dual = (f * p).sum(axis=1)
-        if first < np.inf:
-            dual += first / heat * (p * np.log(p / a + 1e-300)).sum(axis=1)
-        if g is None:  # the rows' terms alone
-            return np.asarray(dual)
+    def _of_rows(self, f: Array, p: Array, heat: Array) -> Array:
+        """The rows' terms of the linear problem's value, in nats, once they have been fitted."""
+        value, rho = (f * p).sum(axis=1), self.energy.problem.rho[0]
+        if rho < np.inf:
+            value += rho / heat * (p * np.log(p / self.weights[0] + 1e-300)).sum(axis=1)
+        return np.asarray(value)
+
+    def _dual(self, f: Array, g: Array, p: Array, heat: Array) -> Array:
+        """A lower bound on that value."""
+        b, second, mass = self.weights[1], self.energy.problem.rho[1], self.energy.mass
+        dual = self._of_rows(f, p, heat)
         if second == np.inf:
             dual += g @ b
         elif second:

@@ -73,9 +73,8 @@ class Level:
 
     def __init__(self, job: Job, energy: Energy, needs: Needs, problem: Problem) -> None:
         self._job, self._energy, self._needs, self.problem = job, energy, needs, problem
-        self._rank, self._last = 0, None
-
-    _last: DriftingCloud | None
+        self._rank = 0  # of the last cost, which the next has at least
+        self._last: DriftingCloud | None = None  # whose bounds the next cost inherits
 
     def sampled(self, size: int) -> "Level":
         """The same problem on at most `size` points of each side, spread evenly over the cloud."""
@@ -136,7 +135,10 @@ class Level:
         return self._energy.moments(masses, cost.positions, means), means
 
     def extended(self, plan: Plan) -> Start:
-        """Potentials for this level's points, each fitted to the other side of a sample's plan."""
+        """Potentials for this level's points, each fitted to the other side of a sample's plan.
+
+        A wide cloud's are only a trend however many points they are fitted to, so a few serve.
+        """
         whole, small, sides = self._whole(plan.linear), plan.problem, []
         problem, known = self.problem.with_reg(small.reg), plan.start.potentials.sides
         for axis in (0, 1):
