@@ -141,15 +141,15 @@ class Level:
         """
         whole, small, sides = self._whole(plan.linear), plan.problem, []
         problem, known = self.problem.with_reg(small.reg), plan.start.potentials.sides
+        wide = self._is_wide(whole, plan.linear)
         for axis in (0, 1):
             points = [np.sort(own) for own in small.support]
-            stride = (
-                max(len(points[1 - axis]) // FITTED_TO, 1)
-                if self._is_wide(whole, plan.linear)
-                else 1
-            )
+            stride = max(len(points[1 - axis]) // FITTED_TO, 1) if wide else 1
             points[axis], points[1 - axis] = problem.support[axis], points[1 - axis][::stride]
-            cost = whole.subset(*points).on(self._job.runner, Needs(whole_lines=True))
+            cost = whole.subset(*points)
+            if wide:  # a copy of these points alone has far fewer cells
+                cost = DriftingCloud(tiled(whole), plan.linear, (points[0], points[1]), None)
+            cost = cost.on(self._job.runner, Needs(whole_lines=True))
             potentials = [own[chosen] for own, chosen in zip(known, points, strict=True)]
             potentials[1 - axis] = potentials[1 - axis] + np.log(stride)
             potentials[axis] = logs = problem.log_weights[axis]
