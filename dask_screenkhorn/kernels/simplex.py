@@ -125,6 +125,18 @@ def planted(nodes: Array, order: Array, tails: Array, heads: Array, length: int)
 
 
 @compiled
+def heavy_first(nodes: Array, order: Array) -> Array:
+    """Number the nodes depth first, and the root last. `order` has the larger subtrees first."""
+    names, free = np.empty(nodes.size, np.int32), np.zeros(nodes.size, np.int32)
+    names[-1] = nodes.size - 1
+    for node in order:
+        parent = nodes[node]["parent"]
+        names[node], free[node] = free[parent], free[parent] + 1
+        free[parent] += nodes[node]["size"]
+    return names
+
+
+@compiled
 def potentials(tree: Tree, costs: Array) -> Array:
     """Find the potentials for these costs, which may have changed, and return them."""
     nodes, own = tree.nodes, tree.own

@@ -1,6 +1,7 @@
 """Assignments on sparse graphs, which shortest augmenting paths solve, against SciPy."""
 
 import dask
+import dask.array as da
 import numpy as np
 import ot
 import pytest
@@ -70,7 +71,8 @@ def crowd(n, even, seed=0):
 
 @pytest.mark.parametrize("ties", [False, True])
 def test_the_workers_solve_blocks_of_a_large_region(ties, scheduler, monkeypatch):
-    lowered = {"SMALL": 0, "BLOCK": 300, "BLOCK_TREES": 16, "SHORTEST_RUN": 4, "WITHIN": 0.5}
+    lowered = {"LARGE": 0, "BLOCK": 400, "BLOCK_TREES": 8, "SHORTEST_RUN": 4, "WITHIN": 0.5}
+    lowered |= {"SCATTERED": 0, "RENUMBERING": 1, "WORK": 2**14}
     for name, value in lowered.items():
         monkeypatch.setattr(region, name, value)
     names, spread = [], Runner.map
@@ -134,3 +136,20 @@ def test_a_way_out_of_a_cut_is_sought_nearby_first(monkeypatch):
     a, b, X, Y = crowd(1500, even=False)
     check(ds.emd(a, b, ds.PointCloud(X, Y)), a, b, cdist(X, Y, "sqeuclidean"), rounding=1e-15)
     assert crossed
+
+
+def test_dear_passes_go_to_pricing_and_not_to_stages_of_reg(monkeypatch):
+    monkeypatch.setattr(start, "PARTNERS", 2.0)  # which would call for many stages
+    a, b, X, Y = crowd(2000, even=True)
+    found = ds.emd(a, b, da.from_array(cdist(X, Y, "sqeuclidean"), 500))
+    assert found.converged
+    assert found.passes <= 12
+
+
+def test_where_passes_are_cheap_reg_falls_until_points_have_few_partners(monkeypatch):
+    regs, entropic = [], start._entropic
+    monkeypatch.setattr(start, "_entropic", lambda *own: regs.append(entropic(*own)) or regs[-1])
+    monkeypatch.setattr(start, "FIRST_SHARE", 0.1)
+    a, b = np.random.default_rng(0).random((2, 40, 40)) + 0.5
+    assert ds.emd(a / a.sum(), b / b.sum(), ds.Grid(a.shape)).converged
+    assert 1 < regs[0].problem.reg < 6

@@ -144,20 +144,23 @@ def _step(
     (rows, cols, _), supply, top = arcs, units.supply, radii.max()
     with np.errstate(over="ignore"):
         shares = reduced / (top if radii.min() == top else radii[cols] / 2 + radii[homes[rows]] / 2)
-    active = np.flatnonzero(shares < 1)
-    choosing = np.bincount(rows[active], minlength=len(supply)) > 1
-    free = choosing[rows[active]]
-    lone, active = active[~free], active[free]
-    amounts, demand = np.zeros(len(reduced), np.int64), units.demand.copy()
-    amounts[lone] = supply[rows[lone]]
-    np.subtract.at(demand, cols[lone], amounts[lone])
-    within = Arcs(
-        (np.cumsum(choosing, dtype=np.int32) - 1)[rows[active]], cols[active],
-        np.rint(reduced[active] / top * LARGEST_COST).astype(np.int64),
-    )  # fmt: skip
+    inside, starts = shares < 1, np.searchsorted(rows, np.arange(len(supply), dtype=np.int32))
+    counts = np.zeros(len(supply), np.int32)
+    having = np.flatnonzero(np.diff(starts, append=len(rows)))
+    counts[having] = np.add.reduceat(inside, starts[having], dtype=np.int32)
+    amounts, demand, choosing = np.zeros(len(reduced), np.int64), units.demand.copy(), counts > 1
+    if (counts == 1).any():
+        lone = np.flatnonzero(inside & ~choosing[rows])
+        amounts[lone], inside[lone] = supply[rows[lone]], False
+        np.subtract.at(demand, cols[lone], amounts[lone])
+    active = slice(None) if inside.all() else np.flatnonzero(inside)
+    tails = np.repeat(np.arange(np.count_nonzero(choosing), dtype=np.int32), counts[choosing])
+    costs = reduced[active] / top
+    costs *= LARGEST_COST
     region = Region(
-        within, shares[active].astype(np.float32), radii / top * (LARGEST_COST / 2),
-        supply[choosing], demand, last[active],
+        Arcs(tails, cols[active], np.rint(costs, out=costs).astype(np.int64)),
+        shares[active].astype(np.float32), radii / top * (LARGEST_COST / 2), supply[choosing],
+        demand, last[active],
     )  # fmt: skip
     amounts[active], excess, potentials = region.solve(units.allowance, spread)
     return _Step(amounts, potentials / LARGEST_COST * top, excess)

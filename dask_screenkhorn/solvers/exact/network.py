@@ -134,7 +134,11 @@ class Network:
     def include(self, arcs: Arcs, *, complete: bool = False) -> None:
         """Add arcs that are known already. If they are all the allowed pairs, no pass is made."""
         self._complete = complete
-        self._add(self._as_given(arcs))
+        arcs = self._as_given(arcs)
+        if complete and not len(self._amounts) and (arcs.rows[:-1] <= arcs.rows[1:]).all():
+            self._candidates, self._amounts = arcs, np.zeros(len(arcs.rows), np.int64)
+        else:
+            self._add(arcs)
         self._follow(self._beta)
 
     def price(self) -> Duals:

@@ -13,7 +13,17 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.passes.pricing import Arcs
-from ...kernels.simplex import BRANCH, by_node, grown, lower, mixed, pivot, planted, potentials
+from ...kernels.simplex import (
+    BRANCH,
+    by_node,
+    grown,
+    heavy_first,
+    lower,
+    mixed,
+    pivot,
+    planted,
+    potentials,
+)
 
 WORK = 2**24  # steps of the simplex before Python can hear Ctrl-C
 FIRST_ARCS, LOWEST = 3, 2.0**-16  # The first stage admits so many further arcs for each row.
@@ -21,14 +31,18 @@ FIRST_ARCS, LOWEST = 3, 2.0**-16  # The first stage admits so many further arcs 
 MERGING, LEAST_RISE, MOST_RISE = 6.0, 1.15, 4.0
 # A region needs no stages with fewer nodes than this, or if its first flow is at fault in less than
 # the second figure's share of them.
-SMALL, FAULTS = 2**11, 0.005
+SMALL, FAULTS = 2**7, 0.005
+# A tree of more nodes than this is renumbered for the processor's cache, whenever the pivots have
+# taken the second figure's steps for each arc.
+SCATTERED, RENUMBERING = 2**14, 32
 SHORTEST_RUN, GROUP = (
     256,
     64,
 )  # nodes in a run of the tree's list, and arcs that are priced together
-# A large region is first solved in blocks of about this many nodes, until their trees have the
-# second figure's. That pays only if the third figure's share of the arcs lie within the blocks.
-BLOCK, BLOCK_TREES, WITHIN = 2**16, 128, 0.8
+# A region of so many nodes is first solved in blocks, of at most the second figure, until each has
+# only the third figure's trees. That pays only if the fourth figure's share of arcs lie within them.
+LARGE, BLOCK, BLOCK_TREES, WITHIN = 2**17, 2**18, 64, 0.8
+TALL = 128  # nodes for each tree; a first stage that leaves more is followed by a cautious rise
 
 #: Like `Runner.map`: it calls a function on each item, as tasks on the workers.
 Spread: TypeAlias = Callable[[str, Callable[[Any, Any], Any], object, Sequence[Any]], list[Any]]
@@ -63,7 +77,7 @@ class Region(NamedTuple):
         simplex.climb(0, allowance)
         flows, m = simplex.flows(), len(self.demand)
         own, taken, given = flows[: -2 * m], flows[-2 * m : -m], flows[-m:]
-        return own, given - taken, simplex.potentials(flows)[len(self.supply) : -1]
+        return own, given - taken, simplex.potentials()[len(self.supply) : -1]
 
     def _first_basis(self) -> Basis:
         """Rows keep their `last` flow if all its arcs are here, or else send all to their best."""
@@ -101,12 +115,14 @@ class Region(NamedTuple):
         All their trees hang from the hub, so together they are a basis of the whole.
         """
         (rows, cols, costs), n, m = self.arcs, len(self.supply), len(self.demand)
-        if (count := (n + m) // BLOCK) < 2 or m < count or self.last.any():
+        count = max(1 << ((n + m - 1) // BLOCK).bit_length(), 2)  # as sorted points are halved
+        if n + m < LARGE or m < count * BLOCK_TREES or self.last.any():
             return None
-        count = 1 << (count.bit_length() - 1)  # sorted points are halved again and again
-        edges = np.arange(count + 1) * m // count
-        blocks = np.repeat(np.arange(count, dtype=np.int32), np.diff(edges))
-        homes = blocks[cols[self._best()]]
+        homes = cols[self._best()]
+        load = np.cumsum(np.bincount(homes, minlength=m) + 1)
+        blocks = np.unique((load - 1) * count // (n + m), return_inverse=True)[1].astype(np.int32)
+        homes, count = blocks[homes], int(blocks[-1]) + 1
+        edges = np.searchsorted(blocks, np.arange(count + 1))
         inside = np.flatnonzero(blocks[cols] == homes[rows])
         if len(inside) < WITHIN * len(rows):
             return None
@@ -136,14 +152,13 @@ class Region(NamedTuple):
 
 def _solve_block(_: object, part: tuple[Any, ...]) -> Basis:
     region = Region._make((*part, np.zeros(0, np.int64)))
-    simplex = _Simplex(region, basis := region._first_basis())
-    simplex.climb(len(basis.order) / BLOCK_TREES, 0)
-    order = np.argsort(-basis.nodes["size"][:-1])
-    return Basis(basis.nodes, order, simplex.share)
+    simplex = _Simplex(region, region._first_basis())
+    simplex.climb(BLOCK_TREES, 0)
+    return simplex.basis()
 
 
 class _Simplex:
-    """The simplex on a region's arcs and the hub's. It changes the basis that it is given."""
+    """The simplex on a region's arcs and the hub's. It uses up the basis that it is given."""
 
     def __init__(self, region: Region, basis: Basis) -> None:
         (rows, cols, costs), n, m = region.arcs, len(region.supply), len(region.demand)
@@ -153,8 +168,13 @@ class _Simplex:
         self._costs = np.append(costs, np.zeros(2 * m, np.int64))
         self._shares = np.append(region.shares, np.zeros(2 * m, np.float32))
         self._region, self._nodes, self.share = region, basis.nodes, basis.share
-        length = max(math.isqrt(n + m), SHORTEST_RUN)
-        self._tree = planted(basis.nodes, basis.order, self._tails, self._heads, length)
+        self._names, self._worked = np.arange(n + m + 1), True  # the nodes' present numbers
+        self._plant(basis.order)
+
+    def basis(self) -> Basis:
+        """The present basis, with the nodes numbered as they were given."""
+        nodes = self._nodes[self._names]
+        return Basis(nodes, _parents_first(nodes), self.share)
 
     def climb(self, fewest: float, allowance: int) -> None:
         """Raise the price until it is full, the hub is idle, or it has only `fewest` trees."""
@@ -167,7 +187,7 @@ class _Simplex:
                 return
             if before < math.inf:  # The number of trees falls about exponentially with the price.
                 rise = 1 + (1 - 1 / rise) * math.log(MERGING) / math.log(max(before / trees, 1.01))
-            elif trees < len(self._nodes) / BLOCK_TREES:
+            elif trees < len(self._nodes) / TALL:
                 rise = LEAST_RISE**2
             before, rise = trees, min(max(rise, LEAST_RISE), MOST_RISE)
             self.share = min(self.share * rise, 1.0)
@@ -177,15 +197,18 @@ class _Simplex:
         flows[self._nodes["arc"][:-1]] = self._nodes["flow"][:-1]
         return flows
 
-    def potentials(self, flows: Array) -> Array:
+    def potentials(self) -> Array:
         """The optimal potentials that lie closest below 0."""
         found = potentials(self._tree, self._costs)
         if np.count_nonzero(self._nodes["flow"][:-1]) == len(found) - 2 and (
             np.count_nonzero(self._nodes["parent"] == len(found) - 1) == 1
         ):  # The flow joins all the points, and so fixes their potentials up to a constant.
-            return np.asarray(found - found[:-1].max())
-        used, tails, heads = np.flatnonzero(flows), self._tails, self._heads
-        slack = self._costs + found[tails] - found[heads]
+            return np.asarray(found - found[:-1].max())[self._names]
+        # No arc beyond the last stage's can come to be tight, while the hub's hold the potentials.
+        used = self._nodes["arc"][:-1][self._nodes["flow"][:-1] > 0]
+        ids = np.append(used, np.flatnonzero(self._shares <= self.share))
+        used, tails, heads = np.arange(len(used)), self._tails[ids], self._heads[ids]
+        slack = self._costs[ids] + found[tails] - found[heads]
         near = np.flatnonzero(slack < np.ptp(found))
         tails, heads = np.append(heads[used], tails[near]), np.append(tails[used], heads[near])
         starts, order = by_node(tails, len(found))
@@ -196,14 +219,40 @@ class _Simplex:
         keys[:size] = change[heap[:size]]
         while size:
             size = lower(change, *graph, keys, heap, size, WORK)
-        return np.asarray(found + change)
+        return np.asarray(found + change)[self._names]
 
     def _settle(self) -> None:
         """Pivot until the basis is optimal at the present share of the prices."""
         costs, at = self._costs, 0
         costs[len(self._region.shares) :] = np.tile(np.ceil(self._region.prices * self.share), 2)
         ids = mixed(self._shares, self.share, min(len(costs) // 2**14 + 1, GROUP))
-        arcs = self._tails[ids], self._heads[ids], costs[ids]
-        potentials(self._tree, costs)
+        own, calls = costs[ids], 0
         while at >= 0:
-            at = pivot(self._tree, *arcs, ids, at, WORK)
+            if not calls:
+                if len(self._nodes) > SCATTERED and self._worked:
+                    self._renumber()
+                ends, self._worked = (self._tails[ids], self._heads[ids]), False
+                potentials(self._tree, costs)
+            at = pivot(self._tree, *ends, own, ids, at, WORK)
+            self._worked |= at >= 0
+            calls = (calls + 1) % (RENUMBERING * len(costs) // WORK + 1)
+
+    def _renumber(self) -> None:
+        """Number the nodes so that a path up the tree reads memory in order."""
+        size, old = len(self._nodes), self._nodes
+        names = heavy_first(old, _parents_first(old))
+        self._nodes = np.zeros(size, BRANCH)
+        for field in ("arc", "flow"):
+            self._nodes[field][names] = old[field]
+        self._tails, self._heads = names.take(self._tails), names.take(self._heads)
+        self._names = names[self._names]
+        self._plant(np.arange(size - 1, dtype=np.int32))
+
+    def _plant(self, order: Array) -> None:
+        length = max(math.isqrt(len(order)), SHORTEST_RUN)
+        self._tree = planted(self._nodes, order, self._tails, self._heads, length)
+
+
+def _parents_first(nodes: Array) -> Array:
+    """All but the root, from the largest subtree down."""
+    return by_node(len(nodes) - nodes["size"], len(nodes))[1][1:]

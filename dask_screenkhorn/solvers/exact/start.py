@@ -26,7 +26,10 @@ from .paths import is_assignment
 from .units import Units
 
 ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate arcs
-SAMPLED_ROWS = 64  # of a cost that is held whole, which give its spread
+# Such a cost, with at least this many points a side, has its duals guessed by so many sweeps, at the
+# third figure's share of its spread. Its whole range must be within the fourth figure's spreads.
+SWEPT, SWEEPS, SWEPT_SHARE, TAME = 64, 32, 0.04, 64.0
+SAMPLED_ROWS = 16  # of a cost that is held whole, which give its spread
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 # With so many points a side, it is at most the range of the costs to a point's nearest others.
 CROWDED, CROWDED_ROWS, NEAREST = 2**13, 4, 16
@@ -38,7 +41,7 @@ ERROR, FINE_ERROR, SLOW = 3e-3, 1e-3, 0.4
 DRIFT, PATIENCE = 0.1, 6
 # So few partners that a sample of them holds most of the optimal plan; and fewer yet for a cost
 # that `has_products`, on which the entropic solve takes little time.
-PARTNERS, FEW_PARTNERS = 200.0, 24.0
+PARTNERS, FEW_PARTNERS = 200.0, 32.0
 # After this many passes reg is not lowered, and the second figure's error will do. A stage would
 # take three passes, and one pricing pass gains more, unless one side's points have few arcs.
 FEW_PASSES, DEAR_ERROR = 3, 1e-2
@@ -84,16 +87,41 @@ def _assigns(problem: Problem) -> bool:
 def _complete(cost: Cost, problem: Problem, init: WarmStart | None) -> Network:
     """A network with every allowed pair as a candidate."""
     (n, m), arcs = cost.shape, cost.arcs()
-    problem.check_reachable((-arcs.least(np.zeros(m), n), -arcs.transposed().least(np.zeros(n), m)))
-    sample = cost.sample()
-    temperature = FIRST_SHARE * cost_range(sample[:: len(sample) // SAMPLED_ROWS or 1])
-    guess = np.zeros(n), np.zeros(m)
+    if full := len(arcs.rows) == n * m and not cost.is_listed and cost.size <= ALL_PAIRS:
+        sample = np.empty((n, m))
+        sample.ravel()[arcs.rows * m + arcs.cols] = arcs.costs
+    else:
+        least = arcs.least(np.zeros(m), n), arcs.transposed().least(np.zeros(n), m)
+        problem.check_reachable((-least[0], -least[1]))
+        sample = cost.sample()
+    spread = cost_range(sample[:: len(sample) // SAMPLED_ROWS or 1])
+    guess, temperature = (np.zeros(n), np.zeros(m)), FIRST_SHARE * spread
+    if full and not init and problem.capped is None and min(n, m) >= SWEPT:
+        guess = _swept(sample, problem.weights, spread) or guess
     if init:
         (f, g), (log_a, log_b) = init.on(problem.with_reg(temperature)), problem.log_weights
         guess = temperature * (f - log_a), temperature * (g - log_b)
     network = Network(cost, problem, guess, temperature)
     network.include(arcs, complete=True)
     return network
+
+
+def _swept(costs: Array, weights: tuple[Array, Array], spread: float) -> tuple[Array, Array] | None:
+    """Duals from a few Sinkhorn sweeps in float32, unless some costs lie far beyond the rest."""
+    if not float(costs.max()) - float(costs.min()) < TAME * spread < 1e300:
+        return None
+    alpha, reg = costs.min(axis=1), SWEPT_SHARE * spread
+    reduced = ((costs - alpha[:, None]) / reg).astype(np.float32)
+    reduced -= (beta := reduced.min(axis=0))
+    kernel = np.exp(-np.minimum(reduced, 40, out=reduced), out=reduced)
+    a, b = ((own / own.sum()).clip(1e-9).astype(np.float32) for own in weights)
+    v = b
+    with np.errstate(all="ignore"):
+        for _ in range(SWEEPS):
+            u = a / (kernel @ v)
+            v = b / (u @ kernel)
+        duals = alpha + reg * np.log(u / a, dtype=float), reg * (beta + np.log(v / b, dtype=float))
+    return duals if np.isfinite(np.concatenate(duals)).all() else None
 
 
 def _entropic(job: Job, init: WarmStart | None) -> Iterate:
