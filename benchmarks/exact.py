@@ -195,7 +195,7 @@ def stored():
             for first in range(0, N, 2000):
                 M[first : first + 2000] = cdist(X[first : first + 2000], Y, "sqeuclidean")
             row = stores.run(Path(folder), "700MB", "emd", 1.0)
-        yield [name, row[3], row[4], *row[6:]]
+        yield [name, row[3], row[4], row[6]]
 
 
 def interrupted(weights):
@@ -258,9 +258,7 @@ PARTS = {
     "2-D": lambda: shown([*GROWTH, "Longest call"], growth(2)),
     "3-D": lambda: shown([*GROWTH, "Longest call"], growth(3)),
     "grids": lambda: shown([*GRIDS, "Growth", "Gap"], grids()),
-    "store": lambda: shown(
-        [f"{N:,}² in zarr", "Passes", "Time", "Worker peak / plan", "Driver peak / plan"], stored()
-    ),
+    "store": lambda: shown([f"{N:,}² in zarr", "Passes", "Time", "Worker peak / plan"], stored()),
     "small": lambda: shown(["256²", "Weights", "`emd`", "`ot.emd`", "Gain"], small()),
     "ctrl-c": lambda: shown(
         [f"{MANY // 8:,}², weights", "Interruptions", "Longest wait after Ctrl-C"],

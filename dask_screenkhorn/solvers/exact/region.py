@@ -26,23 +26,23 @@ from ...kernels.simplex import (
 )
 
 WORK = 2**24  # steps of the simplex before Python can hear Ctrl-C
-FIRST_ARCS, LOWEST = 3, 2.0**-16  # The first stage admits so many further arcs for each row.
-# A stage aims to divide the number of trees by this, with a rise in price between the other two.
-MERGING, LEAST_RISE, MOST_RISE = 6.0, 1.15, 4.0
-# A region needs no stages with fewer nodes than this, or if its first flow is at fault in less than
-# the second figure's share of them.
-SMALL, FAULTS = 2**7, 0.005
-# A tree of more nodes than this is renumbered for the processor's cache, whenever the pivots have
-# taken the second figure's steps for each arc.
-SCATTERED, RENUMBERING = 2**14, 32
-SHORTEST_RUN, GROUP = (
-    256,
-    64,
-)  # nodes in a run of the tree's list, and arcs that are priced together
-# A region of so many nodes is first solved in blocks, of at most the second figure, until each has
-# only the third figure's trees. That pays only if the fourth figure's share of arcs lie within them.
-LARGE, BLOCK, BLOCK_TREES, WITHIN = 2**17, 2**18, 64, 0.8
+SHORTEST_RUN = 256  # nodes in a run of the tree's list
+GROUP = 64  # neighbouring arcs that are priced together, for the processor's cache
+SCATTERED = 2**14  # nodes; a larger tree is renumbered for that cache too
+RENUMBERING = 32  # steps for each arc, after which it is renumbered again
+
+SMALL = 2**7  # nodes; a smaller region needs no stages
+FAULTS = 0.005  # nor does one whose first flow is wrong at less than this share of its nodes
+TIED = 2.0**-16  # an arc with a lower share of the prices counts as tied with its row's best
+FIRST_ARCS = 3  # that the first stage admits for each row, beside its best ones
+MERGING = 6.0  # a stage aims to divide the number of trees by this
+LEAST_RISE, MOST_RISE = 1.15, 4.0  # in the price, from one stage to the next
 TALL = 128  # nodes for each tree; a first stage that leaves more is followed by a cautious rise
+
+LARGE = 2**17  # nodes; a larger region is first solved in blocks
+BLOCK = 2**18  # the most nodes in one
+BLOCK_TREES = 64  # a block's stages end at so few trees
+WITHIN = 0.8  # blocks pay only if this share of the arcs lie within them
 
 #: Like `Runner.map`: it calls a function on each item, as tasks on the workers.
 Spread: TypeAlias = Callable[[str, Callable[[Any, Any], Any], object, Sequence[Any]], list[Any]]
@@ -97,8 +97,8 @@ class Region(NamedTuple):
         )  # fmt: skip
         sample = self.shares[:: len(rows) // 4096 + 1]
         rank = FIRST_ARCS * n * len(sample) // max(len(rows), 1)
-        faults = np.count_nonzero(self.shares[used] > LOWEST) + np.count_nonzero(excess)
-        sample = sample[sample > LOWEST]
+        faults = np.count_nonzero(self.shares[used] > TIED) + np.count_nonzero(excess)
+        sample = sample[sample > TIED]
         if n + m < SMALL or faults < FAULTS * (n + m) or rank >= len(sample):
             return Basis(nodes, order, 1.0)
         return Basis(nodes, order, float(np.partition(sample, rank)[rank]))

@@ -138,9 +138,9 @@ def exact_needs(problem: Problem, cost: Cost) -> Needs:
     needs, driver = sinkhorn_needs(problem, modest=True), driver_bytes(shape)
     # A thinner sketch than this takes many times the steps, and the arcs need more room anyway.
     returned = needs.returned[0], max(needs.returned[1], int(SKETCH_SHARE * driver))
-    return replace(
-        needs, width=width(shape), driver=driver, returned=returned, revisits=not cost.is_cheap
-    )
+    # A pass over a store reaches every point from every task, and merging their arcs copies them.
+    wide = width(shape) if cost.is_cheap else 3 * width(shape) // 2
+    return replace(needs, width=wide, driver=driver, returned=returned, revisits=not cost.is_cheap)
 
 
 def _solve(name: str, problem: Problem, cost: Cost, init: Init, run: RunOptions) -> SparseSolution:

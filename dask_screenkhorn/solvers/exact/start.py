@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...costs.cost import Cost
-from ...costs.passes.pricing import Arcs, slots
+from ...costs.passes.pricing import SLOTS, Arcs, slots
 from ...costs.ranges import cost_range, sampled_range
 from ...plans.report import Status
 from ...problem import Problem
@@ -26,28 +26,29 @@ from .paths import is_assignment
 from .units import Units
 
 ALL_PAIRS = 2**16  # a cost with no more entries has all of them as candidate arcs
-# Such a cost, with at least this many points a side, has its duals guessed by so many sweeps, at the
-# third figure's share of its spread. Its whole range must be within the fourth figure's spreads.
-SWEPT, SWEEPS, SWEPT_SHARE, TAME = 64, 32, 0.04, 64.0
+SWEPT = 64  # points a side, from which sweeps guess such a cost's duals
+SWEEPS, SWEPT_SHARE = 32, 0.04  # their number, and their reg as a share of the costs' spread
+TAME = 64.0  # spreads; costs with a wider range get no sweeps
 SAMPLED_ROWS = 16  # of a cost that is held whole, which give its spread
 FIRST_SHARE = 2e-3  # of the costs' spread: the first temperature
 # With so many points a side, it is at most the range of the costs to a point's nearest others.
 CROWDED, CROWDED_ROWS, NEAREST = 2**13, 4, 16
-# The marginal error at which the entropic start is good enough. Where passes are cheap it goes on
-# to the second, unless a step leaves more than the third figure's share.
-ERROR, FINE_ERROR, SLOW = 3e-3, 1e-3, 0.4
-# On a grid it goes on until its error, added up along an axis, is this share of a cell. Its pace is
-# judged over the second figure's steps.
-DRIFT, PATIENCE = 0.1, 6
-# So few partners that a sample of them holds most of the optimal plan; and fewer yet for a cost
-# that `has_products`, on which the entropic solve takes little time.
-PARTNERS, FEW_PARTNERS = 200.0, 32.0
-# After this many passes reg is not lowered, and the second figure's error will do. A stage would
-# take three passes, and one pricing pass gains more, unless one side's points have few arcs.
-FEW_PASSES, DEAR_ERROR = 3, 1e-2
+
+# The marginal error at which the entropic start is good enough, if its passes are dear, usual or
+# cheap. It settles for the usual one if a step leaves more than `SLOW` of the error.
+DEAR_ERROR, ERROR, FINE_ERROR = 1e-2, 3e-3, 1e-3
+SLOW = 0.4
+DRIFT = 0.1  # cells: on a grid, the most that the error may add up to along an axis
+PATIENCE = 6  # steps over which its pace is judged there
+PARTNERS = 200.0  # few enough for a sample of them to hold most of the optimal plan
+FEW_PARTNERS = 32.0  # for a cost that `has_products`, on which the entropic solve is quick
+# After this many passes they count as dear, and reg is not lowered. A stage would take three more,
+# and one pricing pass gains as much, unless the longer side's points get few arcs.
+FEW_PASSES = 3
 # The entropic start settles for more partners after this many passes, and ends at the other two
 # limits, since the simplex can finish from any start.
 ENOUGH_PASSES, MOST_PASSES, MOST_STEPS = 4, 40, 80
+MOST_PRODUCTS = 1000  # the limit on passes for a cost that `has_products`
 
 
 #: Duals, and the temperature to within which they are right.
@@ -164,8 +165,8 @@ class _Cooling(Sinkhorn):
 
     def terminate(self, last: Iteration[Iterate]) -> Status | None:
         self._job.save(self.checkpoint(last))
-        free = self._job.cost.has_products
-        if (passes := 0 if free else self._job.passes - self._began) > MOST_PASSES:
+        free, passes = self._job.cost.has_products, self._job.passes - self._began
+        if passes > (MOST_PRODUCTS if free else MOST_PASSES):
             return Status.MAX_ITER
         if last.reg != self.reg:
             return None
@@ -174,12 +175,12 @@ class _Cooling(Sinkhorn):
         slow = min(self._errors) > SLOW * min(earlier, default=math.inf)
         if last.error > (ROUGH_ERROR if slow else self._rough):
             return None
+        if not free and passes > FEW_PASSES and slots(self._job.cost.shape)[0] == SLOTS:
+            return Status.CONVERGED if last.error <= DEAR_ERROR else None
         partners = _partners(last.state)
         enough = FEW_PARTNERS if free else PARTNERS * (4 if passes > ENOUGH_PASSES else 1)
-        if passes > FEW_PASSES and len(set(slots(self._job.cost.shape))) == 1:
-            return Status.CONVERGED if last.error <= DEAR_ERROR else None
         if not enough < partners < self._partners / 1.5:
-            goal = ERROR if slow or passes >= 1 else self.evaluate.tol
+            goal = ERROR if slow or (passes >= 1 and not free) else self.evaluate.tol
             return Status.CONVERGED if last.error <= goal or (slow and free) else None
         self.reg, self._partners = self.reg / min(2 * partners / enough, 27.0), partners
         self._schedule, self._errors = Schedule(self.reg, last.reg, self._rough), []
