@@ -9,6 +9,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...io.labels import Pair
+from ...logs import middle
 from ...runtime.memory import Needs
 from ...runtime.runner import Runner
 from ...runtime.source import Matrix, Source
@@ -19,6 +20,9 @@ from .boxes import Boxes, box_order, can_be_boxed
 from .clouds import Cloud
 
 GROUP, FEWEST_GROUPS = 16, 128  # points that one centre stands for; centres on a side
+# A group is halved if its squared size is this many times the median, and it is among this share of
+# the widest.
+WIDE, SPLIT = 6.0, 0.2
 NEAR = 2**27  # entries that the driver sums in the time that a cluster takes to answer
 
 
@@ -106,9 +110,25 @@ class _Centres(Coarse):
 
 
 def _grouped(points: Array, weights: Array, edges: Array) -> tuple[Array, Array, Array]:
-    """Return the groups' centres and weights, and each point's group."""
+    """Return the groups' centres and weights, and each point's group.
+
+    Where points are sparse, a run of them is far wider than others, and its centre stands badly for
+    it. Such runs are halved, down to single points if need be.
+    """
     size = min(GROUP, 1 << ((len(points) // FEWEST_GROUPS).bit_length() - 1))
     starts = np.concatenate([np.arange(*cell, size) for cell in pairwise(edges.tolist())])
+    widest = WIDE * middle(spreads := _spreads(points, starts))
+    for _ in range(size.bit_length() - 1):
+        if not len(wide := np.flatnonzero(spreads > max(widest, np.quantile(spreads, 1 - SPLIT)))):
+            break
+        halves = starts[wide] + np.diff(starts, append=len(points))[wide] // 2
+        spreads = _spreads(points, starts := np.insert(starts, wide + 1, halves))
     groups = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(points)))
     masses = np.add.reduceat(weights, starts)
     return np.add.reduceat(points * (weights / masses[groups])[:, None], starts), masses, groups
+
+
+def _spreads(points: Array, starts: Array) -> Array:
+    """The squared diagonal of the box around each run."""
+    widths = np.maximum.reduceat(points, starts) - np.minimum.reduceat(points, starts)
+    return np.asarray(np.square(widths, dtype=np.float64).sum(axis=1))

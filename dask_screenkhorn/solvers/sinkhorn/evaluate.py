@@ -11,6 +11,7 @@ from ...costs.passes.skipping import Negligible
 from ...logs import log_sum
 from ...problem import Problem
 from .dual import Iterate, bounded, recentred
+from .groups import Groups
 from .sampling import Sketcher
 from .sweeps import DriverCopy
 
@@ -39,6 +40,8 @@ class Evaluator:
         self.noise = 8 * float(np.finfo(cost.dtype).eps)  # in a sum of the plan
         #: While the driver has a copy of the cost to sweep over, no sketch is needed.
         self.driver_copy: DriverCopy | None = None
+        #: Nor is one while a problem between groups of the points corrects the steps.
+        self.groups: Groups | None = None
         #: If above 0, the next sketch is a deep one that reaches this many nats below the plan.
         self.depth = 0.0
         #: This many requests for a deep sketch are ignored, where a deep pass would cost too much.
@@ -56,7 +59,7 @@ class Evaluator:
 
     def at(self, problem: Problem, f: Array, g: Array, *, sketch: bool = True) -> Iterate:
         """Evaluate at (f, g), after making one side exact if the pass can do that for nothing."""
-        needless = self.driver_copy or self.cost.has_products
+        needless = self.driver_copy or self.groups or self.cost.has_products
         sketcher = self.sketcher if sketch and not needless else None
         request = self._request(problem, *bounded(problem, f, g), sketcher)
         found = (self.cost.sums if self._brief else self.cost.marginals)(request)

@@ -1,6 +1,7 @@
 """Choosing where an entropic solve starts."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,15 @@ import numpy as np
 from ...arrays import Array
 from ...costs.cost import Coarse, Cost, Pooled
 from ...costs.passes.marginals import Request
-from ...costs.passes.skipping import Negligible
 from ...costs.passes.summing import check_entries
 from ...costs.ranges import sampled_range
 from ...costs.tiled import SmallCost
 from ...plans.report import Status
 from ...problem import Problem
-from ...runtime.memory import Needs
 from ..loop import Iteration, Loop
 from .dual import Iterate
 from .evaluate import Evaluator
+from .groups import Groups
 from .iteration import ROUGH_ERROR, Sinkhorn
 from .leap import DEEP
 from .levels import FEWEST_NODES, WIDTH
@@ -28,7 +28,6 @@ POOR_INIT = 0.5  # an error above which a sample gives a better start than `init
 # The problem between groups only gives a start, so it is solved roughly.
 COARSE_ERROR, COARSE_STEPS = 3e-3, 30
 NODES_FACTOR = 4.01  # by which reg may fall from a problem between nodes to the one that it starts
-ROUGH = 1e-3  # Skipping may lose this share of a point's mass while it is fitted to the groups.
 # A deep pass can skip little. On separate clusters, or a cost with more entries than this, it takes
 # longer than several plain passes, so that many requests for one are ignored.
 VAST, SKIPPED_LEAPS = 2**32, 6
@@ -64,7 +63,9 @@ def begin(
     if coarse := cost.coarse(problem.weights):
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
         may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
-        return evaluate.at(*_from_coarse(coarse, problem), sketch=not may_suffice)
+        groups = _solve_groups(coarse, problem)
+        evaluate.groups = groups if groups.can_correct else None
+        return evaluate.at(groups.problem, *groups.fitted, sketch=not may_suffice)
     if cost.is_listed or cost.has_products:  # a sample of rows would say little, or cost much
         problem = problem.with_reg(max(problem.reg, sampled_range(cost) / COLD_SPREAD))
         return evaluate.with_fitted_side(problem, *problem.log_weights)
@@ -94,28 +95,17 @@ def _from_nodes(pooled: Pooled, problem: Problem) -> tuple[Problem, Array, Array
     return problem, f, g
 
 
-def _from_coarse(coarse: Coarse, problem: Problem) -> tuple[Problem, Array, Array]:
+def _solve_groups(coarse: Coarse, problem: Problem) -> Groups:
     """Solve roughly between groups of points, and fit each point to the other side's groups."""
     grouped = problem.with_weights(*coarse.weights)
     cost = coarse.between_groups(sinkhorn_needs(grouped))
-    grouped, evaluate = grouped.on(cost), Evaluator(cost, Sketcher.within(cost), COARSE_ERROR)
-    point = Loop(Sinkhorn(evaluate, grouped, begin), COARSE_ERROR, COARSE_STEPS).run().last.state
-    problem = problem.with_reg(point.problem.reg)
-    of_groups = [grouped.spread(axis, point.potentials[axis]) for axis in (0, 1)]
+    evaluate = Evaluator(cost, Sketcher.within(cost), COARSE_ERROR)
 
-    def fitted(axis: int) -> Array:
-        logs, cost = problem.log_weights[axis], coarse.to_groups(axis, Needs(whole_lines=True))
-        guess = logs + (of_groups[axis] - np.log(coarse.weights[axis]))[coarse.groups[axis]]
-        (rows, cols), log_sums = cost.positions, np.empty(len(logs))
-        request = Request(
-            guess[rows], of_groups[1 - axis][cols], problem.reg, "refine",
-            exact=(np.zeros(len(rows), bool), np.zeros(len(cols), bool)),
-            negligible=Negligible(logs[rows], None, ROUGH),
-        )  # fmt: skip
-        log_sums[rows] = cost.marginals(request).log_rows - request.f
-        return logs - log_sums / (1 + problem.softness[axis])
+    def solve(grouped: Problem, tol: float, init: tuple[Array, Array] | None = None) -> Iterate:
+        evaluate.tol, solver = tol, Sinkhorn(evaluate, grouped, partial(begin, init=init))
+        return Loop(solver, tol, COARSE_STEPS).run().last.state
 
-    return problem, fitted(0), fitted(1)
+    return Groups(coarse, problem, solve(grouped.on(cost), COARSE_ERROR), solve)
 
 
 class CostSample(NamedTuple):

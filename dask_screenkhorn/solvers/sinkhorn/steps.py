@@ -9,6 +9,7 @@ from .dual import Iterate
 from .evaluate import Evaluator
 from .leap import DEEP, leap
 from .newton import LONGEST_REACH
+from .sampling import DENSITY
 from .separable import Newton
 from .sketch import SketchStep, sketch_step
 from .sweeps import LONGEST_STEP
@@ -23,6 +24,9 @@ UNSOLVED = 0.08  # a step that leaves this share of the error in its own model c
 LEAPS, MOST_LEAPS = 3, 6
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 NO_GAIN = 1e-6  # below this error a step's gain, which is about its square, nears the rounding
+# Sketches take over from groups after a step that divides the error by less than this. It is keyed
+# by whether memory allows a dense sketch, since a thin one gains little too.
+LEAST_GAIN = {False: 1.2, True: 3.0}
 FIRST_REACH = 16.0  # nats by which a first Newton step may move a column
 SLOW = 0.4  # once a Newton step has left this share of the error, those that follow are checked
 
@@ -50,6 +54,8 @@ def _sketch_steps(evaluate: Evaluator, point: Iterate) -> Steps:
     assert sketcher
     if evaluate.driver_copy:
         point = yield from _sweeps(evaluate, point)
+    if evaluate.groups:
+        point = yield from _corrected_steps(evaluate, point)
     radius = RADIUS[point.marginals.fitted is not None] + sketcher.depth / 2
     goal = max(evaluate.tol / 5, evaluate.noise)
     leaps_left = LEAPS if sketcher.slots else 0
@@ -152,6 +158,23 @@ def _sweeps(evaluate: Evaluator, point: Iterate) -> Generator[tuple[str, Iterate
         point = trial if trial.error < point.error else point
     evaluate.driver_copy = None
     yield "sinkhorn", (point := _sinkhorn_step(evaluate, point, point.unfitted_axis))
+    return point
+
+
+def _corrected_steps(
+    evaluate: Evaluator, point: Iterate
+) -> Generator[tuple[str, Iterate], None, Iterate]:
+    """Take steps that the problem between groups corrects, for as long as each gains enough."""
+    assert evaluate.sketcher
+    gain = LEAST_GAIN[evaluate.sketcher.density >= DENSITY]
+    while evaluate.groups and evaluate.groups.problem.reg == point.problem.reg:
+        trial = evaluate.at(point.problem, *evaluate.groups.step(point))
+        yield "groups", trial
+        if not trial.error < point.error / gain:
+            evaluate.groups = None
+        point = trial if trial.error < point.error else point
+    evaluate.groups = None
+    yield "sinkhorn", (point := _sinkhorn_step(evaluate, point, _best_axis(point)))
     return point
 
 
