@@ -335,6 +335,10 @@ class Coarse(ABC):
     #: Whether the points lie in separate clusters. A plain pass then skips most of the cost.
     separate = False
 
+    def sums_quickly(self, reg: float, share: float) -> bool:
+        """Whether the points' marginals, to this accuracy, come many times sooner with no sketch."""
+        return False
+
     @abstractmethod
     def between_groups(self, needs: Needs) -> Cost:
         """Return the cost between the two sides' groups, bound to the scheduler."""

@@ -28,6 +28,8 @@ Partial: TypeAlias = dict[tuple[str, int], Any]
 LEAST_PART = 128  # rows that are taken together where a tile mask cuts a tile into parts
 # A tile that takes no memory has this many entries or rows: few calls, yet Ctrl-C waits little.
 STREAM_ENTRIES, STREAM_ROWS = 2**27, 2048
+# Under a tile mask it is so many cells high, to repay the work on its columns, within so many rows.
+STREAM_CELLS, MOST_STREAM_ROWS = 32, 2**14
 
 READS = "reads"  # the name of a field that every pass is given: a list of each region's `Reads`
 
@@ -140,7 +142,10 @@ class Tiles:
                 ):
                     yield i, j, self.load(i, j), {}
             return
-        for i in spans(np.array([*range(0, n, STREAM_ROWS), n])):
+        height = max(
+            STREAM_ROWS, min(STREAM_CELLS * int(np.diff(tile_mask.rows).max()), MOST_STREAM_ROWS)
+        )
+        for i in spans(np.array([*range(0, n, height), n])):
             if entries := (own := tile_mask.within(i, everything)).entries:
                 j = own.columns()
                 yield i, j, self.load(i, j, entries), {"tile_mask": own.narrowed()}

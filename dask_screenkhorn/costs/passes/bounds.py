@@ -48,6 +48,19 @@ class Bounds(ABC):
         """Split these cells into smaller ones, if those can be bounded too."""
         return None
 
+    def for_series(self, reg: float, share: float) -> "Series | None":
+        """The cells in which series would sum the plan quickest to this accuracy, if they pay."""
+        return None
+
+
+class Series(NamedTuple):
+    """A grid whose cells are best summed by series."""
+
+    edges: tuple[Array, Array]
+    bounds: Bounds  # on grids no finer than this one
+    dimensions: int
+    gain: float  # about how many times quicker than a sweep they are
+
 
 class Peaks(Bounds):
     """Bounds for a matrix, from the largest log P that the last pass saw in each cell.

@@ -6,18 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Array
+from ...kernels.masks import TileMask
 from ...logs import finite_or_zero, log_sum
 from ...runtime.engine import RunsPasses
 from ...runtime.passes import COLS, ROWS, WHOLE, Field, Pass, Results
 from . import deep_sketch
-from .bounds import Bounds, Peaks
+from .bounds import Bounds, Peaks, Series
 from .deep_sketch import DeepRequest, DeepSketch
+from .series import SumBySeries
 from .sketches import Sketch
 from .skipping import Negligible, Skipped, skippable
 from .summing import DROPPED, MARGIN, Moments, SumTile, disjoint_groups, merge_entries
 from .unsorted import WIDE, Unsorted
 
 LOST = np.log(0.1)  # a row whose bound is more than this share of its sum was skipped too boldly
+SHARERS = 16  # cells whose series share the error that a line is allowed
 
 
 class SketchRequest(NamedTuple):
@@ -89,7 +92,8 @@ class Marginals:
     mean_log: float  # Σ Q_ij log Q_ij
     forbids: bool  # whether some cost is infinite
     fitted: int | None = None  # the axis whose update in `Request.fits` was applied
-    log_skipped: float = -np.inf  # the log of an upper bound on the mass in skipped tiles
+    #: The log of an upper bound on the mass in skipped tiles, and on what cut series leave out.
+    log_skipped: float = -np.inf
     sketch: Sketch | None = None
     deep: DeepSketch | None = None
     reach: Array | None = None  # the highest rank among the rows that may send to each column
@@ -101,7 +105,11 @@ def _swap(pair: tuple) -> tuple:  # type: ignore[type-arg]
 
 def sum_plan(passes: RunsPasses, request: Request, bounds: Bounds | None = None) -> Marginals:
     """Sum P by rows and by columns, in one pass."""
-    whole = passes.unsplit_axis if request.fits else None
+    series, plain = None, not (request.sketch or request.deep or request.rank is not None)
+    if plain and bounds and request.negligible:
+        series = bounds.for_series(request.reg, request.negligible.share)
+        bounds = series.bounds if series else bounds
+    whole = passes.unsplit_axis if request.fits and not series else None
     flipped = whole == COLS and request.rank is None
     if not (flipped or whole == ROWS):
         request = replace(request, fits=None)
@@ -111,7 +119,7 @@ def sum_plan(passes: RunsPasses, request: Request, bounds: Bounds | None = None)
     if not flipped:
         skipped = skippable(bounds, request.f, request.g, request.reg, request.negligible)
     peaks = bounds if isinstance(bounds, Peaks) and not flipped else None
-    sums = _sum(passes, request, skipped, flipped, peaks)
+    sums = _sum(passes, request, skipped, flipped, peaks, series)
     if skipped is None:
         return sums
     lost = skipped.log_lines(ROWS, sums.f - request.f)
@@ -120,13 +128,14 @@ def sum_plan(passes: RunsPasses, request: Request, bounds: Bounds | None = None)
         floors = request.negligible._replace(log_rows=sums.log_rows)
         request = replace(request, f=sums.f)
         skipped = skippable(bounds, request.f, request.g, request.reg, floors)
-        sums = _sum(passes, request, skipped, False, peaks)
+        sums = _sum(passes, request, skipped, False, peaks, series)
         if skipped is None:
             return sums
         lost = skipped.log_lines(ROWS, sums.f - request.f)
     # A column that lies mostly in skipped cells gets its bound, which makes a cautious step.
     log_cols = np.maximum(sums.log_cols, skipped.log_lines(COLS, sums.f - request.f))
-    return replace(sums, log_cols=log_cols, log_skipped=log_sum(lost))
+    log_skipped = float(np.logaddexp(sums.log_skipped, log_sum(lost)))
+    return replace(sums, log_cols=log_cols, log_skipped=log_skipped)
 
 
 def faint(log_lines: Array) -> Array:
@@ -140,10 +149,12 @@ def _sum(
     skipped: Skipped | None,
     flipped: bool,
     peaks: Peaks | None,
+    series: Series | None,
 ) -> Marginals:
     """Run the pass. A `flipped` one works on the transpose, so that it sees whole rows."""
     asked = request.transposed() if flipped else request
     work = _work(asked, peaks, skipped, flipped)
+    work = _by_series(work, request, series) if series else work
     found = passes.run(work.transposed() if flipped else work)
 
     f, g, log_sums = asked.f, asked.g, found["log sums"]
@@ -170,6 +181,7 @@ def _sum(
         f, g, *lines, mean_cost=moments.mean_cost, mean_log=moments.mean_log,
         forbids=found["forbids"], fitted=int(flipped) if asked.fits else None,
         sketch=sketch, deep=deep, reach=found.get("reach"),
+        log_skipped=found.get("log error", -np.inf),
     )  # fmt: skip
 
 
@@ -206,6 +218,24 @@ def _work(request: Request, peaks: Peaks | None, skipped: Skipped | None, flippe
     )  # fmt: skip
     tile_mask = skipped and skipped.tile_mask
     return Pass(request.name, visit, fields, rows, cols, width, tile_mask=tile_mask, streams=True)
+
+
+def _by_series(work: Pass, request: Request, series: Series) -> Pass:
+    """The same pass on the series' grid, with the error that a cell may add to each line."""
+    assert request.negligible
+    assert isinstance(work.visit, SumTile)
+    share = np.log(request.negligible.share / SHARERS)
+    rows, cols = (
+        {**own, "allowed": np.full(len(potential), np.inf) if logs is None else logs + share}
+        for own, potential, logs in zip(
+            (work.rows, work.cols), (request.f, request.g), request.negligible[:2], strict=True
+        )
+    )
+    return replace(
+        work, visit=SumBySeries(work.visit, series.dimensions), rows=rows, cols=cols,
+        fields={**work.fields, "log error": Field(WHOLE, np.logaddexp)},
+        tile_mask=(work.tile_mask or TileMask.full(*series.bounds.edges)).split(*series.edges),
+    )  # fmt: skip
 
 
 def _peak_table(peaks: Peaks, found: Results) -> Array:

@@ -126,10 +126,7 @@ class SumTile:
             self._refuse(tile, rows, cols, int(np.argmax(np.isnan(swept.log_sums))))
         f = base - self.strength * finite_or_zero(swept.log_sums)
         moments = Moments.of(f + swept.log_sums, swept.mean_cost, swept.mean_log)
-        lost = cols["exact"] & (swept.log_cols < moments.log_mass + DROPPED + MARGIN)
-        if lost.any() and moments.log_mass > -np.inf:
-            visited = tile_mask.columns() if tile_mask else np.arange(len(g))
-            self._sum_again(tile, f, g, visited[lost[visited]], swept.log_cols)
+        self.sum_faint_again(tile, tile_mask, f, cols, moments, swept.log_cols)
 
         results: Results = {"log sums": swept.log_sums, "log cols": swept.log_cols}
         results |= {"moments": moments, "forbids": bool(swept.forbids)}
@@ -166,8 +163,16 @@ class SumTile:
             results["reach"] = tile.maxima(1, rows["rank"][tile.rows])
         return results
 
-    def _sum_again(self, tile: Tile, f: Array, g: Array, lost: Array, log_cols: Array) -> None:
-        """Sum faint columns each by itself, as rows of the transposed tile."""
+    def sum_faint_again(
+        self, tile: Tile, tile_mask: TileMask | None, f: Array, cols: Side, moments: Moments,
+        log_cols: Array,
+    ) -> None:  # fmt: skip
+        """Sum the faint columns that must be exact each by itself, as rows of the transposed tile."""
+        g, lost = cols["g"], cols["exact"] & (log_cols < moments.log_mass + DROPPED + MARGIN)
+        if not lost.any() or moments.log_mass == -np.inf:
+            return
+        visited = tile_mask.columns() if tile_mask else np.arange(len(g))
+        lost = visited[lost[visited]]
         for start in range(0, lost.size, step := max(1, 2**19 // len(f))):
             some = lost[start : start + step]
             again = readonly(transposed(readonly(subtile(tile, slice(None), some))))

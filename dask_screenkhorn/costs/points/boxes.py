@@ -1,5 +1,6 @@
 """Bounds on a cost between points, from boxes around the runs of points in a k-d tree's order."""
 
+import copy
 import math
 from functools import cache, partial
 from typing import NamedTuple
@@ -10,14 +11,21 @@ from ...arrays import Array
 from ...kernels import boxes
 from ...kernels.masks import TileMask
 from ...kernels.ordering import tree_order
-from ...kernels.tiles import ABSOLUTE, plain
-from ..passes.bounds import Bounds, Ceiling
+from ...kernels.tiles import ABSOLUTE, SQUARED, plain
+from ...logs import middle
+from ..passes.bounds import Bounds, Ceiling, Series
 from .clouds import Cloud
 
 MOST_DIMENSIONS = 6  # beyond this, boxes are too large to bound anything
 LEAST_POINTS, LEAST_ENTRIES = 512, 2**21
 LEAST_BOX, MOST_BOXES = 32, 2**8  # points in the smallest box; boxes on a side of the first grid
 CELLS = 9  # for each point: the most that a finer grid may have to bound
+# Series use the largest boxes whose corners typically lie within a cost of this many times reg from
+# their centres. They match a sweep if those hold so many points, by dimension.
+SERIES_REACH, LEAST_SERIES = 2.0, {1: 24, 2: 40, 3: 100}
+LARGEST_SERIES, FEWEST_BOXES = 2**13, 32  # points in such a box; about the fewest on a side
+# Series sum the distances before they are rounded to float32. A smaller share would tell them apart.
+SINGLE_SHARE = 1e-7
 ROUNDING = 1e-5  # of a cost: more than float32 arithmetic can lose in computing one
 
 
@@ -28,11 +36,15 @@ def can_be_boxed(cloud: Cloud, shape: tuple[int, int]) -> bool:
 
 def box_order(points: Array) -> Array:
     """The order of a k-d tree, in which each box of any size is a run of points."""
-    return tree_order(points, _largest_box(len(points)))
+    return tree_order(points, max(_largest_box(len(points)), _series_box(len(points))))
 
 
 def _largest_box(count: int) -> int:
     return max(LEAST_BOX, 1 << ((count - 1) // MOST_BOXES).bit_length())
+
+
+def _series_box(count: int) -> int:
+    return min(1 << (count // FEWEST_BOXES).bit_length(), LARGEST_SERIES)
 
 
 def _edges(count: int, size: int) -> Array:
@@ -61,6 +73,11 @@ class _SideBoxes(NamedTuple):
         inverses = np.linalg.inv(scatter + ridge[:, None, None] * np.eye(points.shape[1]))
         return cls(points, size, centres, reach, means, inverses)
 
+    @property
+    def typical(self) -> float:
+        """The median squared distance from a box's centre to its corners."""
+        return middle(np.square(self.reach).sum(axis=1))
+
     def flatten(self, values: Array, rough: Array) -> tuple[tuple[Array, Array, Array], Array]:
         """Fit a plane to the values in each box. Return the boxes with it, and the residuals."""
         slopes, residuals = boxes.flatten(
@@ -87,6 +104,7 @@ class Boxes(Bounds):
         """The cloud's points are in `box_order`."""
         self.cloud, (n, m) = cloud, cloud.shape
         self.edges = _edges(n, _largest_box(n)), _edges(m, _largest_box(m))
+        self._least = LEAST_BOX, LEAST_BOX
         self._of_size = [cache(partial(_SideBoxes.of, plain(own))) for own in (cloud.x, cloud.y)]
 
     def ceiling(
@@ -100,12 +118,34 @@ class Boxes(Bounds):
     def finer(self, cells: TileMask) -> TileMask | None:
         (n, m), sizes = self.cloud.shape, [side.size for side in self._sides(cells)]
         for parts in (4, 2):
-            tall, wide = (max(size // parts, min(size, LEAST_BOX)) for size in sizes)
+            tall, wide = (
+                max(k // parts, min(k, least)) for k, least in zip(sizes, self._least, strict=True)
+            )
             if (growth := sizes[0] // tall * (sizes[1] // wide)) > 1 and (
                 growth * len(cells.down) <= CELLS * (n + m)
             ):
                 return cells.split(_edges(n, tall), _edges(m, wide))
         return None
+
+    def for_series(self, reg: float, share: float) -> Series | None:
+        cloud, dimensions = self.cloud, self.cloud.x.shape[1]
+        if cloud.distance != SQUARED or dimensions not in LEAST_SERIES:
+            return None
+        if not share or (cloud.dtype == np.float32 and share < 0.99 * SINGLE_SHARE):
+            return None
+        sizes, least = [_series_box(count) for count in cloud.shape], LEAST_SERIES[dimensions]
+        for axis, of_size in enumerate(self._of_size):
+            while (
+                sizes[axis] >= least // 2
+                and of_size(sizes[axis]).typical * cloud.factor > SERIES_REACH * reg
+            ):
+                sizes[axis] //= 2
+        if (gain := 2 / (1 / sizes[0] + 1 / sizes[1]) / least) < 1:
+            return None
+        bounds, (rows, cols) = copy.copy(self), map(_edges, cloud.shape, sizes)
+        bounds.edges = min(self.edges[0], rows, key=len), min(self.edges[1], cols, key=len)
+        bounds._least = sizes[0], sizes[1]
+        return Series((rows, cols), bounds, dimensions, gain)
 
     def may_hold_the_largest(self) -> TileMask:
         """List the cells that could hold the cost's largest entry."""

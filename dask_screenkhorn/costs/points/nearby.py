@@ -23,6 +23,7 @@ GROUP, FEWEST_GROUPS = 16, 128  # points that one centre stands for; centres on 
 # A group is halved if its squared size is this many times the median, and it is among this share of
 # the widest.
 WIDE, SPLIT = 6.0, 0.2
+QUICK = 2.5  # times the speed of a sweep, from which series are worth doing without a sketch
 NEAR = 2**27  # entries that the driver sums in the time that a cluster takes to answer
 
 
@@ -96,6 +97,11 @@ class _Centres(Coarse):
         self._cloud, self._runner, self.separate = cells.cloud, runner, isinstance(cells, Balls)
         sides = map(_grouped, (cells.cloud.x, cells.cloud.y), weights, cells.edges)
         self._centres, self.weights, self.groups = zip(*sides, strict=True)
+        self._cells = cells
+
+    def sums_quickly(self, reg: float, share: float) -> bool:
+        series = self._cells.for_series(reg, share)
+        return series is not None and series.gain > QUICK
 
     def between_groups(self, needs: Needs) -> Cost:
         return self._between(self._centres[0], self._centres[1], needs)

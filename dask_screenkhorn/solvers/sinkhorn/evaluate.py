@@ -48,7 +48,7 @@ class Evaluator:
         self.leaps_to_skip = 0
         #: If set, the next pass also tests feasibility with this ranking of the rows.
         self.rank: Array | None = None
-        self._share = min(SKIPPED * tol, MOST_SKIPPED)
+        self.share = min(SKIPPED * tol, MOST_SKIPPED)  # of each point's mass, which may be skipped
         self._exact: tuple[Array, Array] | None = None
         self._expected: tuple[Array, Array] | None = None  # log marginals, under capacities
 
@@ -127,7 +127,7 @@ class Evaluator:
             return Request(f, g, problem.reg, fits=fits)
         targets = self._expected or problem.log_targets(f, g)
         depth = self.depth if sketcher else 0.0
-        share = self._share * np.exp(-depth)
+        share = self.share * np.exp(-depth)
         return Request(
             f, g, problem.reg, exact=self._exact, rank=self.rank, fits=fits,
             sketch=sketcher.request(targets) if sketcher and not depth else None,

@@ -64,7 +64,8 @@ def begin(
         evaluate.leaps_to_skip = SKIPPED_LEAPS * (coarse.separate or math.prod(cost.shape) > VAST)
         may_suffice = evaluate.tol > 3 * COARSE_ERROR  # and then a sketch would be wasted
         groups = _solve_groups(coarse, problem)
-        evaluate.groups = groups if groups.can_correct else None
+        quick = coarse.sums_quickly(problem.reg, evaluate.share)
+        evaluate.groups = groups.to_correct(quick or evaluate.sketcher.density < DENSITY)
         return evaluate.at(groups.problem, *groups.fitted, sketch=not may_suffice)
     if cost.is_listed or cost.has_products:  # a sample of rows would say little, or cost much
         problem = problem.with_reg(max(problem.reg, sampled_range(cost) / COLD_SPREAD))

@@ -9,7 +9,6 @@ from .dual import Iterate
 from .evaluate import Evaluator
 from .leap import DEEP, leap
 from .newton import LONGEST_REACH
-from .sampling import DENSITY
 from .separable import Newton
 from .sketch import SketchStep, sketch_step
 from .sweeps import LONGEST_STEP
@@ -165,12 +164,10 @@ def _corrected_steps(
     evaluate: Evaluator, point: Iterate
 ) -> Generator[tuple[str, Iterate], None, Iterate]:
     """Take steps that the problem between groups corrects, for as long as each gains enough."""
-    assert evaluate.sketcher
-    gain = LEAST_GAIN[evaluate.sketcher.density >= DENSITY]
     while evaluate.groups and evaluate.groups.problem.reg == point.problem.reg:
         trial = evaluate.at(point.problem, *evaluate.groups.step(point))
         yield "groups", trial
-        if not trial.error < point.error / gain:
+        if not trial.error < point.error / evaluate.groups.least_gain:
             evaluate.groups = None
         point = trial if trial.error < point.error else point
     evaluate.groups = None
