@@ -10,8 +10,6 @@ import numpy as np
 
 import dask_screenkhorn as ds
 
-REG = 1e-4  # of the largest cost
-
 
 def shapes(size, rng):
     angles, shares = rng.uniform(0, 2 * np.pi, (2, size)), rng.random((2, size))
@@ -34,21 +32,21 @@ def plain_sums(points, others, own, theirs, reg):
     )
 
 
-def largest_difference(solution, cloud, count, rng):
+def largest_difference(solution, cloud, reg, count, rng):
     """Between the reported marginals and plain sums, as a share of a point's weight."""
     points, marginals = (cloud.X, cloud.Y), (solution.marginal_a, solution.marginal_b)
     logs, differences = solution.potentials, []
     for side, other in ((0, 1), (1, 0)):
         some = rng.choice(len(points[side]), count, replace=False)
         sums = plain_sums(
-            points[side][some], points[other], logs[side][some], logs[other], REG * cloud.divisor
+            points[side][some], points[other], logs[side][some], logs[other], reg * cloud.divisor
         )
         differences.append(np.abs(sums - marginals[side][some]).max() * len(points[side]))
     return max(differences)
 
 
 def dense_pass_seconds(X, Y, size=40_000):
-    """Scaled up from some of the points, at a reg where nothing can be skipped."""
+    """Scaled up from some of the points, at a reg and a tol where every entry is computed."""
     cloud = ds.PointCloud(X[:size], Y[:size], scale="max")
     history = ds.sinkhorn(None, None, cloud, 1.0, method="classic", tol=1e-6).history
     return np.diff([record["seconds"] for record in history]).min() * (len(X) / cloud.shape[0]) ** 2
@@ -74,6 +72,7 @@ def draw(X, moved, path):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=10**6, help="points a side")
+    parser.add_argument("--reg", type=float, default=1e-4, help="as a share of the largest cost")
     parser.add_argument("--check", type=int, default=1000, help="rows, and columns, to verify")
     parser.add_argument("--out", default="million.jpg", help="the picture to write")
     args, rng = parser.parse_args(argv), np.random.default_rng(0)
@@ -82,7 +81,7 @@ def main(argv=None):
 
     began = time.perf_counter()
     cloud = ds.PointCloud(X, Y, scale="max")
-    solution = ds.sinkhorn(None, None, cloud, REG)
+    solution = ds.sinkhorn(None, None, cloud, args.reg)
     seconds = time.perf_counter() - began
     draw(X, solution.pull(Y, normalize=True), args.out)
 
@@ -94,7 +93,7 @@ def main(argv=None):
         "Solve": f"{seconds:.0f} s",
         "One dense pass": f"{dense:.0f} s",
         "Peak memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.1f} GB",
-        "Against plain sums": f"{largest_difference(solution, cloud, args.check, rng):.1e}",
+        "Against plain sums": f"{largest_difference(solution, cloud, args.reg, args.check, rng):.1e}",
     }
     for row in (figures, ["---"] * len(figures), figures.values()):
         print(f"| {' | '.join(row)} |")

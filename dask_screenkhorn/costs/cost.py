@@ -336,7 +336,7 @@ class Coarse(ABC):
     separate = False
 
     def sums_quickly(self, reg: float, share: float) -> bool:
-        """Whether the points' marginals, to this accuracy, come many times sooner with no sketch."""
+        """Whether the points' marginals, to this accuracy, come much sooner with no sketch."""
         return False
 
     @abstractmethod

@@ -16,10 +16,12 @@ from ..arrays import Array
 from .jit import compiled, inner
 from .masks import TileMask
 from .scalar import LOG2E, exp2, larger, wide_vectors
+from .tiles import plain
 
 MOST_STEMS, HIGHEST_ORDER = 256, 24
 WIDEST = 300.0  # nats between the factors of one box, beyond which their products could underflow
-STEM_COST = 0.6  # the time that a stem takes for one point, over that of one entry in a sweep
+# The time that one point of a cell takes, in entries of a sweep: for its factor, and for each stem.
+POINT_COST, STEM_COST = 3.0, 0.5
 
 
 class Stems(NamedTuple):
@@ -69,7 +71,7 @@ class Side(NamedTuple):
         growths = np.vstack([offsets[:-1], np.square(np.square(offsets[-1]))])
         given = edges, centres, high - centres, offsets, growths, potential, log_allowed
         sums = np.zeros(len(potential)), np.full(len(edges) - 1, -np.inf)
-        return cls(*(np.require(own, requirements="CWA") for own in (*given, *sums)))
+        return cls(*map(plain, (*given, *sums)))
 
     @property
     def log_sums(self) -> Array:
@@ -88,8 +90,8 @@ class _Work(NamedTuple):
     @classmethod
     def of(cls, side: Side) -> "_Work":
         size = int(np.diff(side.edges).max())
-        shapes = size, size, (MOST_STEMS, size + 8), (MOST_STEMS, 4)
-        return cls(*map(np.empty, shapes))
+        weighted = np.empty((MOST_STEMS, size + 8))
+        return cls(np.empty(size), np.empty(size), weighted, np.empty((MOST_STEMS, 4)))
 
 
 class Cells(NamedTuple):
@@ -100,6 +102,12 @@ class Cells(NamedTuple):
     mean_costs: Array  # in units of reg
     mean_logs: Array
     log_errors: Array
+
+
+def speed_up(n: int, m: int, dimensions: int, largest: float, allowed: float) -> float:
+    """How many times quicker than a sweep a cell is summed, if its u·v reach `largest`."""
+    count, _ = _enough_stems(largest, allowed, _stems(dimensions).counts)
+    return n * m / (n + m) / (POINT_COST + STEM_COST * count) if count else 0.0
 
 
 def sum_cells(rows: Side, cols: Side, cells: TileMask) -> Cells:
@@ -129,7 +137,7 @@ def _sum_cells(
         need = level + max(need_f + math.log(betas), need_g + math.log(alphas))
         count, remainder = _enough_stems(largest, math.exp(-need), stems.counts)
         n, m = rows.edges[i + 1] - rows.edges[i], cols.edges[j + 1] - cols.edges[j]
-        if not count or STEM_COST * count * (n + m) > n * m:
+        if not count or (POINT_COST + STEM_COST * count) * (n + m) > n * m:
             continue
 
         _moments(rows, i, stems, count, down)
@@ -181,7 +189,7 @@ def _factors(
     return top, total if near == logs.size else 0.0, need - top
 
 
-@inner
+@compiled
 def _enough_stems(largest: float, allowed: float, counts: Array) -> tuple[int, float]:
     """The fewest stems that leave no more than is allowed of exp(`largest`), and what they leave.
 

@@ -40,7 +40,7 @@ def steps_of(solution):
     return [record["step"] for record in solution.history]
 
 
-@pytest.mark.parametrize(("dimensions", "reg"), [(1, 2e-3), (2, 0.03), (2, 1.0), (3, 0.15)])
+@pytest.mark.parametrize(("dimensions", "reg"), [(1, 2e-3), (2, 0.03), (2, 1.0), (3, 1.0)])
 @pytest.mark.parametrize("share", [1e-2, 1e-6, 1e-11])
 def test_the_error_of_a_pass_is_within_its_bound(cells, dimensions, reg, share):
     (X, Y), rng = points(dimensions), np.random.default_rng(1)
@@ -79,7 +79,7 @@ def test_the_error_of_a_pass_is_within_its_bound(cells, dimensions, reg, share):
 def test_groups_correct_the_steps(cells, dimensions, unbalanced):
     (X, Y), rng = points(dimensions), np.random.default_rng(2)
     a = rng.lognormal(size=len(X)) * (rng.random(len(X)) > 0.1)
-    cloud, M, reg = ds.PointCloud(X, Y), cdist(X, Y, "sqeuclidean"), 0.1 * dimensions
+    cloud, M, reg = ds.PointCloud(X, Y), cdist(X, Y, "sqeuclidean"), 0.1 * dimensions**2
     solution = ds.sinkhorn(a / a.sum(), None, cloud, reg, unbalanced=unbalanced, tol=1e-8)
     expected = ds.sinkhorn(a / a.sum(), None, M, reg, unbalanced=unbalanced, tol=1e-10)
     assert any(cells)

@@ -105,10 +105,8 @@ def _swap(pair: tuple) -> tuple:  # type: ignore[type-arg]
 
 def sum_plan(passes: RunsPasses, request: Request, bounds: Bounds | None = None) -> Marginals:
     """Sum P by rows and by columns, in one pass."""
-    series, plain = None, not (request.sketch or request.deep or request.rank is not None)
-    if plain and bounds and request.negligible:
-        series = bounds.for_series(request.reg, request.negligible.share)
-        bounds = series.bounds if series else bounds
+    if series := _series(request, bounds):
+        bounds = series.bounds
     whole = passes.unsplit_axis if request.fits and not series else None
     flipped = whole == COLS and request.rank is None
     if not (flipped or whole == ROWS):
@@ -218,6 +216,14 @@ def _work(request: Request, peaks: Peaks | None, skipped: Skipped | None, flippe
     )  # fmt: skip
     tile_mask = skipped and skipped.tile_mask
     return Pass(request.name, visit, fields, rows, cols, width, tile_mask=tile_mask, streams=True)
+
+
+def _series(request: Request, bounds: Bounds | None) -> Series | None:
+    """Series give only the sums. They must be twice as quick where a sweep would fit a side too."""
+    if request.sketch or request.deep or request.rank is not None or not request.negligible:
+        return None
+    series = bounds and bounds.for_series(request.reg, request.negligible.share)
+    return series if series and series.gain >= (2 if request.fits else 1) else None
 
 
 def _by_series(work: Pass, request: Request, series: Series) -> Pass:

@@ -167,12 +167,12 @@ class SumTile:
         self, tile: Tile, tile_mask: TileMask | None, f: Array, cols: Side, moments: Moments,
         log_cols: Array,
     ) -> None:  # fmt: skip
-        """Sum the faint columns that must be exact each by itself, as rows of the transposed tile."""
-        g, lost = cols["g"], cols["exact"] & (log_cols < moments.log_mass + DROPPED + MARGIN)
-        if not lost.any() or moments.log_mass == -np.inf:
+        """Sum each faint column that must be exact by itself, as a row of the transposed tile."""
+        g, faint = cols["g"], cols["exact"] & (log_cols < moments.log_mass + DROPPED + MARGIN)
+        if not faint.any() or moments.log_mass == -np.inf:
             return
         visited = tile_mask.columns() if tile_mask else np.arange(len(g))
-        lost = visited[lost[visited]]
+        lost = visited[faint[visited]]
         for start in range(0, lost.size, step := max(1, 2**19 // len(f))):
             some = lost[start : start + step]
             again = readonly(transposed(readonly(subtile(tile, slice(None), some))))

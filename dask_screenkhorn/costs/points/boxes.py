@@ -11,6 +11,7 @@ from ...arrays import Array
 from ...kernels import boxes
 from ...kernels.masks import TileMask
 from ...kernels.ordering import tree_order
+from ...kernels.series import speed_up
 from ...kernels.tiles import ABSOLUTE, SQUARED, plain
 from ...logs import middle
 from ..passes.bounds import Bounds, Ceiling, Series
@@ -21,10 +22,10 @@ LEAST_POINTS, LEAST_ENTRIES = 512, 2**21
 LEAST_BOX, MOST_BOXES = 32, 2**8  # points in the smallest box; boxes on a side of the first grid
 CELLS = 9  # for each point: the most that a finer grid may have to bound
 # Series use the largest boxes whose corners typically lie within a cost of this many times reg from
-# their centres. They match a sweep if those hold so many points, by dimension.
-SERIES_REACH, LEAST_SERIES = 2.0, {1: 24, 2: 40, 3: 100}
-LARGEST_SERIES, FEWEST_BOXES = 2**13, 32  # points in such a box; about the fewest on a side
-# Series sum the distances before they are rounded to float32. A smaller share would tell them apart.
+# their centres. Such cells cover more entries than a sweep's would, by about the second factor.
+SERIES_REACH, OVERHANG = 2.0, 1.3
+LEAST_SERIES, LARGEST_SERIES, FEWEST_BOXES = 16, 2**13, 32  # points in one; the fewest on a side
+# Series sum the distances before they are rounded to float32, which shows below this share.
 SINGLE_SHARE = 1e-7
 ROUNDING = 1e-5  # of a cost: more than float32 arithmetic can lose in computing one
 
@@ -129,19 +130,20 @@ class Boxes(Bounds):
 
     def for_series(self, reg: float, share: float) -> Series | None:
         cloud, dimensions = self.cloud, self.cloud.x.shape[1]
-        if cloud.distance != SQUARED or dimensions not in LEAST_SERIES:
+        if cloud.distance != SQUARED or dimensions > 3:
             return None
         if not share or (cloud.dtype == np.float32 and share < 0.99 * SINGLE_SHARE):
             return None
-        sizes, least = [_series_box(count) for count in cloud.shape], LEAST_SERIES[dimensions]
+        sizes, reaches = [_series_box(count) for count in cloud.shape], [math.inf, math.inf]
         for axis, of_size in enumerate(self._of_size):
-            while (
-                sizes[axis] >= least // 2
-                and of_size(sizes[axis]).typical * cloud.factor > SERIES_REACH * reg
-            ):
-                sizes[axis] //= 2
-        if (gain := 2 / (1 / sizes[0] + 1 / sizes[1]) / least) < 1:
-            return None
+            while (reach := of_size(sizes[axis]).typical * cloud.factor / reg) > SERIES_REACH:
+                if (size := sizes[axis] // 2) < LEAST_SERIES:
+                    return None
+                sizes[axis] = size
+            reaches[axis] = reach
+        # Most cells hold little of a line's mass, and so may be less accurate than the line.
+        largest, allowed = 2 * math.sqrt(math.prod(reaches)), share**0.6
+        gain = speed_up(sizes[0], sizes[1], dimensions, largest, allowed) / OVERHANG
         bounds, (rows, cols) = copy.copy(self), map(_edges, cloud.shape, sizes)
         bounds.edges = min(self.edges[0], rows, key=len), min(self.edges[1], cols, key=len)
         bounds._least = sizes[0], sizes[1]

@@ -23,9 +23,6 @@ UNSOLVED = 0.08  # a step that leaves this share of the error in its own model c
 LEAPS, MOST_LEAPS = 3, 6
 WILD = 1.5  # above this error the plan is too far off for its sketch to say anything
 NO_GAIN = 1e-6  # below this error a step's gain, which is about its square, nears the rounding
-# Sketches take over from groups after a step that divides the error by less than this. It is keyed
-# by whether memory allows a dense sketch, since a thin one gains little too.
-LEAST_GAIN = {False: 1.2, True: 3.0}
 FIRST_REACH = 16.0  # nats by which a first Newton step may move a column
 SLOW = 0.4  # once a Newton step has left this share of the error, those that follow are checked
 
