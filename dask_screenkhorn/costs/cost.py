@@ -335,6 +335,10 @@ class Coarse(ABC):
     #: Whether the points lie in separate clusters. A plain pass then skips most of the cost.
     separate = False
 
+    def interpolated(self, axis: int, values: Array) -> Array:
+        """Carry a smooth function from one side's groups to its points."""
+        return np.asarray(values[self.groups[axis]])
+
     def sums_quickly(self, reg: float, share: float) -> bool:
         """Whether the points' marginals, to this accuracy, come much sooner with no sketch."""
         return False

@@ -128,6 +128,12 @@ class Boxes(Bounds):
                 return cells.split(_edges(n, tall), _edges(m, wide))
         return None
 
+    def trend(self, axis: int, values: Array, size: int) -> Array:
+        """The linear part of values on one side's points, in each box of this size."""
+        return np.asarray(
+            values - self._of_size[axis](size).flatten(values, np.zeros(len(values)))[1]
+        )
+
     def for_series(self, reg: float, share: float) -> Series | None:
         cloud, dimensions = self.cloud, self.cloud.x.shape[1]
         if cloud.distance != SQUARED or dimensions > 3:

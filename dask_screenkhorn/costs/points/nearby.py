@@ -23,6 +23,7 @@ GROUP, FEWEST_GROUPS = 16, 128  # points that one centre stands for; centres on 
 # A group is halved if its squared size is this many times the median, and it is among this share of
 # the widest.
 WIDE, SPLIT = 6.0, 0.2
+TREND = 256  # points whose groups show the slope of a function
 QUICK = 2.5  # times the speed of a sweep, from which series are worth doing without a sketch
 NEAR = 2**27  # entries that the driver sums in the time that a cluster takes to answer
 
@@ -98,6 +99,13 @@ class _Centres(Coarse):
         sides = map(_grouped, (cells.cloud.x, cells.cloud.y), weights, cells.edges)
         self._centres, self.weights, self.groups = zip(*sides, strict=True)
         self._cells = cells
+
+    def interpolated(self, axis: int, values: Array) -> Array:
+        own = super().interpolated(axis, values)
+        if isinstance(self._cells, Boxes):
+            groups, trend = self.groups[axis], self._cells.trend(axis, own, TREND)
+            own += trend - (np.bincount(groups, trend) / np.bincount(groups))[groups]
+        return own
 
     def sums_quickly(self, reg: float, share: float) -> bool:
         series = self._cells.for_series(reg, share)

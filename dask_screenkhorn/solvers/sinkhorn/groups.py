@@ -81,10 +81,10 @@ class Groups:
         return capped_exp(solved.problem.spread(axis, logs) + mean)
 
     def _guess(self, axis: int) -> Array:
-        """Each point's potential if it lay at its group's centre."""
+        """Each point's potential, from those of its own side's groups."""
         grouped = self._solved.problem
         own = grouped.spread(axis, self._solved.potentials[axis] - grouped.log_weights[axis])
-        return np.asarray(self.problem.log_weights[axis] + own[self._coarse.groups[axis]])
+        return np.asarray(self.problem.log_weights[axis] + self._coarse.interpolated(axis, own))
 
     def _fit(self, axis: int, guess: Array) -> Array:
         """Take Sinkhorn's step against the other side's groups. The guess guides the skipping."""
