@@ -14,7 +14,7 @@ from .labels import UNLABELLED, Labels, Pair, stored_labels
 from .location import Location
 from .npy import read_numpy
 from .opening import open_array
-from .tables import plain_cells, plain_numbers, read_table
+from .tables import read_table
 
 _NAME_ARRAY = "Name an array as a column, or add its name to the path"
 
@@ -55,8 +55,6 @@ class FileReader:
     def ids(self, path: str, column: str) -> Array:
         """A column of a table, or an array of an `.npz` file or a zarr group, as text."""
         location, kind = Location.of(path), format_of(path)
-        if plain := plain_cells(location, [column], self.decimal, self.encoding):
-            return np.array(plain[0], str)
         if kind in ("text", "parquet"):
             return read_table(location, [column], self.decimal, self.encoding).ids(column)
         values = self._arrays(location, kind, [column], (1,))[0][0]
@@ -75,8 +73,6 @@ class FileReader:
         With no names, it takes all columns, or the only array that has so many `dimensions`.
         """
         location, kind = Location.of(path), format_of(path)
-        if plain := plain_numbers(location, columns or (), self.decimal, self.encoding):
-            return Contents(*plain)
         if kind in ("text", "parquet"):
             table = read_table(location, columns or (), self.decimal, self.encoding)
             if dimensions == (2,):  # for weights, a lost row shows in their count

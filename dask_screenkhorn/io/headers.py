@@ -138,24 +138,6 @@ def read_text(
     return frame[used], [names[k] for k in used], delimiter
 
 
-def plain_columns(text: str, wanted: Sequence[str]) -> tuple[list[str], list[list[str]]] | None:
-    """The names and the rows of a regular table with commas, and its header on the first line.
-
-    Anything else gives None, and is left to `read_text`.
-    """
-    text = text.removeprefix("\ufeff").rstrip("\n")
-    try:
-        if "\0" in text or _find_delimiter(text.split("\n", HEAD)[:HEAD], wanted, None) != ",":
-            return None
-        names, *rows = csv.reader(io.StringIO(text), skipinitialspace=True, strict=True)
-    except (ValueError, csv.Error):
-        return None
-    names = [name.strip() for name in names]
-    regular = len(names) > 1 and {len(row) for row in rows} == {len(names)}
-    complete = all(names) and _matches(names, wanted) == len(set(map(name_key, wanted)))
-    return (names, rows) if regular and complete else None
-
-
 def _all_cells(text: str, wanted: Sequence[str], decimal: str | None) -> tuple[pd.DataFrame, str]:
     """Every line that is not empty, titles and header included; and the delimiter."""
     import pandas as pd

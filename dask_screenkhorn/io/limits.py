@@ -1,10 +1,6 @@
 """Refusing an input by the sizes that it declares, before anything is allocated for it."""
 
 import math
-import sys
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 
 import dask
 import psutil
@@ -12,35 +8,15 @@ from dask.utils import format_bytes, parse_bytes
 
 MOST_CHUNKS = 10**7  # at about 0.1 ms each, a quarter of an hour a pass before any arithmetic
 POINT_BYTES = 320  # the least that a solve holds on the driver for each row or column
-_CGROUP_LIMITS = (
-    *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),  # version 1
-    *("memory.max", "memory.high", "memory.low"),
-)
 
 
 def driver_memory() -> int:
     """Bytes that this process may grow to: the `screenkhorn.memory-limit` setting, if any."""
     if limit := dask.config.get("screenkhorn.memory-limit", None):
         return parse_bytes(limit)
-    free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-    return int(min(free, system_memory()))
+    from distributed.system import MEMORY_LIMIT  # honours cgroups and rlimits
 
-
-@cache
-def system_memory() -> int:
-    """The host's memory, or less under a cgroup or an rlimit, as a Dask worker reckons it.
-
-    `distributed` has this figure too, but takes longer to import than a small problem to solve.
-    """
-    limits = [psutil.virtual_memory().total]
-    for name in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    if sys.platform != "win32":
-        import resource
-
-        limits.append(resource.getrlimit(resource.RLIMIT_RSS)[1])
-    return int(min(limit for limit in limits if limit > 0))
+    return min(MEMORY_LIMIT, psutil.virtual_memory().available + psutil.Process().memory_info().rss)
 
 
 def check_memory(needed: int, what: str) -> None:

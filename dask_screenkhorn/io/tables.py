@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import io
 import logging
-import os
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
-from .headers import decoded, plain_columns, read_text
+from .headers import decoded, read_text
 from .kinds import format_of
 from .limits import check_memory, check_rows
 from .location import Location
@@ -27,8 +25,6 @@ _TOTALS = {"total", "totals", "grand total", "sum"}
 UNNAMED_INDEX = "__null_dask_index__"  # what Dask calls an index with no name
 _ROUNDED = 0.02  # the share by which a total may differ from the sum of rounded numbers
 _TEXT_COPIES = 6  # of a file's size: as text, as cells, and at four bytes a letter in pandas
-_SMALL = 2**22  # bytes
-_PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 log = logging.getLogger("dask_screenkhorn")
 
@@ -143,54 +139,17 @@ def read_table(
     if format_of(location.url) == "parquet":
         table = _read_parquet(location, wanted)
     else:
-        text = _text(location, encoding)
+        fs, path = location.existing().filesystem()
+        with location.discreetly():
+            size = fs.size(path) or 0
+            check_memory(size * _TEXT_COPIES, f"{location}, of {size:,} bytes,")
+            data = io.BytesIO(fs.cat_file(path))
+        text = decoded(data, encoding, location)
         table = Table(location, *read_text(text, wanted, decimal, location))
     if table.cells.empty:
         raise ValueError(f"{location} has no rows of data")
     table.check_no_totals()
     return table
-
-
-def plain_cells(
-    location: Location, wanted: Sequence[str], decimal: str | None, encoding: str
-) -> tuple[list[str], list[str]] | None:
-    """The wanted cells, row by row, and their columns' names, if a CSV file is small and plain.
-
-    It saves importing pandas, which takes longer than a small solve. A file that leaves anything
-    to decide or to refuse gives None, and is for `read_table`.
-    """
-    if not wanted or decimal == "," or format_of(location.url) != "text":
-        return None
-    if not location.is_local or os.path.getsize(location.existing().url) > _SMALL:
-        return None
-    if not (table := plain_columns(_text(location, encoding), wanted)):
-        return None
-    names, rows = table
-    if any(cell.strip().casefold().rstrip(":") in _TOTALS for cell in rows[-1]):
-        return None
-    chosen = [find_column(name, names, location) for name in wanted]
-    cells = [row[k].strip() for row in rows for k in chosen]
-    return (cells, [names[k] for k in chosen]) if all(cells) else None
-
-
-def plain_numbers(
-    location: Location, wanted: Sequence[str], decimal: str | None, encoding: str
-) -> tuple[Array, list[str]] | None:
-    """As `Table.numbers`, if the `plain_cells` are all spelt as a program would."""
-    found = plain_cells(location, wanted, decimal, encoding)
-    if not (found and all(map(_PLAIN.fullmatch, found[0]))):
-        return None
-    values = np.array(list(map(float, found[0]))).reshape(-1, len(wanted))
-    return (values, found[1]) if np.isfinite(values).all() else None
-
-
-def _text(location: Location, encoding: str) -> str:
-    fs, path = location.existing().filesystem()
-    with location.discreetly():
-        size = fs.size(path) or 0
-        check_memory(size * _TEXT_COPIES, f"{location}, of {size:,} bytes,")
-        data = io.BytesIO(fs.cat_file(path))
-    return decoded(data, encoding, location)
 
 
 def _read_parquet(location: Location, wanted: Sequence[str]) -> Table:

@@ -5,7 +5,7 @@ import logging
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -46,38 +46,17 @@ _UNUSABLE = (OSError, EOFError, pickle.UnpicklingError)
 def compiled(function: F) -> F:
     """Compile on first call, release the GIL, and keep the machine code between runs."""
     function.__qualname__ = f"{_BUILD}.{function.__name__}"  # numba names its cache files by this
-    kernel: Any = numba.njit(nogil=True, **_FLAGS)(function)
-    if kernel is not function:  # as it is under NUMBA_DISABLE_JIT
-        kernel.compile = partial(_compile, kernel, kernel.compile, cache(partial(_keep, kernel)))
+    try:
+        kernel: Any = numba.njit(nogil=True, cache=True, **_FLAGS)(function)
+    except RuntimeError:  # numba found no writable folder for its cache
+        return cast(F, numba.njit(nogil=True, **_FLAGS)(function))
+    kernel.compile = partial(_compile, kernel, kernel.compile)
     return cast(F, kernel)
 
 
-def _keep(kernel: Any) -> bool:
-    """Give a kernel its cache, when it is first called. Most kernels are not, in any one run."""
-    try:
-        kernel.enable_caching()
-    except RuntimeError:  # numba found no writable folder
-        return False
-    with suppress(AttributeError, ImportError):  # another version of numba is only slower
-        from numba.core.runtime import rtsys
-
-        kernel._cache.load_overload = partial(_load, rtsys.initialize, kernel._cache._load_overload)
-    return True
-
-
-def _load(
-    start: Callable[[Any], None], load: Callable[..., Any], signature: Any, target: Any
-) -> Any:
-    """Machine code needs only numba's allocator. numba would first import all of its compiler."""
-    start(target)
-    return load(signature, target)
-
-
-def _compile(
-    kernel: Any, numba_compile: Callable[[Any], Any], kept: Callable[[], bool], signature: Any
-) -> Any:
+def _compile(kernel: Any, numba_compile: Callable[[Any], Any], signature: Any) -> Any:
     """Compile or load one signature. A full disk or a damaged cache costs time, and no more."""
-    for _ in range(2 if kept() else 0):  # reading the cache may fail, and then writing it
+    for _ in range(2):  # reading the cache may fail, and then writing it
         try:
             code = numba_compile(signature)
         except _UNUSABLE as error:
@@ -87,7 +66,7 @@ def _compile(
             if kernel.stats.cache_misses:
                 _remove_cached(kernel, but=_BUILD)
             return code
-    return numba_compile(signature)  # there is no cache, or numba has the code by now
+    return numba_compile(signature)  # numba has the code by now
 
 
 def _remove_cached(kernel: Any, but: str | None) -> None:

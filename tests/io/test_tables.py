@@ -3,9 +3,7 @@ import pandas as pd
 import pytest
 import zarr
 
-from dask_screenkhorn.io import tables
 from dask_screenkhorn.io.files import FileReader
-from dask_screenkhorn.io.location import Location
 
 from ..support import store
 
@@ -232,28 +230,3 @@ def test_ids_are_text_as_written(tmp_path, monkeypatch):
     for path, place in (("gap.csv", "line 3"), ("gap.npz", r"id\[1\]")):
         with pytest.raises(ValueError, match=f"{path}.*{place}: the id is empty"):
             reader.ids(path, "id")
-
-
-@pytest.mark.parametrize(
-    ("text", "plain"),
-    [
-        ('\ufeffname, X ,y\n"Ely, Cambs",1.500,-2e-3\n"a\nb", .1,3.\n\n', True),
-        ("x,y\r\n0.1,0.30000000000000004\r\n", True),
-        ("title,,\nx,y,z\n1,2,3\n", False),
-        ('x,y\n"1,5",2\n', False),
-        ("x;y\n1.500;2\n", False),
-        ("x,y\n1,2\n\n3,4\n", False),
-        ("x,y\n1,2,3\n", False),
-        ("x,y\n1_0,2\n", False),
-        ("x,y\n1e999,2\n", False),
-        ("x,y,name\n1,2,a\n1,2,Total:\n", False),
-        ("x,y\n", False),
-    ],
-)
-def test_only_a_plain_table_is_read_without_pandas(text, plain, tmp_path):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    arguments = Location.of(tmp_path / "t.csv"), ["y", "x"], None, "utf-8"
-    found = tables.plain_numbers(*arguments)
-    assert bool(found) == plain
-    if plain:
-        np.testing.assert_equal(found, tables.read_table(*arguments).numbers(["y", "x"], None))
