@@ -85,6 +85,7 @@ def main(argv=None):
     seconds = time.perf_counter() - began
     draw(X, solution.pull(Y, normalize=True), args.out)
 
+    difference = largest_difference(solution, cloud, args.reg, args.check, rng)
     unit = 1 if sys.platform == "darwin" else 1024
     figures = {
         "Points": f"{len(X):,} × {len(Y):,}",
@@ -93,7 +94,7 @@ def main(argv=None):
         "Solve": f"{seconds:.0f} s",
         "One dense pass": f"{dense:.0f} s",
         "Peak memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.1f} GB",
-        "Against plain sums": f"{largest_difference(solution, cloud, args.reg, args.check, rng):.1e}",
+        "Against plain sums": f"{difference:.1e}",
     }
     for row in (figures, ["---"] * len(figures), figures.values()):
         print(f"| {' | '.join(row)} |")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 HEADER = "zarr.json"
 STAMP = "dask_screenkhorn"
-VERSIONS = {"matrix": 2, "result": 4, "checkpoint": 1}
+VERSIONS = {"matrix": 2, "result": 5, "checkpoint": 2}
 
 
 def stamp(kind: str, **details: object) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def test_emd_within_capacities_gives_names_and_costs(cli):
     assert (found["value"], found["converged"], found["gap"] <= 1e-9) == (16, True, True)
     assert json.loads(cli("info r.zarr --json").out) == found | {
         "holds": "result",
-        "format_version": 4,
+        "format_version": 5,
     }
     assert "a gap of" in cli("info r.zarr").out
     cli("export r.zarr --pairs --out pairs.csv")

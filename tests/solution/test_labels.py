@@ -185,7 +185,7 @@ def test_labels_survive_a_save(tmp_path, kind):
 def test_the_skipped_mass_is_saved_and_is_zero_in_version_1(tmp_path):
     solved = solve(None, None, M)
     ds.Solution(solved._coupling, replace(solved._report, skipped=3e-9), None).save(tmp_path / "r")
-    assert zarr.open_group(tmp_path / "r", mode="r").attrs["dask_screenkhorn"]["version"] == 4
+    assert zarr.open_group(tmp_path / "r", mode="r").attrs["dask_screenkhorn"]["version"] == 5
     assert ds.load(tmp_path / "r")._report.skipped == 3e-9
     assert ds.load(FIXTURES / "v1/sinkhorn-result", verify=False)._report.skipped == 0
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 from scipy.spatial.distance import cdist
 
@@ -131,7 +132,7 @@ def test_damaged_and_newer_results_are_refused(tmp_path):
     with pytest.raises(ValueError, match="log_u.*missing"):
         ds.load(tmp_path / "r")
     header = tmp_path / "r/zarr.json"
-    header.write_text(header.read_text().replace('"version": 4', '"version": 99'))
+    header.write_text(header.read_text().replace('"version": 5', '"version": 99'))
     with pytest.raises(ValueError, match="version 99.*upgrade"):
         ds.load(tmp_path / "r")
 
@@ -223,3 +224,46 @@ def test_results_of_format_version_4_still_open(monkeypatch):
         assert l1(found.pull(np.eye(3)), expected.pull(np.eye(3))) < 1e-8
         assert found.value == pytest.approx(expected.value)
         assert found.unmatched == pytest.approx(expected.unmatched, abs=1e-8)
+
+
+def version_5_cases():
+    """Each fixture's solve."""
+    a, b = ((np.arange(35.0).reshape(5, 7) ** k % 11) for k in (1, 2))
+    a, b, grid = a / a.sum(), b / b.sum(), ds.Grid((5, 7), (1, 0.5))
+    image = xr.DataArray(a, {"y": np.arange(5.0)[::-1]}, ("y", "x"))
+    x, y = np.arange(16).reshape(8, 2) ** 2 % 11 / 8, np.arange(12).reshape(4, 3) ** 3 % 13 / 16
+    fused = {"M": ds.PointCloud(x, y[:, :2]), "alpha": 0.5, "unbalanced": 0.2, "tol": 1e-9}
+    return {
+        "grid": partial(ds.sinkhorn, image, b, grid, 0.8, tol=1e-11),
+        "exact-grid": partial(ds.emd, image, b, grid),
+        "gromov": partial(ds.gromov_wasserstein, x, y, 0.125, **fused),
+        "barycenter": partial(ds.barycenter, [a + 0.01, b + 0.01], grid, 0.3, debias=True),
+    }
+
+
+@pytest.mark.parametrize("name", ["grid", "exact-grid", "gromov"])
+def test_results_of_format_version_5_still_open(name):
+    """The fixtures are as that version wrote them. Never write them again."""
+    found, expected = ds.load(FIXTURES / "v5" / f"{name}-result"), version_5_cases()[name]()
+    assert (found.value, found.value_linear) == pytest.approx(
+        (expected.value, expected.value_linear)
+    )
+    assert found.marginal_b.shape == expected.marginal_b.shape
+    assert l1(found.marginal_b, expected.marginal_b) < 1e-7
+    if name != "gromov":  # an image that is upside down is matched by its coordinates
+        flipped = xr.DataArray(np.arange(35.0).reshape(5, 7), {"y": np.arange(5.0)}, ("y", "x"))
+        assert found.push(flipped).sum() == pytest.approx((flipped.values[::-1] * found.a).sum())
+
+
+@pytest.mark.parametrize("name", ["gromov", "barycenter"])
+def test_checkpoints_of_format_version_2_still_resume(name, tmp_path):
+    state = shutil.copytree(FIXTURES / "v5" / f"{name}-checkpoint", tmp_path / "state")
+    earlier = zarr.open_group(state, mode="r").attrs["dask_screenkhorn"]["history"]
+    solve = version_5_cases()[name]
+    resumed, expected = solve(checkpoint=state), solve()
+    assert resumed.history[:2] == earlier
+    assert resumed.history[2]["error"] < earlier[0]["error"]
+    if name == "gromov":
+        assert resumed.value == pytest.approx(expected.value)
+    else:
+        assert l1(resumed.weights, expected.weights) < 1e-2

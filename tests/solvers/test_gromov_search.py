@@ -122,9 +122,8 @@ def test_checkpoints_that_hold_only_a_moment_still_resume(kind, value, tmp_path)
     """An earlier release wrote them, and ended at these values. Never write them again."""
     x, y = np.arange(16).reshape(8, 2) ** 2 % 11 / 8, np.arange(12).reshape(4, 3) ** 3 % 13 / 16
     fused = {"M": np.arange(32.0).reshape(8, 4) % 5 / 4, "alpha": 0.5} if kind == "fused" else {}
-    state = shutil.copytree(
-        Path(__file__).parent / "checkpoints" / f"gromov-{kind}", tmp_path / "c"
-    )
+    folder = Path(__file__).parents[1] / "solution" / "fixtures" / "checkpoint-v1"
+    state = shutil.copytree(folder / f"gromov-{kind}", tmp_path / "c")
     found = ds.gromov_wasserstein(x, y, 0.125, tol=1e-9, checkpoint=state, **fused)
     assert found.value == pytest.approx(value, rel=1e-8)
     assert [record["error"] > 1e-3 for record in found.history[:2]] == [True, True]
