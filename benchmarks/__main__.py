@@ -1,6 +1,6 @@
 """Run sections, each in a fresh process, and put their tables into docs/performance.md.
 
-python -m benchmarks            every section; about two hours and 55 GB of temporary disk
+python -m benchmarks            every section; about three hours and 55 GB of temporary disk
 python -m benchmarks pot ...    only those named
 """
 
@@ -14,7 +14,7 @@ PAGE = ROOT / "docs" / "performance.md"
 SECTIONS = [
     "machine", "pot", "screening", "tradeoff", "engine", "passes", "hard", "peers",
     "operations", "exact", "pairs", "training", "batches", "gromov", "stores", "network", "scale",
-    "points",
+    "points", "millions", "grids", "barycenters",
 ]  # fmt: skip
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

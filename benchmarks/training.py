@@ -1,8 +1,7 @@
 """A debiased loss and its gradient, against GeomLoss on the CPU. An argument sets the size.
 
 GeomLoss has no tolerance, and trades time for accuracy by its `scaling`. Where its error is within
-`ROUGH`, it is compared with our loose `tol`. In many dimensions it has only its online solver,
-which is slow, so that problem is smaller.
+`ROUGH`, it is compared with our loose `tol`. In many dimensions it has only its online solver.
 """
 
 import sys
@@ -60,7 +59,7 @@ def rows(name, backend, X, Y):
 def all_rows():
     for name, backend, (X, Y, *_) in (
         ("colours, 3-D", "multiscale", colours(N)),
-        ("mixtures, 50-D", "online", mixtures(N // 8, 50)),
+        ("mixtures, 50-D", "online", mixtures(N, 50)),
     ):
         for row in rows(name, backend, *unit_cost(X, Y)):
             print(row, file=sys.stderr, flush=True)

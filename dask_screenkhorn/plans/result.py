@@ -166,10 +166,10 @@ class Result(PlanOperator, Generic[C]):
     def to_sparse(
         self,
         mass: float | None = None,
+        max_bytes: int | str | None = None,
         *,
         k: int | None = None,
         normalize: bool = False,
-        max_bytes: int | str | None = None,
         progress: bool | None = None,
     ) -> "csr_array":
         """The plan's largest entries, in at most two passes.
