@@ -197,7 +197,7 @@ def peers(most):
     small, n = min(5000, most), min(20_000, most)
     aligned([
         call(small, ROUGH), (small, "POT, one iteration", pot, 1), call(n, ROUGH),
-        *((n, f"OTT-JAX, rank {rank}", ott, rank) for rank in (50, 100, 200)),
+        *((n, f"OTT-JAX, rank {rank}", ott, rank) for rank in (50, 200, 400, 800)),
     ])  # fmt: skip
 
 

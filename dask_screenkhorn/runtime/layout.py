@@ -16,6 +16,8 @@ from .source import TILE, Source
 TASKS_PER_THREAD = 4  # enough to even out slow workers, and to feed those that join
 LEAST_TASK = 2**21  # entries that take about as long as scheduling a task does
 LEAST_HEIGHT = 128  # rows needed to repay the work that a tile does once per column
+# Fewer will do to keep rows of this length whole, since a pass then does the work of two.
+LONG_ROW, FEWEST_ROWS = 2**13, 32
 MOVABLE = 2**27  # bytes in a region that is sent to a worker, or cached on one
 WIDEST_STREAM = 2**21  # columns beyond which a task of whole rows is too flat
 PAIR_BYTES = 16  # a listed pair takes this much in each copy that a task makes of its tile
@@ -109,6 +111,10 @@ class _Blocks(NamedTuple):
     @property
     def number(self) -> int:
         return self.size if self.edges is None else len(self.edges) - 1
+
+    def at_least(self, count: int) -> int:
+        """The lines in a tile that should have this many, and must have a whole block."""
+        return max(self.block, min(self.size, count))
 
     def grouped(self, longest: int, parts: int = 1, span: slice | None = None) -> Array:
         """Even boundaries of `parts` groups or more, each of one block or at most `longest`."""
@@ -215,10 +221,10 @@ def _whole_axis(
     """0 if regions are to hold whole rows, 1 if whole columns, and None if neither."""
 
     def possible(lines: _Blocks, along: _Blocks, streams: bool) -> bool:
-        least = max(lines.block, min(lines.size, LEAST_HEIGHT))
+        least, fewest = lines.at_least(LEAST_HEIGHT), _fewest_whole(lines, along)
         return (
             along.size <= min(limits.side, limits.tile)
-            and (least * along.size <= limits.tile or (streams and along.size <= WIDEST_STREAM))
+            and (fewest * along.size <= limits.tile or (streams and along.size <= WIDEST_STREAM))
             and lines.size // least >= min(tasks, limits.threads)
         )
 
@@ -228,6 +234,10 @@ def _whole_axis(
     if flat and down.size * across.size > LEAST_TASK and possible(across, down, False):
         return 1
     return 0 if possible(down, across, weightless or limits.cached == 1) else None
+
+
+def _fewest_whole(lines: _Blocks, along: _Blocks) -> int:
+    return lines.at_least(FEWEST_ROWS if along.size >= LONG_ROW else LEAST_HEIGHT)
 
 
 def _whole_in(layout: Layout, axis: int | None, streams: bool) -> int | None:
@@ -240,10 +250,10 @@ def _whole_in(layout: Layout, axis: int | None, streams: bool) -> int | None:
 
 def _line_tile(lines: _Blocks, along: _Blocks, aim: int, most: int) -> tuple[int, int]:
     """A tile's shape: whole rows, or whole columns, if enough of them fit in one."""
-    least = max(lines.block, min(lines.size, LEAST_HEIGHT))
-    if least * along.size > most:
+    if _fewest_whole(lines, along) * along.size > most:
         return _square_tile(lines, along, aim)
-    return max(aim // along.size, least), along.size
+    height = max(aim // along.size, min(lines.at_least(LEAST_HEIGHT), most // along.size))
+    return height, along.size
 
 
 def _square_tile(down: _Blocks, across: _Blocks, aim: int) -> tuple[int, int]:

@@ -22,6 +22,7 @@ CALM = 0.7  # of a worker's limit: above it Dask spills, and at 0.8 it pauses th
 RESIDENT = 0.5  # of a worker's limit: the most that tiles in memory may take
 UNEVEN = 1.25  # regions are dealt out whole, so a worker may get this much more than its share
 LARGEST_TILE = 2**24
+LARGEST_RESULT = 2**22  # numbers that a task holds for one side of a region
 TILE_COPIES = 5  # stored bytes, decoded, converted, selected, and a visit's output
 BLOCK_COPIES = 3  # stored bytes, decoded, and assembled
 VECTOR_BYTES = 160  # per row or column: vectors, results and scratch in a task; twice on the driver
@@ -167,12 +168,14 @@ class _Sizes(NamedTuple):
         share = max(min(2 * _room(w) // (3 * w.threads) for w in resources.workers), 2**22)
         tile = min(LARGEST_TILE, share // (TILE_COPIES * matrix.dtype.itemsize))
         tile = min(tile, int(dask.config.get("screenkhorn.tile-entries", tile)))
-        vectors = min(share // 2, 2**29 if needs.width == 1 else 2**27)
-        vectors = share if matrix.source.listed else vectors  # its tiles are small, and span a side
-        side = max(1, vectors // self.bytes_per_point)
+        side = min(min(share // 2, 2**29) // self.bytes_per_point, LARGEST_RESULT // needs.width)
+        if matrix.source.listed:  # its tiles are small, and span a side
+            side = share // self.bytes_per_point
         # Whole rows of a matrix in memory can be used where they lie; a square tile must be copied.
         lines = needs.whole_lines or bool(needs.gathered and matrix.source.weightless)
-        return Limits(resources.threads, tile, side, lines, adjusted=bool(matrix.adjustments))
+        return Limits(
+            resources.threads, tile, max(side, 1), lines, adjusted=bool(matrix.adjustments)
+        )
 
     def task_bytes(self, layout: Layout, tile_limit: int) -> int:
         entries = TILE_COPIES * max(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dask_screenkhorn as ds
+from dask_screenkhorn.costs.tiled import tiled
 from dask_screenkhorn.io.location import Location
 from dask_screenkhorn.runtime import engine, memory
 from dask_screenkhorn.runtime.cluster import ClusterRunner
@@ -41,6 +42,17 @@ def test_awkward_chunks_fit(chunks):
     found = plan(100_000, chunks, whole_lines=True, returned=(2**26, 2**30))
     assert found.worker_peak < 2 * GB
     assert found.layout.tasks < 1000
+
+
+def test_long_rows_of_a_wide_cloud_stay_whole():
+    points, roomy = np.zeros((200_000, 20), np.float32), (Worker("a", 2, 16 * GB),)
+    matrix = tiled(ds.PointCloud(points, points).prepared(0.0)).matrix
+    found = budget_memory(
+        matrix, (np.arange(len(points)),) * 2, Resources(roomy, driver_bytes=16 * GB),
+        Needs(whole_lines=True, width=4),
+    )  # fmt: skip
+    assert found.layout.unsplit_axis == 0
+    assert found.layout.tile_entries <= found.tile_limit
 
 
 def test_chunks_too_big_for_a_worker():

@@ -11,6 +11,7 @@ from scipy.special import xlogy
 
 import dask_screenkhorn as ds
 from dask_screenkhorn.costs.drifting import DriftingCloud
+from dask_screenkhorn.solvers.gromov.levels import Level
 
 from ..reference import l1
 from ..support import tiles
@@ -102,6 +103,18 @@ def test_slices_by_way_of_samples_and_skipped_cells(options, monkeypatch, tmp_pa
         assert plan[shared][:, y[:, 0] < 1].sum() > 0.85 * plan.sum()
         misses = np.linalg.norm(found.pull(y, normalize=True) - x, axis=1)
         assert np.median(misses[shared]) < 0.05
+
+
+def test_a_small_sample_of_a_large_cloud_is_copied(monkeypatch):
+    """Its passes would otherwise take time for each tile of the whole cloud."""
+    x, turned, M, _ = slices(700)
+    monkeypatch.setattr("dask_screenkhorn.solvers.gromov.levels.SORTED", 600**2)
+    monkeypatch.setattr("dask_screenkhorn.solvers.gromov.descent.LEAST_SAMPLE", 100)
+    costs, made = [], Level.cost
+    monkeypatch.setattr(Level, "cost", lambda *given: costs.append(made(*given)) or costs[-1])
+    assert ds.gromov_wasserstein(x, turned, 0.01, M=M, alpha=0.5, tol=0.01).converged
+    assert max(costs[0].shape) < 200
+    assert all(isinstance(cost, DriftingCloud) for cost in costs)
 
 
 def test_skipping_on_a_cluster(scheduler, monkeypatch):

@@ -166,12 +166,14 @@ class Level:
         return Start(WarmStart((sides[0], sides[1]), small.reg), plan.constant)
 
     def _is_wide(self, whole: Cost, linear: Linear) -> bool:
-        """Whether a linear cost is a large cloud in too many dimensions to be sorted into boxes."""
+        """Whether a linear cost is a large cloud in too many dimensions to be sorted into boxes.
+
+        A small sample of it counts too, or each pass would walk through all of the cloud's tiles.
+        """
         if linear.share and not linear.folded:
             return False
-        rows, cols = self.problem.support
         width = (tiled(whole).points or {})["X"].shape[1]
-        return bool(width > MOST_DIMENSIONS and len(rows) * len(cols) > SORTED)
+        return bool(width > MOST_DIMENSIONS and whole.size > SORTED)
 
     def _whole(self, linear: Linear) -> Cost:
         if linear.share:
